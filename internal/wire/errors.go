@@ -1,0 +1,74 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"connectrpc.com/connect"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// Errorf makes an error whose code follows from its reason.
+func Errorf(reason gavelv1.ErrorReason, format string, args ...any) *gavelv1.Error {
+	return &gavelv1.Error{Code: codeOf(reason).String(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+func codeOf(reason gavelv1.ErrorReason) connect.Code {
+	switch reason {
+	case gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST,
+		gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED,
+		gavelv1.ErrorReason_ERROR_REASON_PARTITION_OUT_OF_RANGE:
+		return connect.CodeInvalidArgument
+	case gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND,
+		gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND:
+		return connect.CodeNotFound
+	case gavelv1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED:
+		return connect.CodeResourceExhausted
+	case gavelv1.ErrorReason_ERROR_REASON_NO_LEADER,
+		gavelv1.ErrorReason_ERROR_REASON_OVERLOADED,
+		gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER:
+		return connect.CodeUnavailable
+	default:
+		return connect.CodeFailedPrecondition
+	}
+}
+
+// Refusal returns the definite answer inside err. It returns nil for every error that leaves the outcome unknown.
+func Refusal(err error) *gavelv1.Error {
+	if typed, ok := errors.AsType[*gavelv1.Error](err); ok && typed.GetCode() != connect.CodeUnavailable.String() {
+		return typed
+	}
+	return nil
+}
+
+// ToConnect turns an error into an RPC's failure, with the reason as its detail.
+// An error with no reason becomes "unavailable", since nothing is known of the outcome.
+func ToConnect(err error) error {
+	typed, ok := errors.AsType[*gavelv1.Error](err)
+	if !ok {
+		typed = Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "%v", err)
+	}
+	code := connect.CodeUnknown
+	_ = code.UnmarshalText([]byte(typed.GetCode())) // Leaves "unknown" for a code that Connect does not have.
+	failure := connect.NewError(code, errors.New(typed.GetMessage()))
+	if detail, err := connect.NewErrorDetail(typed); err == nil {
+		failure.AddDetail(detail)
+	}
+	return failure
+}
+
+// fromConnect undoes ToConnect. Other errors pass unchanged.
+func fromConnect(err error) error {
+	failure, ok := errors.AsType[*connect.Error](err)
+	if !ok {
+		return err
+	}
+	for _, detail := range failure.Details() {
+		value, _ := detail.Value() // A detail of another type is skipped.
+		if typed, ok := value.(*gavelv1.Error); ok {
+			return typed
+		}
+	}
+	return failure.Unwrap()
+}
