@@ -1,0 +1,42 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// Answer is the outcome of a call. Building the reply to a commit costs more than deciding it, so that is left to
+// [Answer.Result], which only the leader needs and which may run while the State moves on.
+type Answer struct {
+	// message is the response or the error, except for a verdict.
+	message proto.Message
+
+	verdict gavelv1.Verdict
+	// asked is held for CanCommit and committed for Commit.
+	asked slotState
+	slot  slot
+}
+
+func answer(response proto.Message, err *gavelv1.Error) Answer {
+	if err != nil {
+		return Answer{message: err}
+	}
+	return Answer{message: response}
+}
+
+// Result is the answer as it goes to the caller.
+func (a *Answer) Result() *gavelv1.Result {
+	if a.message != nil {
+		return wire.NewResult(a.message)
+	}
+	var current *gavelv1.Slot
+	if a.verdict != gavelv1.Verdict_VERDICT_CLOSED && a.verdict != gavelv1.Verdict_VERDICT_FENCED {
+		current = a.slot.describe()
+	}
+	if a.asked == held {
+		return &gavelv1.Result{Response: &gavelv1.Result_CanCommit{CanCommit: &gavelv1.CanCommitResponse{Verdict: a.verdict, Slot: current}}}
+	}
+	return &gavelv1.Result{Response: &gavelv1.Result_Commit{Commit: &gavelv1.CommitResponse{Verdict: a.verdict, Slot: current}}}
+}

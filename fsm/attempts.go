@@ -1,0 +1,93 @@
+package fsm
+
+import (
+	"cmp"
+	"iter"
+
+	"github.com/tidwall/btree"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+type attempt struct {
+	epoch                uint64
+	stageAttempt, number int32
+}
+
+func attemptOf(a *gavelv1.Attempt) attempt {
+	return attempt{epoch: a.GetEpoch(), stageAttempt: a.GetStageAttempt(), number: a.GetNumber()}
+}
+
+func (a attempt) describe() *gavelv1.Attempt {
+	return &gavelv1.Attempt{Epoch: a.epoch, StageAttempt: a.stageAttempt, Number: a.number}
+}
+
+func (a attempt) round() round {
+	return round{epoch: a.epoch, stageAttempt: a.stageAttempt}
+}
+
+// round is one driver's one try at a stage.
+type round struct {
+	epoch        uint64
+	stageAttempt int32
+}
+
+func (r round) before(other round) bool {
+	return r.epoch < other.epoch || r.epoch == other.epoch && r.stageAttempt < other.stageAttempt
+}
+
+type failure struct {
+	partition int32
+	attempt   attempt
+}
+
+func (f failure) less(other failure) bool {
+	return cmp.Or(
+		cmp.Compare(f.partition, other.partition),
+		cmp.Compare(f.attempt.epoch, other.attempt.epoch),
+		cmp.Compare(f.attempt.stageAttempt, other.attempt.stageAttempt),
+		cmp.Compare(f.attempt.number, other.attempt.number),
+	) < 0
+}
+
+// failures is the set of a stage's attempts that may never commit. Most stages have none, and pay for no tree.
+type failures struct {
+	tree *btree.BTreeG[failure]
+}
+
+func (f *failures) add(item failure) {
+	if f.tree == nil {
+		f.tree = btree.NewBTreeGOptions(failure.less, btree.Options{NoLocks: true})
+	}
+	f.tree.Set(item)
+}
+
+func (f *failures) has(item failure) bool {
+	if f.tree == nil {
+		return false
+	}
+	_, ok := f.tree.Get(item)
+	return ok
+}
+
+func (f *failures) len() int {
+	if f.tree == nil {
+		return 0
+	}
+	return f.tree.Len()
+}
+
+func (f *failures) all() iter.Seq[failure] {
+	if f.tree == nil {
+		return func(func(failure) bool) {}
+	}
+	return f.tree.Scan
+}
+
+// freeze returns a copy that later changes do not reach.
+func (f *failures) freeze() failures {
+	if f.tree == nil {
+		return failures{}
+	}
+	return failures{tree: f.tree.Copy()}
+}

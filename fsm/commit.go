@@ -1,0 +1,61 @@
+package fsm
+
+import (
+	"bytes"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// canCommit asks to hold a slot, for an attempt that will then write in place.
+func (s *State) canCommit(entry *Entry, r *gavelv1.CanCommitRequest) Answer {
+	return s.decide(entry, r.GetJob(), r.GetStage(),
+		slot{partition: r.GetPartition(), state: held, attempt: attemptOf(r.GetAttempt()), host: r.GetHost()})
+}
+
+// commit asks to win a slot, for an attempt whose output is written.
+func (s *State) commit(entry *Entry, r *gavelv1.CommitRequest) Answer {
+	return s.decide(entry, r.GetJob(), r.GetStage(),
+		slot{partition: r.GetPartition(), state: committed, attempt: attemptOf(r.GetAttempt()), host: r.GetHost(), manifest: r.GetManifest()})
+}
+
+// decide is the rule of CanCommit and Commit. The claim is the slot as the attempt would like it. The first case that
+// matches gives the verdict.
+func (s *State) decide(entry *Entry, jobName, stageName string, claim slot) Answer {
+	var st *stage
+	j, ok := s.jobs.Get(jobName)
+	if ok {
+		st, ok = j.authorizedCommittersByStage.Get(stageName)
+	}
+	if !ok || !st.active() { // A finished job has no active stage.
+		return Answer{verdict: gavelv1.Verdict_VERDICT_CLOSED, asked: claim.state}
+	}
+
+	verdict, current := gavelv1.Verdict_VERDICT_GRANTED, st.slots.get(claim.partition)
+	switch {
+	case current.belongsTo(claim.attempt):
+		suppliesManifest := len(current.manifest) == 0 && len(claim.manifest) > 0
+		if claim.state == committed && (current.state == held || suppliesManifest) {
+			current.state, current.manifest = committed, bytes.Clone(claim.manifest)
+			s.setSlot(j, st, current)
+		}
+	case claim.attempt.epoch != j.epoch || claim.attempt.round().before(st.resetAt):
+		verdict = gavelv1.Verdict_VERDICT_FENCED
+	case !st.hasPartition(claim.partition):
+		return Answer{message: st.errOutOfRange(claim.partition)}
+	case current.state == committed:
+		verdict = gavelv1.Verdict_VERDICT_OTHER_WON
+	case st.failed.has(failure{claim.partition, claim.attempt}):
+		verdict = gavelv1.Verdict_VERDICT_FAILED
+	case current.state == held:
+		verdict = gavelv1.Verdict_VERDICT_HELD
+	default:
+		if err := s.checkQuota(entry); err != nil {
+			return Answer{message: err}
+		}
+		s.fencingToken++
+		current = claim
+		current.fencingToken, current.manifest = s.fencingToken, bytes.Clone(claim.manifest)
+		s.setSlot(j, st, current)
+	}
+	return Answer{verdict: verdict, asked: claim.state, slot: current}
+}

@@ -1,0 +1,68 @@
+package fsm
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+func fullCommit() *gavelv1.Call {
+	return wire.NewCall(&gavelv1.CommitRequest{
+		Job: "job", Stage: "stage", Partition: -1, Host: "host", Manifest: []byte("manifest"),
+		Attempt: &gavelv1.Attempt{Epoch: math.MaxUint64, StageAttempt: math.MaxInt32, Number: 7},
+	})
+}
+
+func marshal(t require.TestingT, m proto.Message) []byte {
+	data, err := proto.Marshal(m)
+	require.NoError(t, err)
+	return data
+}
+
+func TestCommitsAreDecodedWithoutAllocating(t *testing.T) {
+	decoder := &callDecoder{}
+	for _, call := range []*gavelv1.Call{fullCommit(), wire.NewCall(&gavelv1.CanCommitRequest{Job: "job", Attempt: &gavelv1.Attempt{}})} {
+		data := marshal(t, call)
+		require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = decoder.decode(data) }))
+	}
+}
+
+// FuzzCalls holds callDecoder to proto.Unmarshal, and applies whatever is valid.
+func FuzzCalls(f *testing.F) {
+	for _, request := range []proto.Message{
+		wire.Unwrap(fullCommit()),
+		&gavelv1.CommitRequest{},
+		&gavelv1.CanCommitRequest{Job: "j", Stage: "s", Partition: 1, Host: "h", Attempt: &gavelv1.Attempt{Epoch: 1}},
+		&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: 1, Reset_: true},
+		&gavelv1.GetStageRequest{Job: "j", Stage: "s", PageToken: "-5-1"},
+	} {
+		f.Add(marshal(f, wire.NewCall(request)))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		decoder, call := &callDecoder{}, &gavelv1.Call{}
+		_, _ = decoder.decode(data) // Must not panic, and must leave nothing behind.
+		_, _ = decoder.decode(marshal(t, fullCommit()))
+		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, call) != nil {
+			return
+		}
+		decoded, err := decoder.decode(marshal(t, call))
+		require.NoError(t, err)
+		require.True(t, proto.Equal(call, decoded), "want %v, got %v", call, decoded)
+
+		entry, err := EncodeEntry(&Entry{QuotaBytes: 1 << 30, Calls: []*gavelv1.Call{
+			wire.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d"}),
+			wire.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 2}),
+			call,
+		}})
+		if err == nil {
+			answers, err := new(State).Apply(entry)
+			require.NoError(t, err)
+			require.NotNil(t, answers[2].Result().GetResponse())
+		}
+	})
+}

@@ -1,0 +1,16 @@
+// Package fsm is the state that Gavel replicates, and its rules. Package cluster runs it; programs that use Gavel
+// want package client or driver.
+//
+// It is Spark's OutputCommitCoordinator, made to outlive the driver:
+//
+//   - jobs.go: who drives a job, under which epoch.
+//   - commit.go: CanCommit and Commit, which decide each partition's slot in authorizedCommittersByStage.
+//   - stages.go: the driver's calls, which open, seal and stop a stage and report on its attempts.
+//
+// Replicas must agree, so nothing here reads a clock, does I/O of its own, starts a goroutine, draws a random
+// number or ranges over a Go map. What only the leader knows, such as a lease having lapsed, arrives in an [Entry].
+// A call that fails changes nothing, every call is safe to repeat at any later time, and no input panics.
+//
+// A [State] is not safe for concurrent use, except that reads may run together. Results share memory with it, and
+// must not be changed.
+package fsm

@@ -1,0 +1,51 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// What each item counts against the quota, beyond its names and payloads. These decide which calls are refused, so
+// they are part of the log's format: replicas that counted differently would diverge.
+const (
+	jobBytes           = 512
+	stageBytes         = 512
+	slotBytes          = 64
+	failedAttemptBytes = 32
+	formerDriverBytes  = 32
+)
+
+// Bytes is the size of the state, as counted against the quota.
+func (s *State) Bytes() int64 {
+	return s.bytes
+}
+
+func (s *State) checkQuota(entry *Entry) *gavelv1.Error {
+	if s.bytes < entry.GetQuotaBytes() {
+		return nil
+	}
+	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED,
+		"the state takes %d bytes and its quota is %d: finish or delete jobs, or raise the servers' --quota",
+		s.bytes, entry.GetQuotaBytes())
+}
+
+// recharge replaces what an item was last counted as.
+func (s *State) recharge(charged *int64, size int64) {
+	s.bytes += size - *charged
+	*charged = size
+}
+
+func (j *job) size() int64 {
+	return int64(jobBytes+len(j.name)+len(j.driver)+proto.Size(j.settings)) + j.formerDriversBytes
+}
+
+func (st *stage) size() int64 {
+	return int64(stageBytes+len(st.name)+len(st.fingerprint)+len(st.plan)+len(st.result)+len(st.abortReason)) +
+		st.slots.bytes + int64(st.failed.len())*failedAttemptBytes
+}
+
+func (sl *slot) size() int64 {
+	return int64(slotBytes + len(sl.host) + len(sl.manifest))
+}

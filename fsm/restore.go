@@ -1,0 +1,130 @@
+package fsm
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+)
+
+// Restore reads what [Snapshot.Save] wrote. It returns the whole state or an error, never a part.
+func Restore(from io.Reader) (*State, error) {
+	r := &restorer{from: bufio.NewReader(from), state: &State{}}
+	header := make([]byte, len(snapshotMagic)+1)
+	if _, err := io.ReadFull(r.from, header); err != nil || string(header[:len(snapshotMagic)]) != snapshotMagic {
+		return nil, errors.New("this is not a Gavel snapshot")
+	}
+	if err := checkFormat("snapshot", header[len(snapshotMagic)]); err != nil {
+		return nil, err
+	}
+	for !r.done {
+		if err := r.next(); err != nil {
+			return nil, fmt.Errorf("the snapshot is damaged at record %d: %w", r.records, err)
+		}
+		r.records++
+	}
+	if _, err := r.from.ReadByte(); !errors.Is(err, io.EOF) {
+		return nil, errors.New("the snapshot is damaged: it goes on after its last record")
+	}
+	return r.state, nil
+}
+
+type restorer struct {
+	from    *bufio.Reader
+	frame   []byte
+	records uint64
+	done    bool
+
+	state *State
+	job   *job
+	stage *stage
+}
+
+func (r *restorer) next() error {
+	header, err := r.read(frameHeaderBytes)
+	if err != nil {
+		return err
+	}
+	size, checksum := binary.BigEndian.Uint32(header), binary.BigEndian.Uint32(header[4:])
+	if size > maxRecordBytes {
+		return fmt.Errorf("its length is %d", size)
+	}
+	body, err := r.read(int(size))
+	if err != nil {
+		return err
+	}
+	if crc32.ChecksumIEEE(body) != checksum {
+		return errors.New("its checksum is wrong")
+	}
+	record := &storedv1.Record{}
+	if err := proto.Unmarshal(body, record); err != nil {
+		return err
+	}
+	return r.add(record)
+}
+
+func (r *restorer) read(size int) ([]byte, error) {
+	r.frame = slices.Grow(r.frame[:0], size)[:size]
+	_, err := io.ReadFull(r.from, r.frame)
+	return r.frame, err
+}
+
+func (r *restorer) add(record *storedv1.Record) error {
+	switch {
+	case record.GetJob() != nil:
+		r.job, r.stage = restoreJob(record.GetJob()), nil
+		r.state.jobs.Set(r.job.name, r.job)
+		r.state.indexJob(r.job)
+	case record.GetFormerDriver() != "" && r.job != nil:
+		r.job.retire(record.GetFormerDriver())
+		r.state.indexJob(r.job)
+	case record.GetStage() != nil && r.job != nil:
+		r.stage = restoreStage(record.GetStage())
+		r.job.authorizedCommittersByStage.Set(r.stage.name, r.stage)
+	case record.GetSlot() != nil && r.stage != nil:
+		r.stage.slots.put(slotOf(record.GetSlot().GetSlot(), record.GetSlot().GetRevision()))
+	case record.GetFailedAttempt() != nil && r.stage != nil:
+		r.stage.failed.add(failure{record.GetFailedAttempt().GetPartition(), attemptOf(record.GetFailedAttempt().GetAttempt())})
+	case record.GetCounters() != nil:
+		counters := record.GetCounters()
+		if counters.GetRecords() != r.records {
+			return fmt.Errorf("it should be record %d", counters.GetRecords())
+		}
+		r.state.epoch, r.state.fencingToken, r.state.revision = counters.GetEpoch(), counters.GetFencingToken(), counters.GetRevision()
+		r.done = true
+	default:
+		return errors.New("it is out of place, or of an unknown kind")
+	}
+	if r.stage != nil {
+		r.state.recharge(&r.stage.chargedBytes, r.stage.size())
+	}
+	return nil
+}
+
+func restoreJob(m *storedv1.Job) *job {
+	return &job{
+		name: m.GetName(), runID: m.GetRunId(), epoch: m.GetEpoch(), driver: m.GetDriver(), settings: m.GetSettings(),
+		lease: m.GetLease(), ttl: time.Duration(m.GetTtlNanos()), renewal: m.GetRenewal(), outcome: m.GetOutcome(),
+		createdUnixNanos: m.GetCreatedUnixNanos(), finishedUnixNanos: m.GetFinishedUnixNanos(),
+		finishedFor: time.Duration(m.GetFinishedForNanos()), aging: m.FinishedForNanos != nil, revision: m.GetRevision(),
+	}
+}
+
+func restoreStage(m *storedv1.Stage) *stage {
+	return &stage{
+		name: m.GetName(), state: m.GetState(),
+		shape:   shape{partitions: m.GetPartitions(), fingerprint: m.GetFingerprint(), shuffle: m.GetShuffle()},
+		started: round{epoch: m.GetStartedEpoch(), stageAttempt: m.GetStartedStageAttempt()},
+		resetAt: round{epoch: m.GetResetEpoch(), stageAttempt: m.GetResetStageAttempt()},
+		plan:    m.GetPlan(), result: m.GetResult(), abortReason: m.GetAbortReason(),
+		committedAtStop: m.GetCommittedAtStop(), revision: m.GetRevision(),
+	}
+}

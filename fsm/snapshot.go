@@ -1,0 +1,124 @@
+package fsm
+
+import (
+	"bufio"
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+
+	"google.golang.org/protobuf/proto"
+
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+)
+
+// A snapshot is snapshotMagic, the format in one byte, and frames. A frame is a length, a CRC-32 and a Record.
+const (
+	snapshotMagic    = "gavel snapshot\n"
+	frameHeaderBytes = 4 + crc32.Size
+	// No record comes near this. It keeps a damaged length from causing a huge allocation.
+	maxRecordBytes = 2 * MaxPayloadBytes
+)
+
+// Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
+type Snapshot struct {
+	jobs                          []frozenJob
+	epoch, fencingToken, revision uint64
+}
+
+type frozenJob struct {
+	job    job
+	stages []stage
+}
+
+// Snapshot takes time in proportion to the jobs and stages, however many slots they have.
+func (s *State) Snapshot() *Snapshot {
+	snapshot := &Snapshot{jobs: make([]frozenJob, 0, s.jobs.Len()), epoch: s.epoch, fencingToken: s.fencingToken, revision: s.revision}
+	for _, j := range s.jobs.Scan {
+		frozen := frozenJob{job: *j}
+		frozen.job.formerDrivers = *j.formerDrivers.Copy()
+		for _, st := range j.authorizedCommittersByStage.Scan {
+			copied := *st
+			copied.slots, copied.failed = st.slots.freeze(), st.failed.freeze()
+			frozen.stages = append(frozen.stages, copied)
+		}
+		snapshot.jobs = append(snapshot.jobs, frozen)
+	}
+	return snapshot
+}
+
+// Save writes the snapshot. Equal states give equal bytes.
+func (s *Snapshot) Save(to io.Writer) error {
+	w := &recordWriter{to: bufio.NewWriter(to), frame: make([]byte, frameHeaderBytes)}
+	_, w.err = w.to.Write(append([]byte(snapshotMagic), Format))
+	for i := range s.jobs {
+		w.writeJob(&s.jobs[i].job)
+		for k := range s.jobs[i].stages {
+			w.writeStage(&s.jobs[i].stages[k])
+		}
+	}
+	w.write(&storedv1.Record{Item: &storedv1.Record_Counters{Counters: &storedv1.Counters{
+		Epoch: s.epoch, FencingToken: s.fencingToken, Revision: s.revision, Records: w.records,
+	}}})
+	if w.err != nil {
+		return w.err
+	}
+	return w.to.Flush()
+}
+
+// recordWriter keeps its first error, and writes nothing after it.
+type recordWriter struct {
+	to      *bufio.Writer
+	frame   []byte
+	records uint64
+	err     error
+}
+
+func (w *recordWriter) write(record *storedv1.Record) {
+	if w.err != nil {
+		return
+	}
+	w.frame, w.err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(w.frame[:frameHeaderBytes], record)
+	if w.err != nil {
+		return
+	}
+	body := w.frame[frameHeaderBytes:]
+	binary.BigEndian.PutUint32(w.frame, uint32(len(body)))
+	binary.BigEndian.PutUint32(w.frame[4:], crc32.ChecksumIEEE(body))
+	_, w.err = w.to.Write(w.frame)
+	w.records++
+}
+
+func (w *recordWriter) writeJob(j *job) {
+	stored := &storedv1.Job{
+		Name: j.name, RunId: j.runID, Epoch: j.epoch, Driver: j.driver, Settings: j.settings,
+		Lease: j.lease, TtlNanos: int64(j.ttl), Renewal: j.renewal, Outcome: j.outcome,
+		CreatedUnixNanos: j.createdUnixNanos, FinishedUnixNanos: j.finishedUnixNanos, Revision: j.revision,
+	}
+	if j.aging {
+		stored.FinishedForNanos = new(int64(j.finishedFor))
+	}
+	w.write(&storedv1.Record{Item: &storedv1.Record_Job{Job: stored}})
+	for driver := range j.formerDrivers.Scan {
+		w.write(&storedv1.Record{Item: &storedv1.Record_FormerDriver{FormerDriver: driver}})
+	}
+}
+
+func (w *recordWriter) writeStage(st *stage) {
+	w.write(&storedv1.Record{Item: &storedv1.Record_Stage{Stage: &storedv1.Stage{
+		Name: st.name, State: st.state, Partitions: st.partitions, Fingerprint: st.fingerprint, Shuffle: st.shuffle,
+		StartedEpoch: st.started.epoch, StartedStageAttempt: st.started.stageAttempt,
+		ResetEpoch: st.resetAt.epoch, ResetStageAttempt: st.resetAt.stageAttempt,
+		Plan: st.plan, Result: st.result, AbortReason: st.abortReason, CommittedAtStop: st.committedAtStop, Revision: st.revision,
+	}}})
+	stored := &storedv1.Slot{}
+	record := &storedv1.Record{Item: &storedv1.Record_Slot{Slot: stored}}
+	for sl := range st.slots.all() {
+		stored.Slot, stored.Revision = sl.describe(), sl.revision
+		w.write(record)
+	}
+	for failed := range st.failed.all() {
+		w.write(&storedv1.Record{Item: &storedv1.Record_FailedAttempt{FailedAttempt: &storedv1.FailedAttempt{
+			Partition: failed.partition, Attempt: failed.attempt.describe(),
+		}}})
+	}
+}

@@ -1,0 +1,110 @@
+package fsm
+
+import (
+	"fmt"
+
+	"github.com/tidwall/btree"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// State is every job, stage and slot. The zero value is the empty state.
+type State struct {
+	jobs btree.Map[string, *job]
+	// leased holds the jobs whose lease is live, so that the leader need not walk finished ones.
+	leased btree.Map[string, *job]
+
+	// The last of each that was given out. They only rise.
+	epoch, fencingToken, revision uint64
+
+	bytes int64
+}
+
+// Apply carries out an entry from [EncodeEntry], and returns an answer for each of its calls.
+// After an error the replica must stop: skipping an entry would make it diverge.
+func (s *State) Apply(data []byte) ([]Answer, error) {
+	entry, calls, err := splitEntry(data)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]Answer, len(calls))
+	decoder := &callDecoder{}
+	for i := range calls {
+		call, err := decoder.decode(calls[i])
+		if err != nil {
+			return nil, fmt.Errorf("the log entry is damaged: %w", err)
+		}
+		answers[i] = s.apply(entry, call)
+	}
+	for _, lease := range entry.GetLapsed() {
+		s.lapse(lease)
+	}
+	if aging := entry.GetAging(); aging != nil {
+		s.ageFinishedJobs(aging)
+	}
+	return answers, nil
+}
+
+func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
+	switch request := call.GetRequest().(type) {
+	case *gavelv1.Call_Commit:
+		return s.commit(entry, request.Commit)
+	case *gavelv1.Call_CanCommit:
+		return s.canCommit(entry, request.CanCommit)
+	case *gavelv1.Call_AcquireJob:
+		return answer(s.acquireJob(entry, request.AcquireJob))
+	case *gavelv1.Call_RenewJob:
+		return answer(s.renewJob(request.RenewJob))
+	case *gavelv1.Call_ReleaseJob:
+		return answer(s.releaseJob(request.ReleaseJob))
+	case *gavelv1.Call_FinishJob:
+		return answer(s.finishJob(entry, request.FinishJob))
+	case *gavelv1.Call_DeleteJob:
+		return answer(s.deleteJob(request.DeleteJob))
+	case *gavelv1.Call_StartStage:
+		return answer(s.startStage(entry, request.StartStage))
+	case *gavelv1.Call_TaskCompleted:
+		return answer(s.taskCompleted(request.TaskCompleted))
+	case *gavelv1.Call_DiscardOutput:
+		return answer(s.discardOutput(request.DiscardOutput))
+	case *gavelv1.Call_SealStage:
+		return answer(s.sealStage(request.SealStage))
+	case *gavelv1.Call_EndStage:
+		return answer(s.endStage(entry, request.EndStage))
+	case *gavelv1.Call_AbortStage:
+		return answer(s.abortStage(entry, request.AbortStage))
+	default:
+		return s.Read(call)
+	}
+}
+
+// jobChanged must follow every change that GetJob shows.
+func (s *State) jobChanged(j *job) {
+	s.revision++
+	j.revision = s.revision
+	s.indexJob(j)
+}
+
+// indexJob brings up to date all that is derived from a job.
+func (s *State) indexJob(j *job) {
+	s.recharge(&j.chargedBytes, j.size())
+	if j.lease == gavelv1.LeaseState_LEASE_STATE_LIVE {
+		s.leased.Set(j.name, j)
+	} else {
+		s.leased.Delete(j.name)
+	}
+}
+
+// stageChanged must follow every change that GetStage shows.
+func (s *State) stageChanged(j *job, st *stage) {
+	s.revision++
+	j.revision, st.revision = s.revision, s.revision
+	s.recharge(&st.chargedBytes, st.size())
+}
+
+// setSlot stores a slot under a new revision.
+func (s *State) setSlot(j *job, st *stage, sl slot) {
+	sl.revision = s.revision + 1
+	st.slots.put(sl)
+	s.stageChanged(j, st)
+}

@@ -1,0 +1,187 @@
+package fsm
+
+import (
+	"cmp"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// Limits on a call.
+const (
+	// MaxNameBytes bounds the name of a job, stage, driver or host.
+	MaxNameBytes = 512
+	// MaxPartitions bounds one stage.
+	MaxPartitions = 10_000_000
+	// MaxPayloadBytes bounds a manifest or a plan. A longer list goes in a file that the payload names.
+	MaxPayloadBytes = 1 << 20
+	// MaxNoteBytes bounds a fingerprint, a stage's result and the reason for an abort.
+	MaxNoteBytes = 64 << 10
+	// MaxWait bounds how long one read blocks.
+	MaxWait = time.Hour
+	// MaxRequestBytes bounds a request, and so a batch.
+	MaxRequestBytes = 8 << 20
+	// MaxBatchCalls bounds the calls in a batch.
+	MaxBatchCalls = 4096
+
+	maxPageSize = 2000
+)
+
+// Validate checks all that can be checked of a call without the state.
+func Validate(call *gavelv1.Call) *gavelv1.Error {
+	switch request := call.GetRequest().(type) {
+	case *gavelv1.Call_Commit:
+		r := request.Commit
+		return cmp.Or(checkStage(r), checkAttempt(r.GetAttempt()), checkText("host", r.GetHost(), MaxNameBytes),
+			checkSize("manifest", len(r.GetManifest()), MaxPayloadBytes))
+	case *gavelv1.Call_CanCommit:
+		r := request.CanCommit
+		return cmp.Or(checkStage(r), checkAttempt(r.GetAttempt()), checkText("host", r.GetHost(), MaxNameBytes))
+	case *gavelv1.Call_AcquireJob:
+		r := request.AcquireJob
+		return cmp.Or(checkName("job", r.GetJob()), checkName("driver", r.GetDriver()), checkTTL(r.GetTtl()), checkSettings(r.GetSettings()))
+	case *gavelv1.Call_RenewJob:
+		return checkName("job", request.RenewJob.GetJob())
+	case *gavelv1.Call_ReleaseJob:
+		return checkName("job", request.ReleaseJob.GetJob())
+	case *gavelv1.Call_FinishJob:
+		r := request.FinishJob
+		return cmp.Or(checkName("job", r.GetJob()), checkEnum("outcome", int32(r.GetOutcome()), gavelv1.Outcome_name))
+	case *gavelv1.Call_DeleteJob:
+		if request.DeleteJob.GetRunId() == 0 {
+			return badRequest("runId is missing")
+		}
+		return checkName("job", request.DeleteJob.GetJob())
+	case *gavelv1.Call_GetJob:
+		return cmp.Or(checkName("job", request.GetJob.GetJob()), checkWait(request.GetJob.GetWait()))
+	case *gavelv1.Call_ListJobs:
+		return cmp.Or(checkText("prefix", request.ListJobs.GetPrefix(), MaxNameBytes), checkPage(request.ListJobs))
+	case *gavelv1.Call_StartStage:
+		r := request.StartStage
+		return cmp.Or(checkStage(r), checkCount("stageAttempt", r.GetStageAttempt()), checkPartitions(r.GetPartitions()),
+			checkText("fingerprint", r.GetFingerprint(), MaxNoteBytes))
+	case *gavelv1.Call_TaskCompleted:
+		r := request.TaskCompleted
+		return cmp.Or(checkStage(r), checkAttempt(r.GetAttempt()), checkEnum("reason", int32(r.GetReason()), gavelv1.Reason_name))
+	case *gavelv1.Call_DiscardOutput:
+		return cmp.Or(checkStage(request.DiscardOutput), checkAttempt(request.DiscardOutput.GetAttempt()))
+	case *gavelv1.Call_SealStage:
+		return cmp.Or(checkStage(request.SealStage), checkSize("plan", len(request.SealStage.GetPlan()), MaxPayloadBytes))
+	case *gavelv1.Call_EndStage:
+		return cmp.Or(checkStage(request.EndStage), checkSize("result", len(request.EndStage.GetResult()), MaxNoteBytes))
+	case *gavelv1.Call_AbortStage:
+		return cmp.Or(checkStage(request.AbortStage), checkText("reason", request.AbortStage.GetReason(), MaxNoteBytes))
+	case *gavelv1.Call_GetStage:
+		return cmp.Or(checkStage(request.GetStage), checkWait(request.GetStage.GetWait()), checkPage(request.GetStage))
+	case *gavelv1.Call_ListStages:
+		return cmp.Or(checkName("job", request.ListStages.GetJob()), checkPage(request.ListStages))
+	}
+	return badRequest("the call is empty, or is one that this version of Gavel does not have")
+}
+
+func badRequest(format string, args ...any) *gavelv1.Error {
+	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, format, args...)
+}
+
+func pastLimit(format string, args ...any) *gavelv1.Error {
+	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, format, args...)
+}
+
+func checkStage(r interface {
+	GetJob() string
+	GetStage() string
+},
+) *gavelv1.Error {
+	return cmp.Or(checkName("job", r.GetJob()), checkName("stage", r.GetStage()))
+}
+
+func checkName(field, name string) *gavelv1.Error {
+	if name == "" {
+		return badRequest("%s is empty", field)
+	}
+	return checkText(field, name, MaxNameBytes)
+}
+
+func checkText(field, text string, limit int) *gavelv1.Error {
+	if !utf8.ValidString(text) {
+		return badRequest("%s is not UTF-8", field)
+	}
+	return checkSize(field, len(text), limit)
+}
+
+func checkSize(field string, size, limit int) *gavelv1.Error {
+	if size > limit {
+		return pastLimit("%s has %d bytes, and the limit is %d", field, size, limit)
+	}
+	return nil
+}
+
+func checkCount(field string, count int32) *gavelv1.Error {
+	if count < 0 {
+		return badRequest("%s is negative", field)
+	}
+	return nil
+}
+
+func checkPartitions(partitions int32) *gavelv1.Error {
+	if partitions > MaxPartitions {
+		return pastLimit("partitions is %d, and the limit is %d", partitions, MaxPartitions)
+	}
+	return checkCount("partitions", partitions)
+}
+
+func checkAttempt(a *gavelv1.Attempt) *gavelv1.Error {
+	if a == nil {
+		return badRequest("attempt is missing")
+	}
+	return cmp.Or(checkCount("attempt.stageAttempt", a.GetStageAttempt()), checkCount("attempt.number", a.GetNumber()))
+}
+
+func checkEnum(field string, value int32, names map[int32]string) *gavelv1.Error {
+	if _, known := names[value]; value == 0 || !known {
+		return badRequest("%s is missing or unknown: give a value such as %s", field, names[1])
+	}
+	return nil
+}
+
+func checkDuration(field string, d *durationpb.Duration) *gavelv1.Error {
+	if d != nil && (!d.IsValid() || d.AsDuration() < 0) {
+		return badRequest("%s is negative or malformed", field)
+	}
+	return nil
+}
+
+func checkTTL(ttl *durationpb.Duration) *gavelv1.Error {
+	if ttl != nil && ttl.AsDuration() == 0 {
+		return badRequest("ttl is zero")
+	}
+	return checkDuration("ttl", ttl)
+}
+
+func checkWait(wait *durationpb.Duration) *gavelv1.Error {
+	if wait.AsDuration() > MaxWait {
+		return pastLimit("wait is %v, and the limit is %v", wait.AsDuration(), MaxWait)
+	}
+	return checkDuration("wait", wait)
+}
+
+func checkPage(r interface {
+	GetPageSize() int32
+	GetPageToken() string
+},
+) *gavelv1.Error {
+	return cmp.Or(checkCount("pageSize", r.GetPageSize()), checkText("pageToken", r.GetPageToken(), 2*MaxNameBytes))
+}
+
+func checkSettings(s *gavelv1.JobSettings) *gavelv1.Error {
+	return cmp.Or(
+		checkDuration("settings.blacklistDecommissioningTimeout", s.GetBlacklistDecommissioningTimeout()),
+		checkDuration("settings.decommissioningTimeoutThreshold", s.GetDecommissioningTimeoutThreshold()),
+		checkCount("settings.maxConsecutiveStageAttempts", s.GetMaxConsecutiveStageAttempts()),
+		checkCount("settings.maxStageAttempts", s.GetMaxStageAttempts()),
+	)
+}
