@@ -1,0 +1,177 @@
+// Package client calls a Gavel cluster. It follows the leader, sends concurrent calls together, and repeats a call
+// until it has an answer or the caller's context ends.
+//
+// A call ends in one of three ways:
+//
+//   - A response. For Commit and CanCommit, a denial is a response too: read its verdict.
+//   - A refusal, which is a *gavelv1.Error: the cluster answered, and this copy of the call changed nothing.
+//   - An error that wraps [ErrUnknown]: the call may have taken effect, or may yet. It is never a denial.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+var (
+	// ErrUnknown means that no answer came before the context ended or the client was closed. Ask again.
+	ErrUnknown = errors.New("no answer from Gavel, so the outcome is unknown")
+	// ErrClosed means that the client was closed. It comes with [ErrUnknown] if the call was already under way.
+	ErrClosed = errors.New("the Gavel client is closed")
+)
+
+// Reason gives the cause of a refusal, and ERROR_REASON_UNSPECIFIED for any other error.
+func Reason(err error) gavelv1.ErrorReason {
+	return wire.Refusal(err).GetReason()
+}
+
+// Config describes a client.
+type Config struct {
+	// Servers are API addresses, as HOST:PORT. Name them all, so that any one may be down.
+	Servers []string
+	// Logger gets a warning now and then while calls go unanswered. Nil logs nothing.
+	Logger hclog.Logger
+}
+
+// Backend makes single tries at a cluster.
+type Backend interface {
+	// Batch returns a result for each call. After an error, any of them may still take effect.
+	Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
+	// ClusterID names the cluster that has answered.
+	ClusterID() string
+}
+
+// Client is safe for concurrent use. Share one: its calls then share requests.
+type Client struct {
+	backend Backend
+	queue   chan *pending
+
+	// life ends with ErrClosed as its cause.
+	life    context.Context
+	end     context.CancelCauseFunc
+	sender  sync.WaitGroup
+	release func()
+}
+
+// New returns a client of remote servers. It connects at its first call.
+func New(config Config) (*Client, error) {
+	servers, err := newServers(config.Servers, cmp.Or(config.Logger, hclog.NewNullLogger()))
+	if err != nil {
+		return nil, err
+	}
+	return start(servers, servers.remote.Close), nil
+}
+
+// InProcess returns a client of a node in this process. Use the node's Client method instead of calling it.
+func InProcess(backend Backend) *Client {
+	return start(copyingBackend{backend}, func() {})
+}
+
+// copyingBackend keeps a caller from changing the node's state through a result.
+type copyingBackend struct{ Backend }
+
+func (b copyingBackend) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+	results, err := b.Backend.Batch(ctx, calls)
+	for i := range results {
+		results[i] = proto.CloneOf(results[i])
+	}
+	return results, err
+}
+
+func start(backend Backend, release func()) *Client {
+	c := &Client{backend: backend, queue: make(chan *pending, fsm.MaxBatchCalls), release: release}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.sender.Go(c.sendBatches)
+	return c
+}
+
+// Close makes every call, under way or later, fail with [ErrClosed].
+func (c *Client) Close() error {
+	c.end(ErrClosed)
+	c.sender.Wait()
+	c.release()
+	return nil
+}
+
+// ClusterID names the cluster that first answered this client, which then accepts no other. It is empty until then.
+func (c *Client) ClusterID() string {
+	return c.backend.ClusterID()
+}
+
+func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (Response, error) {
+	var none Response
+	if c.life.Err() != nil {
+		return none, ErrClosed
+	}
+	// A call can still be in a batch after its caller has given up and reused the request.
+	sent := wire.NewCall(proto.Clone(request))
+	if err := fsm.Validate(sent); err != nil {
+		return none, err
+	}
+	result, err := c.retry(ctx, sent)
+	if err != nil {
+		return none, err
+	}
+	response, ok := wire.Unwrap(result).(Response)
+	if !ok {
+		return none, fmt.Errorf("%w: the reply is not to this call", ErrUnknown)
+	}
+	return response, nil
+}
+
+func (c *Client) retry(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+	pauses := backoff.ExponentialBackOff{
+		InitialInterval: 10 * time.Millisecond, MaxInterval: 500 * time.Millisecond, Multiplier: 1.5, RandomizationFactor: 0.5,
+	}
+	var lastFailure string
+	for {
+		result, err := c.try(ctx, call)
+		if failure := result.GetError(); failure != nil {
+			err = failure
+		}
+		if c.life.Err() == nil {
+			if refusal := wire.Refusal(err); refusal != nil {
+				return nil, refusal
+			} else if err == nil {
+				return result, nil
+			}
+		}
+		if ctx.Err() == nil && c.life.Err() == nil {
+			lastFailure = "; last try: " + err.Error()
+		}
+		select {
+		case <-time.After(pauses.NextBackOff()):
+		case <-c.life.Done():
+			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, ErrClosed, lastFailure)
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, context.Cause(ctx), lastFailure)
+		}
+	}
+}
+
+func (c *Client) try(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+	if fsm.Wait(call) == 0 {
+		return c.sendTogether(ctx, call)
+	}
+	// A watch goes alone, since it would hold up its batch.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	results, err := c.backend.Batch(ctx, []*gavelv1.Call{call})
+	if err != nil {
+		return nil, err
+	}
+	return results[0], nil
+}

@@ -1,0 +1,196 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/testcluster"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+type backendFunc func(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
+
+func (f backendFunc) ClusterID() string { return "test" }
+
+func (f backendFunc) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+	return f(ctx, calls)
+}
+
+func grantAll(calls []*gavelv1.Call) []*gavelv1.Result {
+	var results []*gavelv1.Result
+	for _, call := range calls {
+		slot := &gavelv1.Slot{Partition: call.GetCommit().GetPartition(), Manifest: call.GetCommit().GetManifest()}
+		results = append(results, wire.NewResult(&gavelv1.CommitResponse{Verdict: gavelv1.Verdict_VERDICT_GRANTED, Slot: slot}))
+	}
+	return results
+}
+
+func commitOf(partition int32, manifest []byte) *gavelv1.CommitRequest {
+	return &gavelv1.CommitRequest{Job: "j", Stage: "s", Partition: partition, Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: manifest}
+}
+
+func TestCallsThatWaitTogetherAreSentTogetherWithinTheLimits(t *testing.T) {
+	for manifestBytes, want := range map[int][]int{10: {1, 99}, 400 << 10: {1, 3, 3, 3}} {
+		synctest.Test(t, func(t *testing.T) {
+			var sizes []int
+			gate := make(chan struct{})
+			c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+				sizes = append(sizes, len(calls))
+				<-gate
+				return grantAll(calls), nil
+			}))
+			defer c.Close()
+			var callers sync.WaitGroup
+			for partition := range int32(100) {
+				callers.Go(func() {
+					reply, err := c.Commit(t.Context(), commitOf(partition, make([]byte, manifestBytes)))
+					assert.NoError(t, err)
+					assert.Equal(t, partition, reply.GetSlot().GetPartition())
+				})
+				synctest.Wait()
+			}
+			close(gate)
+			callers.Wait()
+			require.Equal(t, want, sizes[:len(want)])
+		})
+	}
+}
+
+func TestNoAnswerIsUnknownAndIsRetriedWithJitter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pauses, last := map[time.Duration]bool{}, time.Now()
+		c := client.InProcess(backendFunc(func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error) {
+			pauses[time.Since(last)], last = true, time.Now()
+			if len(pauses)%2 == 0 {
+				return nil, errors.New("the disk is on fire")
+			}
+			return []*gavelv1.Result{wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "the disk is on fire"))}, nil
+		}))
+		defer c.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		reply, err := c.Commit(ctx, commitOf(0, nil))
+		require.Nil(t, reply)
+		require.ErrorIs(t, err, client.ErrUnknown)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "the disk is on fire")
+		require.Zero(t, client.Reason(err))
+		require.InDelta(t, 130, len(pauses), 40, "pauses should all differ, and level off near half a second")
+	})
+}
+
+func TestRefusalIsNotRetried(t *testing.T) {
+	tries := 0
+	c := client.InProcess(backendFunc(func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error) {
+		tries++
+		return []*gavelv1.Result{wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "no"))}, nil
+	}))
+	defer c.Close()
+	_, err := c.RenewJob(t.Context(), &gavelv1.RenewJobRequest{Job: "j"})
+	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_FENCED, client.Reason(err))
+	require.NotErrorIs(t, err, client.ErrUnknown)
+
+	_, err = c.RenewJob(t.Context(), nil)
+	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, client.Reason(err))
+	require.Equal(t, 1, tries, "a bad call is not sent")
+}
+
+func TestClosedClientNeverGrants(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := client.InProcess(backendFunc(func(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+			<-ctx.Done()
+			return grantAll(calls), nil
+		}))
+		underWay := make(chan error)
+		go func() {
+			_, err := c.Commit(t.Context(), commitOf(0, nil))
+			underWay <- err
+		}()
+		synctest.Wait()
+		require.NoError(t, c.Close())
+		err := <-underWay
+		require.ErrorIs(t, err, client.ErrClosed)
+		require.ErrorIs(t, err, client.ErrUnknown)
+
+		_, err = c.CanCommit(t.Context(), &gavelv1.CanCommitRequest{Job: "j", Stage: "s", Attempt: &gavelv1.Attempt{}})
+		require.ErrorIs(t, err, client.ErrClosed)
+		require.NotErrorIs(t, err, client.ErrUnknown)
+	})
+}
+
+func TestCallerMayReuseItsRequestAfterGivingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		arrived := make(chan string)
+		c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+			time.Sleep(time.Minute)
+			arrived <- string(calls[0].GetCommit().GetManifest())
+			return grantAll(calls), nil
+		}))
+		defer c.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		buffer := []byte("mine")
+		_, err := c.Commit(ctx, commitOf(0, buffer))
+		require.ErrorIs(t, err, client.ErrUnknown)
+		clear(buffer)
+		require.Equal(t, "mine", <-arrived)
+	})
+}
+
+func TestResultsOfAnEmbeddedNodeAreTheCallersOwn(t *testing.T) {
+	c, ctx := testcluster.Open(t, cluster.Config{DataDir: t.TempDir()}).Client(), testcluster.Context(t)
+	_, err := c.AcquireJob(ctx, &gavelv1.AcquireJobRequest{Job: "j", Driver: "d"})
+	require.NoError(t, err)
+	_, err = c.StartStage(ctx, &gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 1})
+	require.NoError(t, err)
+	for range 2 {
+		reply, err := c.Commit(ctx, commitOf(0, []byte("kept")))
+		require.NoError(t, err)
+		require.Equal(t, "kept", string(reply.GetSlot().GetManifest()))
+		clear(reply.GetSlot().GetManifest())
+	}
+}
+
+func TestClientSkipsDeadAndSilentServersAndGoesToTheLeader(t *testing.T) {
+	nodes := testcluster.OpenAll(t, testcluster.Configs(t, 3))
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	follower := nodes[(testcluster.Leader(t, nodes)+1)%3]
+	proxy := httptest.NewServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: follower.Address()}))
+	defer proxy.Close()
+
+	c, ctx := testcluster.Client(t, testcluster.Addresses(t, 1)[0], silent.Addr().String(), proxy.Listener.Addr().String()), testcluster.Context(t)
+	_, err = c.ListJobs(ctx, &gavelv1.ListJobsRequest{})
+	require.NoError(t, err)
+	require.Equal(t, follower.Status().GetClusterId(), c.ClusterID())
+
+	proxy.Close() // Now no address that the client was given works.
+	_, err = c.ListJobs(ctx, &gavelv1.ListJobsRequest{})
+	require.NoError(t, err)
+}
+
+func TestClientImportsNeitherRaftNorBolt(t *testing.T) {
+	imports, err := exec.Command("go", "list", "-deps", ".", "../driver").Output()
+	require.NoError(t, err)
+	require.Contains(t, string(imports), "connectrpc.com/connect")
+	for _, heavy := range []string{"raft", "bolt", "memberlist"} {
+		require.False(t, strings.Contains(string(imports), heavy), heavy)
+	}
+}

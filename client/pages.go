@@ -1,0 +1,57 @@
+package client
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// GetWholeStage is GetStage with the slots of every page. Its other fields are the first page's, and later pages
+// may show later changes too: watching from its revision misses nothing.
+func (c *Client) GetWholeStage(ctx context.Context, r *gavelv1.GetStageRequest) (*gavelv1.GetStageResponse, error) {
+	whole, err := c.GetStage(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	for next := proto.CloneOf(r); whole.GetNextPageToken() != ""; {
+		next.PageToken = whole.GetNextPageToken()
+		page, err := c.GetStage(ctx, next)
+		if err != nil {
+			return nil, err
+		}
+		whole.Slots, whole.NextPageToken = append(whole.Slots, page.GetSlots()...), page.GetNextPageToken()
+	}
+	return whole, nil
+}
+
+// ListAllJobs is ListJobs with the jobs of every page.
+func (c *Client) ListAllJobs(ctx context.Context, prefix string) ([]*gavelv1.GetJobResponse, error) {
+	var jobs []*gavelv1.GetJobResponse
+	for r := (&gavelv1.ListJobsRequest{Prefix: prefix}); ; {
+		page, err := c.ListJobs(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, page.GetJobs()...)
+		if r.PageToken = page.GetNextPageToken(); r.PageToken == "" {
+			return jobs, nil
+		}
+	}
+}
+
+// ListAllStages is ListStages with the stages of every page.
+func (c *Client) ListAllStages(ctx context.Context, job string) ([]*gavelv1.StageSummary, error) {
+	var stages []*gavelv1.StageSummary
+	for r := (&gavelv1.ListStagesRequest{Job: job}); ; {
+		page, err := c.ListStages(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		stages = append(stages, page.GetStages()...)
+		if r.PageToken = page.GetNextPageToken(); r.PageToken == "" {
+			return stages, nil
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// The values of Config's fields that are left at zero.
+const (
+	DefaultQuotaBytes      = 2 << 30
+	DefaultKeepFinished    = 30 * 24 * time.Hour
+	DefaultElectionTimeout = 500 * time.Millisecond
+	DefaultSnapshotBytes   = 64 << 20
+)
+
+const minElectionTimeout = 10 * time.Millisecond
+
+// Config describes a node. Only DataDir is required: with nothing else, the node is a cluster of one with no port.
+type Config struct {
+	// DataDir holds the node's identity, log and snapshot. It must be new, empty, or this node's from before.
+	DataDir string
+
+	// Bind is the API's HOST:PORT. Port 0 picks free ports. Empty opens no port at all.
+	Bind string
+	// RaftBind and GossipBind are HOST:PORT, and default to Bind's next two ports.
+	RaftBind, GossipBind string
+	// Advertise is the host at which others reach this node. It defaults to the bound one, and is required if that is
+	// 0.0.0.0 or [::].
+	Advertise string
+
+	// Join lists the API addresses of the cluster's servers, and may include this node's. Give all nodes the same list.
+	Join []string
+	// Expect is how many servers form a new cluster, usually 3. With 0 the node only joins one that exists.
+	// It has no effect once the node belongs to a cluster.
+	Expect int
+
+	// QuotaBytes bounds the state. Past it, new jobs, stages and grants are refused. The leader's value counts.
+	QuotaBytes int64
+	// KeepFinished is how long a finished job is remembered, counting only time with a leader. The leader's value counts.
+	KeepFinished time.Duration
+	// ElectionTimeout is how long a leader may be silent before it is replaced. Keep it well above a round trip plus
+	// the disk's slowest sync, and equal on all nodes.
+	ElectionTimeout time.Duration
+	// SnapshotBytes is how much log may gather before a snapshot replaces it. A state larger than this waits for a log
+	// of its own size.
+	SnapshotBytes int64
+
+	// Logger may be nil, which logs nothing.
+	Logger hclog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	c.Join = slices.Clone(c.Join)
+	c.QuotaBytes = cmp.Or(c.QuotaBytes, DefaultQuotaBytes)
+	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
+	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, DefaultSnapshotBytes)
+	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
+	return c
+}
+
+func (c Config) check() error {
+	switch {
+	case c.DataDir == "":
+		return errors.New("no data directory was given")
+	case c.Bind == "" && (len(c.Join) > 0 || c.RaftBind != "" || c.GossipBind != "" || c.Advertise != ""):
+		return errors.New("a node that meets others needs an API address to bind")
+	case c.Expect > 1 && len(c.Join) == 0:
+		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
+	case c.Expect == 1 && len(c.Join) > 1:
+		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
+	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0:
+		return errors.New("the expected servers, the quota, the time to keep finished jobs and the snapshot size cannot be negative")
+	case c.ElectionTimeout < minElectionTimeout:
+		return fmt.Errorf("the election timeout must be at least %v", minElectionTimeout)
+	}
+	for _, address := range c.Join {
+		if _, _, err := wire.SplitAddress(address); err != nil {
+			return fmt.Errorf("cannot join: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/gavel/gavel/transport"
+)
+
+const (
+	// Entries are large, so a few fill a message or a cache.
+	entriesPerMessage = 16
+	cachedEntries     = 32
+
+	compactionCheckInterval = 250 * time.Millisecond
+)
+
+// startRaft runs once the node belongs to a cluster.
+func (n *Node) startRaft() error {
+	logger := n.config.Logger.Named("raft")
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger, config.NoLegacyTelemetry = raft.ServerID(n.id), logger, true
+	// A little long at first: lowering it is the only way to make Raft campaign at once. See below.
+	config.HeartbeatTimeout, config.ElectionTimeout = n.config.ElectionTimeout+1, n.config.ElectionTimeout+1
+	config.LeaderLeaseTimeout = n.config.ElectionTimeout
+	config.MaxAppendEntries = entriesPerMessage
+	config.SnapshotThreshold = math.MaxUint64 // Raft counts entries. compactLog counts bytes.
+
+	if n.ports == nil {
+		_, n.raftTransport = raft.NewInmemTransport(raft.ServerAddress(n.id))
+	} else {
+		n.raftTransport = transport.NewRaft(transport.RaftConfig{
+			Listener: n.ports.raft, ID: n.id, ClusterID: n.dir.identity.GetClusterId(), Logger: logger,
+			Resolve: func(id string) string { return n.peers.get(id).GetRaftAddress() },
+		})
+	}
+	logs, err := raft.NewLogCache(cachedEntries, haltingLog{LogStore: n.dir.store, halt: n.halt})
+	if err != nil {
+		return err
+	}
+	r, err := raft.NewRaft(config, n.machine, logs, n.dir.store, n.dir.snapshots, n.raftTransport)
+	if err != nil {
+		return fmt.Errorf("cannot start Raft: %w", err)
+	}
+	n.raft.Store(r)
+
+	servers := configuredServers(r)
+	alone := len(servers) == 1 && string(servers[0].ID) == n.id
+	if n.ports == nil && !alone {
+		return errors.New("it belongs to a cluster of several servers, so the node needs an API address to bind")
+	}
+	if alone {
+		sooner := r.ReloadableConfig()
+		sooner.HeartbeatTimeout = n.config.ElectionTimeout
+		if err := r.ReloadConfig(sooner); err != nil {
+			return err
+		}
+	}
+	n.workers.Go(func() { n.appendEntries(r) })
+	n.workers.Go(func() { n.followLeader(r) })
+	n.workers.Go(func() { every(n.life, compactionCheckInterval, func() { n.compactLog(r) }) })
+	return nil
+}
+
+func configuredServers(r *raft.Raft) []raft.Server {
+	return r.GetConfiguration().Configuration().Servers
+}
+
+// compactLog takes a snapshot once the log has outgrown the state, which bounds both the disk that the log takes and
+// the share of time spent on snapshots.
+func (n *Node) compactLog(r *raft.Raft) {
+	stateBytes, log := n.machine.sizes()
+	if log.bytes < max(n.config.SnapshotBytes, stateBytes) {
+		return
+	}
+	// Keep the last quarter, so that a follower that is a little behind needs no snapshot.
+	config := r.ReloadableConfig()
+	config.TrailingLogs = uint64(log.entries / 4)
+	if err := errors.Join(r.ReloadConfig(config), r.Snapshot().Error()); err != nil {
+		n.config.Logger.Error("cannot take a snapshot, so the log keeps growing", "dir", n.config.DataDir, "error", err)
+	}
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/raft"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/version"
+)
+
+// Status is this node's own view of the cluster. It needs no leader.
+func (n *Node) Status() *gavelv1.GetStatusResponse {
+	n.membership.RLock()
+	defer n.membership.RUnlock()
+	status := &gavelv1.GetStatusResponse{
+		Id: n.id, ClusterId: n.membership.clusterID, Address: n.Address(), Version: version.String(),
+		Expect: int32(n.config.Expect), QuotaBytes: n.config.QuotaBytes,
+	}
+	if n.ports != nil {
+		status.GossipAddress = n.ports.gossipAddress.String()
+	}
+	r := n.raft.Load()
+	if r == nil {
+		status.Role, status.Members, status.Problem = gavelv1.Role_ROLE_JOINING, n.serversMet(), n.membership.problem
+		return status
+	}
+
+	status.Role, status.Term, status.AppliedIndex = roleOf(r.State()), r.CurrentTerm(), r.AppliedIndex()
+	status.SnapshotIndex, _ = strconv.ParseUint(r.Stats()["last_snapshot_index"], 10, 64)
+	status.StateBytes, _ = n.machine.sizes()
+	for _, server := range configuredServers(r) {
+		member := n.member(string(server.ID))
+		member.Voter = server.Suffrage == raft.Voter
+		status.Members = append(status.Members, member)
+	}
+	sortMembers(status.Members)
+	switch leader := n.leader.Load(); {
+	case leader.Self:
+		status.Leader = n.Address()
+	case leader.Address != "":
+		status.Leader = leader.Address
+	default:
+		status.Problem = whyNoLeader(status.Members)
+	}
+	return status
+}
+
+func roleOf(state raft.RaftState) gavelv1.Role {
+	switch state {
+	case raft.Leader:
+		return gavelv1.Role_ROLE_LEADER
+	case raft.Candidate:
+		return gavelv1.Role_ROLE_CANDIDATE
+	default:
+		return gavelv1.Role_ROLE_FOLLOWER
+	}
+}
+
+func (n *Node) member(id string) *gavelv1.Member {
+	if id == n.id {
+		return &gavelv1.Member{Id: id, Address: n.Address(), Alive: true}
+	}
+	peer := n.peers.get(id)
+	return &gavelv1.Member{Id: id, Address: peer.GetApiAddress(), Alive: n.gossip.alive(peer)}
+}
+
+// serversMet includes this one.
+func (n *Node) serversMet() []*gavelv1.Member {
+	members := []*gavelv1.Member{n.member(n.id)}
+	for _, peer := range n.peers.all() {
+		members = append(members, n.member(peer.GetId()))
+	}
+	sortMembers(members)
+	return members
+}
+
+func sortMembers(members []*gavelv1.Member) {
+	slices.SortFunc(members, func(a, b *gavelv1.Member) int { return strings.Compare(a.GetId(), b.GetId()) })
+}
+
+func whyNoLeader(members []*gavelv1.Member) string {
+	voters := 0
+	var missing []string
+	for _, member := range members {
+		if member.GetVoter() {
+			voters++
+			if !member.GetAlive() {
+				missing = append(missing, strings.TrimSpace(member.GetId()+" "+member.GetAddress()))
+			}
+		}
+	}
+	alive, needed := voters-len(missing), voters/2+1
+	switch {
+	case voters == 0:
+		return "this server is new to the cluster, and no leader has reached it yet"
+	case alive < needed:
+		return fmt.Sprintf("no quorum: %d of %d voters are alive, and %d are needed; missing: %s", alive, voters, needed, strings.Join(missing, ", "))
+	default:
+		return fmt.Sprintf("an election is under way: it needs %d of %d voters to reach each other's Raft ports", needed, voters)
+	}
+}

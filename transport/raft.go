@@ -1,0 +1,142 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+const (
+	rpcTimeout  = 10 * time.Second
+	dialTimeout = 2 * time.Second
+	// After each failed call to a follower, Raft waits twice as long, up to ten seconds. Redialling within one call
+	// keeps that count low, so a follower that returns is caught up at once.
+	redialFor      = 30 * time.Second
+	redialInterval = 50 * time.Millisecond
+)
+
+// RaftConfig describes one server's end of Raft's connections. A server's Raft address is its id, so that the log
+// names no host and any address may change.
+type RaftConfig struct {
+	// Listener is closed with the transport.
+	Listener      net.Listener
+	ID, ClusterID string
+	// Resolve gives the HOST:PORT of the server with an id, or "" if it is not known yet.
+	Resolve func(id string) string
+	Logger  hclog.Logger
+}
+
+// Raft is hashicorp/raft's TCP transport without its heartbeat fast path. Embedding the concrete type keeps pre-vote.
+type Raft struct {
+	*raft.NetworkTransport
+}
+
+// NewRaft starts accepting connections.
+func NewRaft(config RaftConfig) *Raft {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Raft{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:  &stream{RaftConfig: config, ctx: ctx, cancel: cancel},
+		Logger:  config.Logger,
+		Timeout: rpcTimeout,
+		MaxPool: 2,
+		// The leader proposes one entry at a time, so a pipeline would have nothing to overlap.
+		MaxRPCsInFlight:         1,
+		MsgpackUseNewTimeFormat: true,
+	})}
+}
+
+// SetHeartbeatHandler ignores the handler, which sends heartbeats through Raft's main loop like any other message.
+// The fast path changes the term while that loop is using it, and replicas can then commit different values
+// (hashicorp/raft#695). It also panics on a heartbeat that arrives after shutdown (#717).
+func (*Raft) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// stream is Raft's stream layer. Closing it closes every connection, which Raft's own transport leaves open.
+type stream struct {
+	RaftConfig
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// greeting opens each connection and names whom the dialler means. A reused address reaches someone else, who hangs up.
+func (s *stream) greeting(id string) string {
+	return fmt.Sprintf("gavel raft 1 %s %s\n", s.ClusterID, id)
+}
+
+func (s *stream) Dial(id raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	return backoff.Retry(s.ctx, func() (net.Conn, error) { return s.dial(string(id)) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(redialInterval)), backoff.WithMaxElapsedTime(redialFor))
+}
+
+func (s *stream) dial(id string) (net.Conn, error) {
+	address := s.Resolve(id)
+	if address == "" {
+		return nil, fmt.Errorf("the address of server %s is not known", id)
+	}
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(s.ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(conn, s.greeting(id)); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return s.adopt(conn, ""), nil
+}
+
+func (s *stream) Accept() (net.Conn, error) {
+	conn, err := s.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return s.adopt(conn, s.greeting(s.ID)), nil
+}
+
+func (s *stream) adopt(conn net.Conn, expect string) net.Conn {
+	return &streamConn{Conn: conn, expect: expect, forget: context.AfterFunc(s.ctx, func() { _ = conn.Close() })}
+}
+
+func (s *stream) Close() error {
+	s.cancel()
+	return s.Listener.Close()
+}
+
+func (s *stream) Addr() net.Addr {
+	return idAddr(s.ID)
+}
+
+type idAddr string
+
+func (idAddr) Network() string  { return "gavel" }
+func (a idAddr) String() string { return string(a) }
+
+type streamConn struct {
+	net.Conn
+	// expect is the greeting, until it has been read.
+	expect string
+	forget func() bool
+}
+
+func (c *streamConn) Read(into []byte) (int, error) {
+	if c.expect != "" {
+		got := make([]byte, len(c.expect))
+		if _, err := io.ReadFull(c.Conn, got); err != nil {
+			return 0, err
+		}
+		if string(got) != c.expect {
+			return 0, fmt.Errorf("%s wants another server or cluster: it sent %q", c.RemoteAddr(), got)
+		}
+		c.expect = ""
+	}
+	return c.Conn.Read(into)
+}
+
+func (c *streamConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}

@@ -1,0 +1,70 @@
+package transport_test
+
+import (
+	"net"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gavel/gavel/transport"
+)
+
+// Raft finds these by type assertion, and quietly does without them.
+var (
+	_ raft.WithPreVote = (*transport.Raft)(nil)
+	_ raft.WithClose   = (*transport.Raft)(nil)
+)
+
+// newRaft resolves every id to one address, and returns its own.
+func newRaft(t *testing.T, clusterID, id, peerAddress string) (*transport.Raft, string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	r := transport.NewRaft(transport.RaftConfig{
+		Listener: listener, ID: id, ClusterID: clusterID, Logger: hclog.NewNullLogger(), Resolve: func(string) string { return peerAddress },
+	})
+	t.Cleanup(func() { require.NoError(t, r.Close()) })
+	return r, listener.Addr().String()
+}
+
+// heartbeat is what Raft's own transport takes down the fast path.
+func heartbeat(from *transport.Raft, to string) (*raft.AppendEntriesResponse, error) {
+	request := &raft.AppendEntriesRequest{Term: 1, RPCHeader: raft.RPCHeader{Addr: []byte(from.LocalAddr())}}
+	response := &raft.AppendEntriesResponse{}
+	return response, from.AppendEntries(raft.ServerID(to), raft.ServerAddress(to), request, response)
+}
+
+func answerFromMainLoop(t *testing.T, r *transport.Raft) {
+	go func() {
+		select {
+		case rpc := <-r.Consumer():
+			rpc.Respond(&raft.AppendEntriesResponse{Success: true}, nil)
+		case <-t.Context().Done():
+		}
+	}()
+}
+
+func TestHeartbeatsGoThroughTheMainLoop(t *testing.T) {
+	follower, address := newRaft(t, "x", "b", "")
+	leader, _ := newRaft(t, "x", "a", address)
+	raft.Transport(follower).SetHeartbeatHandler(func(rpc raft.RPC) { rpc.Respond(&raft.AppendEntriesResponse{Success: false}, nil) })
+	answerFromMainLoop(t, follower)
+	response, err := heartbeat(leader, "b")
+	require.NoError(t, err)
+	require.True(t, response.Success, "the fast path answered")
+}
+
+func TestMessagesForAnotherServerOrClusterAreNotDelivered(t *testing.T) {
+	follower, address := newRaft(t, "x", "b", "")
+	answerFromMainLoop(t, follower)
+	stranger, _ := newRaft(t, "y", "a", address)
+	_, err := heartbeat(stranger, "b")
+	require.Error(t, err)
+
+	leader, _ := newRaft(t, "x", "a", address)
+	_, err = heartbeat(leader, "c")
+	require.Error(t, err)
+	_, err = heartbeat(leader, "b")
+	require.NoError(t, err)
+}
