@@ -12,23 +12,35 @@ import (
 // Blocks of ports lie below those that the system hands out, so that one stays free while its server restarts.
 const (
 	firstPort  = 20000
-	blockPorts = 4
-	blocks     = 3000
+	blockPorts = 5
+	blocks     = 2400
 )
 
 // Addresses reserves API addresses, each with its Raft and gossip ports, until the test ends.
 func Addresses(t testing.TB, count int) []string {
 	t.Helper()
-	var addresses []string
-	for tries := 0; len(addresses) < count; tries++ {
-		if tries == blocks {
-			t.Fatal("no free ports")
-		}
-		if base := firstPort + blockPorts*rand.IntN(blocks); reserve(t, base) {
-			addresses = append(addresses, loopback(base))
-		}
+	addresses := make([]string, count)
+	for i := range addresses {
+		addresses[i] = Span(t, 1)
 	}
 	return addresses
+}
+
+// Span reserves an API address, and one at every fifth port within a distance after it.
+func Span(t testing.TB, distance int) string {
+	t.Helper()
+	for range blocks {
+		first := firstPort + blockPorts*rand.IntN(blocks)
+		base := first
+		for base < first+distance && reserve(t, base) {
+			base += blockPorts
+		}
+		if base >= first+distance {
+			return loopback(first)
+		}
+	}
+	t.Fatal("no free ports")
+	return ""
 }
 
 // reserve keeps the block's last port open, which tells tests in other processes that the block is taken.

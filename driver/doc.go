@@ -1,0 +1,30 @@
+// Package driver is what a program needs to run a job on Gavel with exactly-once output.
+//
+// [Acquire] makes the caller the job's one driver, or its standby until then. [Job.Write] runs the partitions that no
+// earlier driver committed, and publishes exactly the winners' files. Any driver can repeat it from any point, so
+// the way to recover from a crash is to run the same program again. [Job.Run] is the same without the files, for
+// output that lives elsewhere.
+//
+// A task may run many times, also at once. It must write only to the place it is given, and should stop when its
+// context ends.
+package driver
+
+import "errors"
+
+var (
+	// ErrAlreadySucceeded means that there is nothing to acquire: the job is done.
+	ErrAlreadySucceeded = errors.New("the job has already succeeded")
+	// ErrAlreadyFailed means that the job was finished as failed. Delete it to use its name again.
+	ErrAlreadyFailed = errors.New("the job was finished as failed")
+	// ErrFenced means that another driver has the job now. It is the cause with which the job's context ends.
+	ErrFenced = errors.New("another driver has taken over the job")
+	// ErrChanged means that the stage was started with other partitions or another fingerprint.
+	ErrChanged = errors.New("the stage is not the one that was started")
+	// ErrStageStopped means that the stage was ended or aborted, and takes no more commits.
+	ErrStageStopped = errors.New("the stage has stopped")
+	// ErrOccupied means that the output directory holds something that is not this job's. See [Output.Overwrite].
+	ErrOccupied = errors.New("the output directory is in use")
+	// ErrOutputMissing means that a file is gone or altered after its stage was sealed, when no task can run again.
+	// Put it back, or start anew after [Job.Discard].
+	ErrOutputMissing = errors.New("the job's output is missing")
+)

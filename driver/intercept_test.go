@@ -1,0 +1,60 @@
+package driver_test
+
+import (
+	"context"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// intercept returns a client that shows each call to a function, before another client makes it. Its watches never
+// return, so its driver learns of a takeover only from its own calls, like one that has just woken.
+func intercept(t *testing.T, through *client.Client, before func(*gavelv1.Call)) *client.Client {
+	c := client.InProcess(interceptor{through, before})
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+type interceptor struct {
+	*client.Client
+	before func(*gavelv1.Call)
+}
+
+func (i interceptor) Batch(ctx context.Context, calls []*gavelv1.Call) (results []*gavelv1.Result, _ error) {
+	for _, call := range calls {
+		if call.GetGetJob().GetWait() != nil {
+			<-ctx.Done()
+		}
+		i.before(call)
+		request := wire.Unwrap(call)
+		method := reflect.ValueOf(i.Client).MethodByName(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"))
+		out := method.Call([]reflect.Value{reflect.ValueOf(ctx), reflect.ValueOf(request)})
+		if err, _ := out[1].Interface().(error); err == nil {
+			results = append(results, wire.NewResult(out[0].Interface().(proto.Message)))
+		} else if refusal := wire.Refusal(err); refusal != nil {
+			results = append(results, wire.NewResult(refusal))
+		} else {
+			return nil, err
+		}
+	}
+	return results, nil
+}
+
+// onStep is a logger that calls a function, on the driver's own goroutine, at each step of publishing.
+type onStep struct {
+	hclog.Logger
+	do func(step string)
+}
+
+func (l onStep) Debug(message string, _ ...any) {
+	if step, ok := strings.CutPrefix(message, "publishing: "); ok {
+		l.do(step)
+	}
+}

@@ -1,0 +1,233 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/fsm"
+)
+
+const (
+	// A watch is short, since one that is sent to a paused server is lost for its whole length.
+	watchFor = 3 * time.Second
+	// Every commit changes the job, and every read takes a place in the log, so a watcher rests between reads.
+	watchRest = 100 * time.Millisecond
+	// releasePatience is short because a lease that is not released only lapses.
+	releasePatience = 5 * time.Second
+)
+
+var errReleased = errors.New("the driver has let go of the job")
+
+// Options are the choices in acquiring a job. The zero value is a good one.
+type Options struct {
+	// TTL is how long a standby waits after this driver dies. The default is 10 seconds. A lease that lapses by
+	// mistake costs a takeover, never a wrong result.
+	TTL time.Duration
+	// Takeover replaces a live driver at once, instead of waiting as its standby.
+	Takeover bool
+	// Settings are stored with the job.
+	Settings *gavelv1.JobSettings
+	// OnStandby is called with the name of each driver that this one waits for.
+	OnStandby func(driver string)
+	// Logger may be nil, which logs nothing.
+	Logger hclog.Logger
+}
+
+// Job is a job that this driver holds. Its methods are safe for concurrent use on different stages.
+type Job struct {
+	client       *client.Client
+	name         string
+	epoch, runID uint64
+	logger       hclog.Logger
+
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	keepers sync.WaitGroup
+	// closed is set once there is no lease left to release.
+	closed atomic.Bool
+
+	mu                sync.Mutex
+	nextStageAttempts map[string]int32
+}
+
+// Acquire returns once the caller is the job's driver, which may mean waiting for another to die or give up. It fails
+// with [ErrAlreadySucceeded] or [ErrAlreadyFailed] if the job finishes first. The context bounds the wait, and also
+// the job's own. Call [Job.Release] when done.
+func Acquire(ctx context.Context, c *client.Client, name string, options Options) (*Job, error) {
+	ttl := cmp.Or(options.TTL, fsm.DefaultTTL)
+	request := &gavelv1.AcquireJobRequest{Job: name, Ttl: durationpb.New(ttl), Settings: options.Settings}
+	var awaited string
+	for {
+		request.Driver = newDriverName()
+		reply, err := c.AcquireJob(ctx, request)
+		switch {
+		case err != nil:
+			return nil, err
+		case reply.GetAcquired():
+			return hold(ctx, c, name, reply, ttl, cmp.Or(options.Logger, hclog.NewNullLogger())), nil
+		case reply.GetOutcome() == gavelv1.Outcome_OUTCOME_SUCCEEDED:
+			return nil, ErrAlreadySucceeded
+		case reply.GetOutcome() != gavelv1.Outcome_OUTCOME_UNSPECIFIED:
+			return nil, ErrAlreadyFailed
+		case options.Takeover:
+			request.ReplaceEpoch = reply.GetEpoch()
+			continue
+		}
+		if options.OnStandby != nil && reply.GetDriver() != awaited {
+			options.OnStandby(reply.GetDriver())
+		}
+		awaited = reply.GetDriver()
+		err = watchJob(ctx, c, name, func(job *gavelv1.GetJobResponse) bool {
+			return job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE || job.GetEpoch() != reply.GetEpoch()
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// newDriverName tells an operator where the driver runs, and is new for each acquisition.
+func newDriverName() string {
+	host, _ := os.Hostname() // The name is unique without it.
+	return fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:12])
+}
+
+// watchJob returns once the job meets a condition, or is deleted.
+func watchJob(ctx context.Context, c *client.Client, name string, until func(*gavelv1.GetJobResponse) bool) error {
+	request := &gavelv1.GetJobRequest{Job: name, Wait: durationpb.New(watchFor)}
+	for {
+		job, err := c.GetJob(ctx, request)
+		switch {
+		case client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND:
+			return nil
+		case err != nil || until(job):
+			return err
+		}
+		request.AfterRevision = job.GetRevision()
+		if err := sleep(ctx, watchRest); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.AcquireJobResponse, ttl time.Duration, logger hclog.Logger) *Job {
+	j := &Job{client: c, name: name, epoch: reply.GetEpoch(), runID: reply.GetRunId(), logger: logger, nextStageAttempts: map[string]int32{}}
+	j.ctx, j.end = context.WithCancelCause(ctx)
+	logger.Debug("acquired the job", "job", name, "epoch", j.epoch, "run", j.runID)
+	j.keepers.Go(func() {
+		for sleep(j.ctx, ttl/3) == nil {
+			_, err := c.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: name, Epoch: j.epoch})
+			if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED {
+				return // Finish is still waiting for its own reply.
+			} else if err != nil {
+				j.end(j.explain(err))
+			}
+		}
+	})
+	j.keepers.Go(func() {
+		err := watchJob(j.ctx, c, name, func(job *gavelv1.GetJobResponse) bool { return job.GetEpoch() != j.epoch })
+		j.end(cmp.Or(err, ErrFenced))
+	})
+	return j
+}
+
+// Context ends when the driver is fenced, with [ErrFenced] as its cause, or lets go of the job. It outlasts an outage
+// of the cluster and a lapse of the lease: neither lets a wrong commit through.
+func (j *Job) Context() context.Context { return j.ctx }
+
+// Name is the job's name.
+func (j *Job) Name() string { return j.name }
+
+// Epoch is this driver's, for calls made straight through the client.
+func (j *Job) Epoch() uint64 { return j.epoch }
+
+// RunID is the same for every driver of the job, until the job is deleted.
+func (j *Job) RunID() uint64 { return j.runID }
+
+// explain gives the reason why the job's context ended, if it has, in place of an error that follows from it.
+func (j *Job) explain(err error) error {
+	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_FENCED {
+		j.end(ErrFenced)
+	}
+	if err != nil && j.ctx.Err() != nil {
+		return context.Cause(j.ctx)
+	}
+	return err
+}
+
+// Finish records that the job has succeeded. From then on, [Acquire] says so.
+func (j *Job) Finish() error {
+	return j.finish(gavelv1.Outcome_OUTCOME_SUCCEEDED)
+}
+
+// Fail records that the job has failed for good, and drops its commits. To let a rerun resume, use [Job.Release].
+func (j *Job) Fail() error {
+	return j.finish(gavelv1.Outcome_OUTCOME_FAILED)
+}
+
+func (j *Job) finish(outcome gavelv1.Outcome) error {
+	if _, err := j.client.FinishJob(j.ctx, &gavelv1.FinishJobRequest{Job: j.name, Epoch: j.epoch, Outcome: outcome}); err != nil {
+		return j.explain(err)
+	}
+	j.closed.Store(true)
+	return j.Release()
+}
+
+// Release lets the next driver in at once, with every commit kept. It does nothing more after the job has finished or
+// been taken over, so it can be deferred.
+func (j *Job) Release() error {
+	j.end(errReleased)
+	j.keepers.Wait()
+	if j.closed.Swap(true) || errors.Is(context.Cause(j.ctx), ErrFenced) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.ctx), releasePatience)
+	defer cancel()
+	_, err := j.client.ReleaseJob(ctx, &gavelv1.ReleaseJobRequest{Job: j.name, Epoch: j.epoch})
+	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_FENCED {
+		return nil
+	}
+	return err
+}
+
+// Discard gives up the whole run, even in the middle of publishing, and frees the job's name. It touches no file.
+func (j *Job) Discard(reason string) error {
+	stages, err := j.client.ListAllStages(j.ctx, j.name)
+	if err != nil {
+		return j.explain(err)
+	}
+	for _, stage := range stages {
+		if _, err := j.client.AbortStage(j.ctx, &gavelv1.AbortStageRequest{Job: j.name, Epoch: j.epoch, Stage: stage.GetStage(), Reason: reason}); err != nil {
+			return j.explain(err)
+		}
+	}
+	// Finishing, unlike releasing, lets no standby in before the name is free.
+	if err := j.Fail(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.ctx), releasePatience)
+	defer cancel()
+	_, err = j.client.DeleteJob(ctx, &gavelv1.DeleteJobRequest{Job: j.name, RunId: j.runID})
+	return err
+}

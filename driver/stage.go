@@ -1,0 +1,167 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/fsm"
+)
+
+// DefaultMaxAttempts is how often a task may fail when [Stage.MaxAttempts] is zero.
+const DefaultMaxAttempts = 3
+
+// Stage is a set of tasks, one for each partition, and how to run them.
+type Stage struct {
+	// Name tells the stage from the job's others.
+	Name       string
+	Partitions int
+	// Fingerprint stands for the code and the inputs. A driver with another one gets [ErrChanged], so old and new
+	// output are never mixed.
+	Fingerprint string
+
+	// Parallel is how many tasks run at once. The default is the number of CPUs.
+	Parallel int
+	// MaxAttempts is how often one task may fail under this driver. After that no new task starts, and those that are
+	// running finish and commit.
+	MaxAttempts int
+	// Speculate gives a slow task a second attempt once no other task is waiting. The first to commit wins.
+	Speculate bool
+
+	// OnProgress is told how many partitions are committed: first those found so, then after each commit.
+	// OnFailure is told of each failed attempt. The two are called from one goroutine, and may be nil.
+	OnProgress func(committed int)
+	OnFailure  func(*TaskError)
+}
+
+// Attempt is one run of a partition's task. No two attempts of a job's stage are equal.
+type Attempt struct {
+	Partition int
+	Epoch     uint64
+	// StageAttempt and Number count from 0.
+	StageAttempt, Number int
+}
+
+// String is a name for the attempt that is safe in a path.
+func (a Attempt) String() string {
+	return fmt.Sprintf("p%d-e%d-s%d-n%d", a.Partition, a.Epoch, a.StageAttempt, a.Number)
+}
+
+func (a Attempt) message() *gavelv1.Attempt {
+	return &gavelv1.Attempt{Epoch: a.Epoch, StageAttempt: int32(a.StageAttempt), Number: int32(a.Number)}
+}
+
+// AttemptOf is the attempt that holds or has won a slot.
+func AttemptOf(slot *gavelv1.Slot) Attempt {
+	a := slot.GetAttempt()
+	return Attempt{Partition: int(slot.GetPartition()), Epoch: a.GetEpoch(), StageAttempt: int(a.GetStageAttempt()), Number: int(a.GetNumber())}
+}
+
+// TaskError is the failure of an attempt.
+type TaskError struct {
+	Attempt Attempt
+	// Failures counts the task's failed attempts so far. Final is set if it gets no more.
+	Failures int
+	Final    bool
+	Err      error
+}
+
+func (e *TaskError) Error() string {
+	return fmt.Sprintf("partition %d failed on attempt %d: %v", e.Attempt.Partition, e.Failures, e.Err)
+}
+
+func (e *TaskError) Unwrap() error { return e.Err }
+
+// Permanent marks a task's error as one that another attempt would only repeat.
+func Permanent(err error) error {
+	return permanentError{err}
+}
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+// Run runs the partitions that have no winner, and returns every winner, in order. A task writes to a place of its
+// attempt's own, makes that durable, and returns a manifest that names it. It must never delete that output afterwards.
+// Run leaves the stage open, for the caller to seal or end through the client.
+func (j *Job) Run(stage Stage, task func(ctx context.Context, attempt Attempt) (manifest []byte, err error)) ([]*gavelv1.Slot, error) {
+	found, stageAttempt, err := j.start(stage)
+	if err != nil {
+		return nil, j.explain(err)
+	}
+	if state := found.GetState(); state != gavelv1.StageState_STAGE_STATE_OPEN && state != gavelv1.StageState_STAGE_STATE_SEALED {
+		return nil, errStopped(stage.Name, found)
+	}
+	err = j.runMissing(stage, stageAttempt, found.GetSlots(), func(ctx context.Context, attempt Attempt, _ func()) ([]byte, error) {
+		return task(ctx, attempt)
+	})
+	if err == nil {
+		found, err = j.read(stage)
+	}
+	if err != nil {
+		return nil, j.explain(err)
+	}
+	return found.GetSlots(), nil
+}
+
+// start opens or resumes a stage, under a stage attempt that this driver has not used, and reads it.
+func (j *Job) start(stage Stage) (found *gavelv1.GetStageResponse, stageAttempt int, err error) {
+	if stage.Partitions < 0 || stage.Partitions > fsm.MaxPartitions {
+		return nil, 0, fmt.Errorf("a stage has 0 to %d partitions, not %d", fsm.MaxPartitions, stage.Partitions)
+	}
+	if stage.Parallel < 0 || stage.MaxAttempts < 0 {
+		return nil, 0, errors.New("a stage's Parallel and MaxAttempts cannot be negative")
+	}
+	j.mu.Lock()
+	next := j.nextStageAttempts[stage.Name]
+	j.nextStageAttempts[stage.Name]++
+	j.mu.Unlock()
+
+	_, err = j.client.StartStage(j.ctx, &gavelv1.StartStageRequest{
+		Job: j.name, Epoch: j.epoch, Stage: stage.Name, StageAttempt: next, Partitions: int32(stage.Partitions), Fingerprint: stage.Fingerprint,
+	})
+	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_SHAPE_CHANGED {
+		return nil, 0, fmt.Errorf("%w: %w", ErrChanged, err)
+	} else if err != nil {
+		return nil, 0, err
+	}
+	if found, err = j.read(stage); err != nil {
+		return nil, 0, err
+	}
+	return found, int(next), stage.checkSame(found)
+}
+
+// read gives the stage with all its slots, as long as they are this run's.
+func (j *Job) read(stage Stage) (*gavelv1.GetStageResponse, error) {
+	found, err := j.client.GetWholeStage(j.ctx, &gavelv1.GetStageRequest{Job: j.name, Stage: stage.Name})
+	if err != nil {
+		return nil, err
+	}
+	// Reads carry no epoch. A driver that still has the job afterwards saw no other driver's changes between pages.
+	if _, err := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch}); err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+// checkSame covers what StartStage does not: it compares nothing once a stage is no longer open.
+func (s Stage) checkSame(found *gavelv1.GetStageResponse) error {
+	switch {
+	case found.GetState() == gavelv1.StageState_STAGE_STATE_ENDED || found.GetState() == gavelv1.StageState_STAGE_STATE_ABORTED:
+		return errStopped(s.Name, found)
+	case int(found.GetPartitions()) != s.Partitions:
+		return fmt.Errorf("%w: %q has %d partitions, not %d", ErrChanged, s.Name, found.GetPartitions(), s.Partitions)
+	case found.GetFingerprint() != s.Fingerprint:
+		return fmt.Errorf("%w: %q has fingerprint %.200q, not %.200q", ErrChanged, s.Name, found.GetFingerprint(), s.Fingerprint)
+	}
+	return nil
+}
+
+func errStopped(name string, found *gavelv1.GetStageResponse) error {
+	if found.GetState() == gavelv1.StageState_STAGE_STATE_ABORTED {
+		return fmt.Errorf("%w: %q was aborted: %q", ErrStageStopped, name, found.GetAbortReason())
+	}
+	return fmt.Errorf("%w: %q has ended", ErrStageStopped, name)
+}

@@ -1,0 +1,208 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/durable"
+)
+
+const (
+	// maxRounds bounds how often the missing partitions are run, when committed files vanish.
+	maxRounds = 3
+	// checkers is how many winners are checked at once.
+	checkers = 8
+)
+
+// Write brings a stage to the point where its output is published, from wherever an earlier driver left it, and
+// returns the files. It runs the partitions that have no winner, syncs each attempt's files before its commit, seals
+// the stage, moves the winners' files into place, writes [SuccessFile], ends the stage and sweeps the rest.
+//
+// A task that keeps failing gives a [*TaskError]. After any error the commits stay, for the next driver.
+func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, task Task) error) ([]File, error) {
+	if output.Dir == "" {
+		return nil, errors.New("no output directory was given")
+	}
+	self := owner{Format: fileFormat, Cluster: j.client.ClusterID(), Job: j.name, RunID: j.runID, Stage: stage.Name}
+	absolute, err := filepath.Abs(output.Dir)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{job: j, stage: stage, output: output, task: task, self: self, staging: stagingOf(absolute, self)}
+	files, err := w.write()
+	if err != nil {
+		// Files vanish under a driver whose successor has swept them. If that is the cause, it is the one to give.
+		if _, fence := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch}); fence != nil {
+			_ = j.explain(fence)
+		}
+		return nil, j.explain(err)
+	}
+	if err := w.staging.sweep(j.ctx); err != nil {
+		j.logger.Warn("the output is published, but its staging could not be removed", "error", err)
+	}
+	j.logger.Debug("publishing: swept")
+	return files, nil
+}
+
+type writer struct {
+	job     *Job
+	stage   Stage
+	output  Output
+	task    func(context.Context, Task) error
+	self    owner
+	staging staging
+
+	mu    sync.Mutex
+	names names
+}
+
+func (w *writer) write() ([]File, error) {
+	files, published, err := w.output.Check(w.job.ctx, w.job.client, w.job.name, w.stage)
+	if err != nil || published {
+		return files, err
+	}
+	found, stageAttempt, err := w.job.start(w.stage)
+	if err != nil {
+		return nil, err
+	}
+	switch found.GetState() {
+	case gavelv1.StageState_STAGE_STATE_PUBLISHED:
+		return w.output.publishedFiles(found.GetResult())
+	case gavelv1.StageState_STAGE_STATE_SEALED:
+		return w.publish(nil)
+	}
+	if err := w.complete(found.GetSlots(), stageAttempt); err != nil {
+		return nil, err
+	}
+	return w.publish(w.names)
+}
+
+// complete returns once every partition has a winner whose files are intact.
+func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
+	for round := 0; ; round++ {
+		// Also after running, in case another job took the directory meanwhile.
+		if err := w.output.claim(w.job.ctx, w.self); err != nil {
+			return err
+		}
+		// After the first round, this driver has read or written every winner's content.
+		winners, err := w.intactWinners(slots, round == 0)
+		switch {
+		case err != nil || round > 0 && len(winners) == w.stage.Partitions:
+			return err
+		case round == maxRounds:
+			return fmt.Errorf("committed files under %q keep vanishing or changing", w.staging)
+		case round > 0:
+			if _, stageAttempt, err = w.job.start(w.stage); err != nil {
+				return err
+			}
+		}
+		if err := durable.MkdirAll(string(w.staging), 0o777); err != nil {
+			return err
+		}
+		if err := w.job.runMissing(w.stage, stageAttempt, winners, w.attempt); err != nil {
+			return err
+		}
+		found, err := w.job.read(w.stage)
+		if err != nil {
+			return err
+		}
+		slots = found.GetSlots()
+	}
+}
+
+// intactWinners discards the winners whose files are gone or altered, and returns the rest.
+func (w *writer) intactWinners(slots []*gavelv1.Slot, byContent bool) ([]*gavelv1.Slot, error) {
+	w.names = names{}
+	var group errgroup.Group
+	group.SetLimit(checkers)
+	for i, slot := range slots {
+		if !slot.GetCommitted() {
+			return nil, errors.Join(errHeld(slot), group.Wait())
+		}
+		group.Go(func() error {
+			err := w.checkWinner(slot, byContent)
+			if !errors.Is(err, ErrOutputMissing) {
+				return err
+			}
+			slots[i] = nil
+			_, refused := w.job.client.DiscardOutput(w.job.ctx, &gavelv1.DiscardOutputRequest{
+				Job: w.job.name, Epoch: w.job.epoch, Stage: w.stage.Name, Partition: slot.GetPartition(), Attempt: slot.GetAttempt(),
+			})
+			if refused == nil {
+				w.job.logger.Warn("a committed task will run again", "partition", slot.GetPartition(), "cause", err)
+			}
+			return refused
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slots, func(slot *gavelv1.Slot) bool { return slot == nil }), nil
+}
+
+func (w *writer) checkWinner(winner *gavelv1.Slot, byContent bool) error {
+	if err := w.job.ctx.Err(); err != nil {
+		return err
+	}
+	staged, err := w.staging.filesOf(winner)
+	if err != nil {
+		return err
+	}
+	files := make([]File, len(staged))
+	for i, file := range staged {
+		if there, err := file.isAt(file.source, byContent); err != nil {
+			return err
+		} else if !there {
+			return fmt.Errorf("%w: %q is gone or altered", ErrOutputMissing, file.source)
+		}
+		files[i] = file.File
+	}
+	return w.reserveNames(files)
+}
+
+func (w *writer) reserveNames(files []File) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.names.add(files)
+}
+
+func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (packed []byte, err error) {
+	task := Task{Attempt: attempt, Dir: w.staging.path(attempt.String())}
+	// Not MkdirAll: a deposed driver must not bring back a directory that was swept.
+	if err := os.Mkdir(task.Dir, 0o777); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil { // No Commit will be sent, so these can never win. The sweep gets what is left.
+			_, _ = os.RemoveAll(task.Dir), os.RemoveAll(task.TempPath())
+		}
+	}()
+	if err := w.task(ctx, task); err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil { // A task that was told to stop may have returned early.
+		return nil, err
+	}
+	worked()
+
+	var input string
+	if w.output.Input != nil {
+		input = w.output.Input(attempt.Partition)
+	}
+	files, err := w.staging.flush(task, input)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.reserveNames(files); err != nil {
+		return nil, Permanent(err)
+	}
+	return pack(manifest{Files: files}, string(w.staging), attempt.String()+".manifest")
+}
