@@ -19,8 +19,8 @@ import (
 func TestBadCallsAreRefusedByName(t *testing.T) {
 	long, attempt := strings.Repeat("n", 513), &gavelv1.Attempt{Epoch: 1}
 	for want, request := range map[string]proto.Message{
-		"job is empty":                            &gavelv1.AcquireJobRequest{Driver: "d"},
-		"driver is empty":                         &gavelv1.AcquireJobRequest{Job: "j"},
+		"job is empty":    &gavelv1.AcquireJobRequest{Driver: "d"},
+		"driver is empty": &gavelv1.AcquireJobRequest{Job: "j"},
 		"job has 513 bytes, and the limit is 512": &gavelv1.GetJobRequest{Job: long},
 		"stage is not UTF-8":                      &gavelv1.GetStageRequest{Job: "j", Stage: "\xff"},
 		"host has 513 bytes":                      &gavelv1.CanCommitRequest{Job: "j", Stage: "s", Attempt: attempt, Host: long},

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// remote holds the flags of the commands that ask a cluster something.
+type remote struct {
+	servers []string
+	timeout time.Duration
+	json    bool
+}
+
+func addRemoteFlags(command *cobra.Command, timeout time.Duration) *remote {
+	r := &remote{servers: []string{wire.DefaultAddress}}
+	flags := command.PersistentFlags()
+	flags.Var(&addressList{addresses: &r.servers}, "servers", "the API addresses of the cluster's servers")
+	flags.DurationVar(&r.timeout, "timeout", timeout, "how long to wait for an answer")
+	flags.BoolVar(&r.json, "json", false, "print JSON")
+	return r
+}
+
+func (r *remote) with(ctx context.Context, do func(context.Context, *client.Client) error) error {
+	c, err := client.New(client.Config{Servers: r.servers})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	return do(ctx, c)
+}

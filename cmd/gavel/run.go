@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/run"
+)
+
+func newRunCommand() *cobra.Command {
+	var spec run.Spec
+	var list string
+	command := &cobra.Command{
+		Use:   "run --out DIR [flags] INPUT... -- COMMAND [ARG...]",
+		Short: "Run a command once for each input, with exactly-once output",
+		Long: `Run COMMAND once for each INPUT, on this machine, and publish the results in DIR.
+
+{} in an argument is the input's path; without it, the input is standard input. No shell is involved.
+Standard output becomes DIR/part-00000 and so on, in input order. Files written under $GAVEL_TASK_DIR are
+published too. DIR/_SUCCESS comes last, and lists every file.
+
+Killed at any moment, the same command resumes, and runs no committed task again.`,
+		Example: `  gavel run --out counts docs/*.md -- wc -w
+  gavel run --out packed --name '{name}.gz' logs/*.log -- gzip -c {}
+  find . -name '*.go' | gavel run --out /tmp/sums --inputs - -- sha256sum {}`,
+		DisableFlagsInUseLine: true,
+	}
+	flags := command.Flags()
+	flags.StringVar(&spec.Out, "out", "", "the output `DIR`ectory (required)")
+	flags.StringVar(&list, "inputs", "", "read more inputs from `FILE`, one to a line; - is standard input")
+	flags.StringVar(&spec.Name, "name", run.DefaultName, "`TEMPLATE` for the name of each standard output: {index}, {name}, {stem}, {path}")
+	flags.IntVar(&spec.Parallel, "parallel", runtime.GOMAXPROCS(0), "tasks to run at once")
+	flags.IntVar(&spec.Attempts, "attempts", driver.DefaultMaxAttempts, "how often a task may fail before the run stops")
+	flags.BoolVar(&spec.Speculate, "speculate", false, "near the end, give slow tasks a second attempt")
+	flags.BoolVar(&spec.Overwrite, "overwrite", false, "discard an earlier run that differs, and allow a DIR with other files")
+	flags.Var(&addressList{addresses: &spec.Servers}, "servers", "keep the commits on these servers, not under DIR/_gavel")
+	flags.StringVar(&spec.Job, "job", "", "the job's `NAME` (default: from DIR's path)")
+	flags.BoolVar(&spec.Takeover, "takeover", false, "with --servers: replace a running copy, instead of waiting as its standby")
+	flags.DurationVar(&spec.TTL, "ttl", fsm.DefaultTTL, "with --servers: how long after this copy dies a standby takes over")
+	flags.DurationVar(&spec.Timeout, "timeout", 20*time.Second, "with --servers: how long to wait for their first answer")
+	level := addLogLevel(command, hclog.Warn)
+	_ = command.MarkFlagDirname("out")
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		dash := command.ArgsLenAtDash()
+		switch {
+		case dash < 0 || dash == len(args):
+			return usagef("give the command after --, as in: gavel run --out DIR INPUT... -- wc -l")
+		case spec.Out == "":
+			return usagef("give the output directory with --out")
+		case spec.Job == "" && flags.Changed("job"):
+			return usagef("--job is empty")
+		case spec.Parallel < 1 || spec.Attempts < 1:
+			return usagef("--parallel and --attempts must be at least 1")
+		case spec.TTL < minTTL || spec.Timeout <= 0:
+			return usagef("--ttl must be at least %v, and --timeout must be positive", minTTL)
+		}
+		listed, err := readList(list)
+		if err != nil {
+			return fmt.Errorf("--inputs: %w", err)
+		}
+		spec.Inputs, spec.Command = append(args[:dash:dash], listed...), args[dash:]
+		if len(spec.Inputs) == 0 {
+			return usagef("there are no inputs: give them before --, or with --inputs")
+		}
+
+		progress := newProgress(command.ErrOrStderr(), len(spec.Inputs))
+		summary, err := run.Run(command.Context(), spec, progress, level.logger(progress))
+		progress.close()
+		switch {
+		case err != nil:
+			return err
+		case summary.AlreadyDone:
+			fmt.Fprintf(command.OutOrStdout(), "Already done, nothing to do: %s has its %s.\n", cell(spec.Out), count(len(summary.Files), "file"))
+		default:
+			fmt.Fprintf(command.OutOrStdout(), "Published %s in %s: %s ran now, %d earlier.\n", count(len(summary.Files), "file"),
+				cell(spec.Out), count(progress.ran, "task"), max(0, len(spec.Inputs)-progress.ran))
+		}
+		return nil
+	}
+	return command
+}
+
+const minTTL = 100 * time.Millisecond
+
+func readList(path string) ([]string, error) {
+	switch path {
+	case "":
+		return nil, nil
+	case "-":
+		return run.ReadList(os.Stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return run.ReadList(file)
+}

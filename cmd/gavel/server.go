@@ -1,0 +1,54 @@
+package main
+
+import (
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+func newServerCommand() *cobra.Command {
+	config := cluster.Config{QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes}
+	command := &cobra.Command{
+		Use:   "server --data-dir DIR [--bind HOST:PORT] [--join A,B,C --expect 3]",
+		Short: "Run a server",
+		Long: `Run a server. Without --join it is a cluster of one.
+
+For three servers, give each the same --join and --expect, and start them in any order.`,
+		Example:               "  gavel server --data-dir /var/lib/gavel --bind a.example:7600 --join a.example:7600,b.example:7600,c.example:7600 --expect 3",
+		Args:                  usage(cobra.NoArgs),
+		DisableFlagsInUseLine: true,
+	}
+	flags := command.Flags()
+	flags.StringVar(&config.DataDir, "data-dir", "", "the `DIR`ectory for this server's log and identity (required)")
+	flags.StringVar(&config.Bind, "bind", wire.DefaultAddress, "the API's `HOST:PORT`")
+	flags.StringVar(&config.RaftBind, "raft-bind", "", "Raft's `HOST:PORT` (default: the API's port + 1)")
+	flags.StringVar(&config.GossipBind, "gossip-bind", "", "gossip's `HOST:PORT`, TCP and UDP (default: the API's port + 2)")
+	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this server (default: the bound one)")
+	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers")
+	flags.IntVar(&config.Expect, "expect", 0, "how many servers found a new cluster (default: only join one that exists)")
+	flags.Var((*byteSize)(&config.QuotaBytes), "quota", "refuse new jobs, stages and grants once the state is this large")
+	flags.DurationVar(&config.KeepFinished, "keep-finished", cluster.DefaultKeepFinished, "how long a finished job is remembered")
+	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
+	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
+	level := addLogLevel(command, hclog.Info)
+	_ = command.MarkFlagDirname("data-dir")
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if config.DataDir == "" || config.Bind == "" {
+			return usagef("give a directory with --data-dir, and an address if you give --bind")
+		}
+		config.Logger = level.logger(command.ErrOrStderr())
+		node, err := cluster.Open(config)
+		if err != nil {
+			return err
+		}
+		select {
+		case <-command.Context().Done():
+		case <-node.Done():
+		}
+		return node.Close()
+	}
+	return command
+}

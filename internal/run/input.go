@@ -1,0 +1,138 @@
+package run
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// settleTime is the coarsest clock of a common file system. A file changed more recently than this could change again
+// and keep its times.
+const settleTime = 2 * time.Second
+
+// input is a file or a directory, as it was when read.
+type input struct {
+	Path   string `json:"path"`
+	SHA256 string `json:"sha256"`
+	// Stamp stands for its sizes, times and inodes. It is empty if they cannot vouch for the content.
+	Stamp string `json:"stamp"`
+}
+
+func checkInput(path, out string, directoryAllowed bool) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	resolved, err := realPath(path)
+	switch {
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return errors.New("it is a pipe or a device, which a second attempt could not read again")
+	case err != nil:
+		return err
+	case info.IsDir() && !directoryAllowed:
+		return errors.New("it is a directory, so it cannot be standard input; put " + placeholder + " in the command to pass its path")
+	case within(resolved, out):
+		return errors.New("it is inside the output directory, where publishing could replace it")
+	case within(out, resolved):
+		return errors.New("it holds the output directory, so it would change as the job runs")
+	}
+	return nil
+}
+
+func within(path, dir string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+// realPath is absolute and free of links. The path's end need not exist yet.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		resolved, err = realPath(filepath.Dir(path))
+		return filepath.Join(resolved, filepath.Base(path)), err
+	}
+	return resolved, err
+}
+
+// readInput hashes an input, unless it is untouched since it was known.
+func readInput(ctx context.Context, path string, known input) (input, error) {
+	stamp, err := stampOf(path)
+	if err != nil || stamp != "" && stamp == known.Stamp {
+		return known, err
+	}
+	hash := sha256.New()
+	err = walk(path, func(name, file string, kind fs.FileMode) error {
+		content, err := hashEntry(ctx, file, kind)
+		_, _ = io.WriteString(hash, hashOf(name, kind.String(), content))
+		return err
+	})
+	return input{Path: path, SHA256: hex.EncodeToString(hash.Sum(nil)), Stamp: stamp}, err
+}
+
+func stampOf(path string) (string, error) {
+	hash, settled := sha256.New(), true
+	err := walk(path, func(name, file string, kind fs.FileMode) error {
+		var s unix.Stat_t
+		if err := unix.Stat(file, &s); err != nil && kind&fs.ModeSymlink == 0 { // A link may dangle.
+			return err
+		}
+		settled = settled && time.Since(time.Unix(s.Ctim.Unix())) > settleTime
+		_, _ = fmt.Fprintf(hash, "%q %d %d %d %d\n", name, s.Size, s.Ino, s.Mtim.Nano(), s.Ctim.Nano())
+		return nil
+	})
+	if !settled {
+		return "", err
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16]), err
+}
+
+// walk visits a file, or all that is in a directory, in order. It follows the path itself if that is a link.
+func walk(path string, visit func(name, file string, kind fs.FileMode) error) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() {
+		return visit(".", path, info.Mode().Type())
+	}
+	root := path + "/."
+	return filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		name, err := filepath.Rel(root, file)
+		return errors.Join(err, visit(name, file, entry.Type()))
+	})
+}
+
+func hashEntry(ctx context.Context, path string, kind fs.FileMode) (string, error) {
+	if kind&fs.ModeSymlink != 0 {
+		if target, err := os.Stat(path); err != nil || !target.Mode().IsRegular() {
+			return os.Readlink(path)
+		}
+	} else if !kind.IsRegular() {
+		return "", nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return string(hash.Sum(nil)), err
+}
