@@ -12,12 +12,17 @@ import (
 	"syscall"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/errgroup"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/durable"
 )
 
-const removeTries = 5
+const (
+	removeTries = 5
+	// fileWorkers is how many attempts' files are checked or removed at once.
+	fileWorkers = 8
+)
 
 // Task is an attempt that writes files.
 type Task struct {
@@ -59,7 +64,7 @@ type manifest struct {
 }
 
 // flush makes an attempt's files durable, and lists them.
-func (s staging) flush(task Task, input string) ([]File, error) {
+func flush(task Task, input string) ([]File, error) {
 	var files []File
 	err := filepath.WalkDir(task.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -80,10 +85,7 @@ func (s staging) flush(task Task, input string) ([]File, error) {
 		files = append(files, file)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return files, durable.Sync(string(s))
+	return files, err
 }
 
 // makeWritable lets files be moved out of a directory that the task left read-only.
@@ -124,6 +126,14 @@ func (s staging) filesOf(winner *gavelv1.Slot) ([]stagedFile, error) {
 // sweep removes the stage's directory, and those above it that are then empty. The stage must have stopped, or have
 // lost its output directory to another.
 func (s staging) sweep(ctx context.Context) error {
+	// Each removal may wait for the disk, so several go at once. What they leave, the last one reports.
+	var group errgroup.Group
+	group.SetLimit(fileWorkers)
+	entries, _ := os.ReadDir(string(s))
+	for _, entry := range entries {
+		group.Go(func() error { return os.RemoveAll(s.path(entry.Name())) })
+	}
+	_ = group.Wait()
 	err := removeAll(ctx, string(s))
 	for dir := filepath.Dir(string(s)); filepath.Base(dir) != PrivateDir && syscall.Rmdir(dir) == nil; {
 		dir = filepath.Dir(dir)

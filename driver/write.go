@@ -15,12 +15,8 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-const (
-	// maxRounds bounds how often the missing partitions are run, when committed files vanish.
-	maxRounds = 3
-	// checkers is how many winners are checked at once.
-	checkers = 8
-)
+// maxRounds bounds how often the missing partitions are run, when committed files vanish.
+const maxRounds = 3
 
 // Write brings a stage to the point where its output is published, from wherever an earlier driver left it, and
 // returns the files. It runs the partitions that have no winner, syncs each attempt's files before its commit, seals
@@ -59,6 +55,8 @@ type writer struct {
 	task    func(context.Context, Task) error
 	self    owner
 	staging staging
+	// attemptDirs flushes the names in staging.
+	attemptDirs durable.SharedSync
 
 	mu    sync.Mutex
 	names names
@@ -122,7 +120,7 @@ func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 func (w *writer) intactWinners(slots []*gavelv1.Slot, byContent bool) ([]*gavelv1.Slot, error) {
 	w.names = names{}
 	var group errgroup.Group
-	group.SetLimit(checkers)
+	group.SetLimit(fileWorkers)
 	for i, slot := range slots {
 		if !slot.GetCommitted() {
 			return nil, errors.Join(errHeld(slot), group.Wait())
@@ -180,6 +178,7 @@ func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (p
 	if err := os.Mkdir(task.Dir, 0o777); err != nil {
 		return nil, err
 	}
+	made := w.attemptDirs.Changed()
 	defer func() {
 		if err != nil { // No Commit will be sent, so these can never win. The sweep gets what is left.
 			_, _ = os.RemoveAll(task.Dir), os.RemoveAll(task.TempPath())
@@ -197,7 +196,10 @@ func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (p
 	if w.output.Input != nil {
 		input = w.output.Input(attempt.Partition)
 	}
-	files, err := w.staging.flush(task, input)
+	files, err := flush(task, input)
+	if err == nil {
+		err = w.attemptDirs.Sync(string(w.staging), made)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 
 	"github.com/google/renameio/v2"
 )
@@ -17,6 +19,34 @@ func Sync(path string) error {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
+}
+
+// SharedSync lets one flush of a directory serve everyone who changed it before that flush began.
+type SharedSync struct {
+	changes atomic.Uint64
+
+	mu      sync.Mutex
+	flushed uint64
+}
+
+// Changed is called after a change, and returns its number.
+func (s *SharedSync) Changed() uint64 {
+	return s.changes.Add(1)
+}
+
+// Sync returns once a change has been flushed.
+func (s *SharedSync) Sync(path string, change uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if change <= s.flushed {
+		return nil
+	}
+	latest := s.changes.Load()
+	if err := Sync(path); err != nil {
+		return err
+	}
+	s.flushed = latest
+	return nil
 }
 
 // MkdirAll makes a directory and its missing parents, and flushes each new name.

@@ -2,6 +2,7 @@ package run
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,7 +85,8 @@ func (r *runner) commandFor(path string, task driver.Task) *exec.Cmd {
 	for i, arg := range r.Command {
 		args[i] = strings.ReplaceAll(arg, placeholder, path)
 	}
-	command := exec.Command(args[0], args[1:]...)
+	command := exec.Command(cmp.Or(r.work.program, args[0]))
+	command.Args = args
 	command.Env = append(os.Environ(),
 		"GAVEL_TASK_DIR="+task.Dir,
 		"GAVEL_TASK_INPUT="+path,

@@ -28,7 +28,9 @@ type work struct {
 	Command     []string `json:"command"`
 	Inputs      []input  `json:"inputs"`
 
-	names []string
+	// program is the command's path, unless that depends on the input.
+	program string
+	names   []string
 	// sharedOut is the output directory's real path, if servers are used. An embedded node moves with its directory.
 	sharedOut string
 }
@@ -44,15 +46,15 @@ func describeWork(ctx context.Context, spec Spec) (*work, error) {
 	if len(spec.Inputs) > fsm.MaxPartitions {
 		return nil, fmt.Errorf("there are %d inputs, and the limit is %d", len(spec.Inputs), fsm.MaxPartitions)
 	}
-	if program := spec.Command[0]; !strings.Contains(program, placeholder) {
-		if _, err := exec.LookPath(program); err != nil {
-			return nil, fmt.Errorf("cannot run %q (no shell is involved; use sh -c for one): %w", program, errors.Unwrap(err))
-		}
-	}
 	w := &work{Command: spec.Command, Inputs: make([]input, len(spec.Inputs))}
 	out, err := realPath(spec.Out)
 	if err != nil {
-		return nil, fmt.Errorf("the output directory: %w", err)
+		return nil, fmt.Errorf("the output directory %q: %w", spec.Out, err)
+	}
+	if name := spec.Command[0]; !strings.Contains(name, placeholder) {
+		if w.program, err = exec.LookPath(name); err != nil {
+			return nil, fmt.Errorf("cannot run %q (no shell is involved; use sh -c for one): %w", name, errors.Unwrap(err))
+		}
 	}
 	if len(spec.Servers) > 0 {
 		w.sharedOut = out
