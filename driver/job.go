@@ -137,7 +137,7 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 	logger.Debug("acquired the job", "job", name, "epoch", j.epoch, "run", j.runID)
 	j.keepers.Go(func() {
 		for sleep(j.ctx, ttl/3) == nil {
-			_, err := c.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: name, Epoch: j.epoch})
+			err := j.renew()
 			if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED {
 				return // Finish is still waiting for its own reply.
 			} else if err != nil {
@@ -150,6 +150,12 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		j.end(cmp.Or(err, ErrFenced))
 	})
 	return j
+}
+
+// renew also proves that this driver still had the job after all that it did before.
+func (j *Job) renew() error {
+	_, err := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch})
+	return err
 }
 
 // Context ends when the driver is fenced, with [ErrFenced] as its cause, or lets go of the job. It outlasts an outage

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
-	"github.com/gavel/gavel/internal/durable"
+	"github.com/gavel/gavel/internal/paths"
 )
 
 // Output is where a stage's files are published.
@@ -19,7 +20,8 @@ type Output struct {
 	// Dir is for this one stage, and is made if need be. Every driver of the job must see the same directory.
 	Dir string
 	// Overwrite allows a Dir that holds other files. Publishing then replaces those with the same names, removes what
-	// an earlier Gavel job published there, and leaves the rest. Nothing is touched until every task has committed.
+	// an earlier Gavel job published there unless it was changed since, and leaves the rest.
+	// Nothing is touched until every task has committed.
 	Overwrite bool
 	// Input, if set, describes a partition's input for SuccessFile.
 	Input func(partition int) string
@@ -29,6 +31,9 @@ type Output struct {
 // [ErrChanged], [ErrStageStopped], [ErrOccupied] or [ErrOutputMissing]. It is also how to be sure that a job which has
 // already succeeded still has its output. If the stage is published, it returns the files.
 func (o Output) Check(ctx context.Context, c *client.Client, job string, stage Stage) (files []File, published bool, err error) {
+	if o, err = o.resolved(); err != nil {
+		return nil, false, err
+	}
 	request := &gavelv1.GetStageRequest{Job: job, Stage: stage.Name, PageSize: 1}
 	var occupied error
 	for {
@@ -43,17 +48,18 @@ func (o Output) Check(ctx context.Context, c *client.Client, job string, stage S
 				return nil, false, err
 			}
 		}
+		self := owner{Format: fileFormat, Cluster: c.ClusterID(), Job: job, RunID: found.GetRunId(), Stage: stage.Name}
 		switch {
 		case found.GetState() == gavelv1.StageState_STAGE_STATE_PUBLISHED:
 			files, err := o.publishedFiles(found.GetResult())
 			return files, err == nil, err
 		case found.GetState() == gavelv1.StageState_STAGE_STATE_SEALED:
-			return nil, false, nil
+			return nil, false, o.checkOwned(self)
 		case occupied != nil:
 			return nil, false, occupied
 		}
 		// What is in the way may be this very job's, if its driver has just begun to publish. So look once more.
-		if occupied = o.checkFree(owner{Cluster: c.ClusterID(), Job: job, Stage: stage.Name}); occupied == nil {
+		if occupied = o.checkFree(self); occupied == nil {
 			return nil, false, nil
 		}
 	}
@@ -73,81 +79,20 @@ func (o Output) CheckEmpty() error {
 }
 
 func (o Output) checkFree(self owner) error {
-	current, err := o.readOwner()
+	claims, err := o.claims()
 	if err != nil {
 		return err
 	}
-	if err := o.checkOwner(current, self); err != nil {
-		return err
-	}
-	return o.CheckEmpty()
+	return cmp.Or(o.checkClaimable(claims, self), o.CheckEmpty())
 }
 
-// owner is the stage that an output directory is for. It keeps two jobs from publishing into one.
-type owner struct {
-	Format  int    `json:"format"`
-	Cluster string `json:"cluster"`
-	Job     string `json:"job"`
-	RunID   uint64 `json:"runId"`
-	Stage   string `json:"stage"`
-}
-
-func (o Output) ownerPath() string {
-	return filepath.Join(o.Dir, PrivateDir, "owner.json")
-}
-
-// readOwner returns nil if there is none.
-func (o Output) readOwner() (*owner, error) {
-	data, err := os.ReadFile(o.ownerPath())
-	if absent(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+// resolved has the directory's real path, so that every step means the same place by it.
+func (o Output) resolved() (_ Output, err error) {
+	if o.Dir == "" {
+		return o, errors.New("no output directory was given")
 	}
-	current := &owner{}
-	if err := json.Unmarshal(data, current); err != nil || current.Format != fileFormat {
-		return nil, fmt.Errorf("%q is damaged, or is from a newer version of Gavel", o.ownerPath())
-	}
-	return current, nil
-}
-
-func (o Output) checkOwner(current *owner, self owner) error {
-	switch {
-	case current == nil || o.Overwrite:
-		return nil
-	case current.Cluster != self.Cluster:
-		return fmt.Errorf("%w: %q belongs to job %q of another Gavel cluster", ErrOccupied, o.Dir, current.Job)
-	case current.Job != self.Job || current.Stage != self.Stage:
-		return fmt.Errorf("%w: %q belongs to stage %q of job %q", ErrOccupied, o.Dir, current.Stage, current.Job)
-	}
-	return nil
-}
-
-// claim makes the directory this run's. It sweeps the former owner's staging, after which that run can publish no more.
-func (o Output) claim(ctx context.Context, self owner) error {
-	current, err := o.readOwner()
-	if err != nil || current != nil && *current == self {
-		return err
-	}
-	if err := o.checkOwner(current, self); err != nil {
-		return err
-	}
-	if current != nil {
-		if current.Cluster == self.Cluster && current.RunID > self.RunID {
-			return fmt.Errorf("%w: %q has gone to a later run, of job %q", ErrOccupied, o.Dir, current.Job)
-		}
-		if err := stagingOf(o.Dir, *current).sweep(ctx); err != nil {
-			return err
-		}
-	}
-	data, err := json.Marshal(self)
-	if err != nil {
-		return err
-	}
-	if err := durable.MkdirAll(filepath.Dir(o.ownerPath()), 0o777); err != nil {
-		return err
-	}
-	return durable.WriteFile(o.ownerPath(), data)
+	o.Dir, err = paths.Real(o.Dir)
+	return o, err
 }
 
 // result is what Gavel keeps of a published stage.

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,7 @@ const deskPrefix = "publisher-"
 // A deposed driver can wake at any line. Its moves are harmless, since every driver makes the same ones. All else it
 // does is a rename into or out of its desk, a directory named for its epoch. A driver makes its desk before Gavel
 // confirms its epoch, and removes all earlier desks after. So by the time it acts, no earlier driver can.
+// Another job is kept out likewise: it claims the directory before it sweeps this one's desks.
 type publisher struct {
 	*writer
 	desk string
@@ -34,6 +36,9 @@ func (w *writer) publish(checked names) ([]File, error) {
 	p := &publisher{writer: w, desk: w.staging.path(deskPrefix + strconv.FormatUint(w.job.epoch, 10)), touched: map[string]bool{}}
 	if err := durable.MkdirAll(p.desk, 0o777); err != nil {
 		return nil, err
+	}
+	if err := p.output.checkOwned(p.self); err != nil {
+		return nil, errors.Join(err, os.Remove(p.desk))
 	}
 	sealed, err := p.seal(checked)
 	if err != nil {
@@ -61,7 +66,7 @@ func (w *writer) publish(checked names) ([]File, error) {
 		}
 		p.step("moved", "file", file.Name)
 	}
-	if err := p.syncTouched(); err != nil {
+	if err := errors.Join(p.syncTouched(), p.checkInPlace(files)); err != nil {
 		return nil, err
 	}
 	p.step("moved all")
@@ -88,7 +93,7 @@ func (p *publisher) inOutput(name string) string {
 func (p *publisher) seal(checked names) (sealed plan, err error) {
 	request := &gavelv1.SealStageRequest{Job: p.job.name, Epoch: p.job.epoch, Stage: p.stage.Name}
 	if checked != nil {
-		proposed, err := p.output.planFor(checked)
+		proposed, err := p.output.planFor(checked, p.job.logger)
 		if err != nil {
 			return sealed, err
 		}
@@ -138,6 +143,10 @@ func (p *publisher) finalFiles(byContent bool) (moves []stagedFile, files []File
 			waiting, err := file.isAt(file.source, byContent)
 			if err == nil && !waiting {
 				err = p.checkMoved(file)
+			} else if err == nil && !p.output.Overwrite {
+				if err = p.output.checkWay(file.Name, false, nil); err != nil && p.checkMoved(file) == nil {
+					err = nil // A deposed driver moved it just now.
+				}
 			}
 			if err := errors.Join(err, p.job.ctx.Err()); err != nil {
 				return nil, nil, err
@@ -163,6 +172,9 @@ func (p *publisher) checkMoved(file stagedFile) error {
 // clear takes away the old output, its mark of success first.
 func (p *publisher) clear(sealed plan, success []byte) error {
 	if marked, err := os.ReadFile(p.inOutput(SuccessFile)); err != nil || !bytes.Equal(marked, success) {
+		if err := p.output.checkWay(SuccessFile, false, nil); err != nil {
+			return err
+		}
 		if err := errors.Join(p.remove(SuccessFile), durable.Sync(p.output.Dir)); err != nil {
 			return err
 		}
@@ -195,7 +207,11 @@ func (p *publisher) clear(sealed plan, success []byte) error {
 func (p *publisher) remove(name string) error {
 	info, err := os.Lstat(p.inOutput(name))
 	if err == nil && !info.IsDir() {
-		err = os.Rename(p.inOutput(name), filepath.Join(p.desk, "removed"))
+		// Unlinked at once, since a rename onto another link to the same file does nothing.
+		bin := filepath.Join(p.desk, "removed")
+		if err = os.Rename(p.inOutput(name), bin); err == nil {
+			err = os.Remove(bin)
+		}
 	}
 	if _, noDesk := os.Stat(p.desk); noDesk != nil {
 		return noDesk
@@ -222,6 +238,21 @@ func (p *publisher) move(file stagedFile) error {
 		return p.checkMoved(file)
 	} else if err != nil {
 		return fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
+	}
+	return nil
+}
+
+// checkInPlace keeps SuccessFile true where names are not what they seem, as on a file system that ignores case.
+func (p *publisher) checkInPlace(files []File) error {
+	spellings := map[string]int{}
+	for _, file := range files {
+		spellings[strings.ToLower(file.Name)]++
+	}
+	for _, file := range files {
+		there, err := file.isAt(p.inOutput(file.Name), spellings[strings.ToLower(file.Name)] > 1)
+		if err != nil || !there {
+			return cmp.Or(err, fmt.Errorf("%w: %q was removed or replaced while it was being published", ErrOutputMissing, file.Name))
+		}
 	}
 	return nil
 }

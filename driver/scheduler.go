@@ -182,8 +182,7 @@ func (s *scheduler) commit(attempt Attempt, manifest []byte) error {
 		return errHeld(reply.GetSlot())
 	}
 	// Most likely a successor has started, or even finished. If so, that is the news.
-	_, err = s.job.client.RenewJob(s.job.ctx, &gavelv1.RenewJobRequest{Job: s.job.name, Epoch: s.job.epoch})
-	return cmp.Or(s.job.explain(err), fmt.Errorf("attempt %s may not commit: %s", attempt, reply.GetVerdict()))
+	return cmp.Or(s.job.explain(s.job.renew()), fmt.Errorf("attempt %s may not commit: %s", attempt, reply.GetVerdict()))
 }
 
 func (s *scheduler) ended(t *task, attempt Attempt, taskErr, commitErr error) {

@@ -140,10 +140,7 @@ func (j *Job) read(stage Stage) (*gavelv1.GetStageResponse, error) {
 		return nil, err
 	}
 	// Reads carry no epoch. A driver that still has the job afterwards saw no other driver's changes between pages.
-	if _, err := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch}); err != nil {
-		return nil, err
-	}
-	return found, nil
+	return found, j.renew()
 }
 
 // checkSame covers what StartStage does not: it compares nothing once a stage is no longer open.

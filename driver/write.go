@@ -1,11 +1,11 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -24,22 +24,16 @@ const maxRounds = 3
 //
 // A task that keeps failing gives a [*TaskError]. After any error the commits stay, for the next driver.
 func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, task Task) error) ([]File, error) {
-	if output.Dir == "" {
-		return nil, errors.New("no output directory was given")
-	}
-	self := owner{Format: fileFormat, Cluster: j.client.ClusterID(), Job: j.name, RunID: j.runID, Stage: stage.Name}
-	absolute, err := filepath.Abs(output.Dir)
+	output, err := output.resolved()
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{job: j, stage: stage, output: output, task: task, self: self, staging: stagingOf(absolute, self)}
+	self := owner{Format: fileFormat, Cluster: j.client.ClusterID(), Job: j.name, RunID: j.runID, Stage: stage.Name}
+	w := &writer{job: j, stage: stage, output: output, task: task, self: self, staging: stagingOf(output.Dir, self)}
 	files, err := w.write()
 	if err != nil {
-		// Files vanish under a driver whose successor has swept them. If that is the cause, it is the one to give.
-		if _, fence := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch}); fence != nil {
-			_ = j.explain(fence)
-		}
-		return nil, j.explain(err)
+		// Files vanish under a driver that has lost its job or its directory. If so, that is the cause to give.
+		return nil, j.explain(cmp.Or(j.renew(), w.evicted(), err))
 	}
 	if err := w.staging.sweep(j.ctx); err != nil {
 		j.logger.Warn("the output is published, but its staging could not be removed", "error", err)
@@ -58,8 +52,17 @@ type writer struct {
 	// attemptDirs flushes the names in staging.
 	attemptDirs durable.SharedSync
 
+	claimed bool
+
 	mu    sync.Mutex
 	names names
+}
+
+func (w *writer) evicted() error {
+	if err := w.output.checkOwned(w.self); w.claimed && errors.Is(err, ErrOccupied) {
+		return err
+	}
+	return nil
 }
 
 func (w *writer) write() ([]File, error) {
@@ -85,9 +88,12 @@ func (w *writer) write() ([]File, error) {
 
 // complete returns once every partition has a winner whose files are intact.
 func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
+	if err := w.output.claim(w.job.ctx, w.self); err != nil {
+		return err
+	}
+	w.claimed = true
 	for round := 0; ; round++ {
-		// Also after running, in case another job took the directory meanwhile.
-		if err := w.output.claim(w.job.ctx, w.self); err != nil {
+		if err := w.output.checkOwned(w.self); err != nil {
 			return err
 		}
 		// After the first round, this driver has read or written every winner's content.
@@ -175,7 +181,9 @@ func (w *writer) reserveNames(files []File) error {
 func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (packed []byte, err error) {
 	task := Task{Attempt: attempt, Dir: w.staging.path(attempt.String())}
 	// Not MkdirAll: a deposed driver must not bring back a directory that was swept.
-	if err := os.Mkdir(task.Dir, 0o777); err != nil {
+	if err := os.Mkdir(task.Dir, 0o777); absent(err) {
+		return nil, Permanent(fmt.Errorf("the staging directory is gone: %w", err))
+	} else if err != nil {
 		return nil, err
 	}
 	made := w.attemptDirs.Changed()

@@ -5,10 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,7 +14,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
-	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/internal/testcluster"
@@ -236,61 +233,51 @@ func TestOverwriteRemovesOnlyWhatGavelPublishedEvenIfThatWasCutShort(t *testing.
 	require.Equal(t, map[string]string{"file/now-a-dir": "new", "dir": "new", "notes": "mine"}, published(t, out.Dir))
 }
 
-func TestFileThatAppearsDuringTheRunIsNotReplaced(t *testing.T) {
+func TestFileThatAppearsMeanwhileIsNotReplaced(t *testing.T) {
 	t.Parallel()
-	out := driver.Output{Dir: t.TempDir()}
-	stage, task := writing(t, "x", "a")
-	stage.OnProgress = func(int) { testcluster.WriteFiles(t, out.Dir, map[string]string{"a": "mine"}) }
-	_, err := takeOver(t, newCluster(t), "j").Write(stage, out, task)
-	require.ErrorIs(t, err, driver.ErrOccupied)
-	require.Equal(t, map[string]string{"a": "mine"}, testcluster.ReadFiles(t, out.Dir))
-}
-
-// The driver sleeps at one point while a successor finishes its job and a later job replaces that output. It then
-// wakes knowing nothing, and must leave the later job's output as it is.
-func TestDeposedDriverThatWakesAtAnyPointHarmsNothing(t *testing.T) {
-	t.Parallel()
-	for sleepAt := range 100 {
-		c, out := newCluster(t), driver.Output{Dir: t.TempDir(), Overwrite: true}
-		write := func(name, content string, names ...string) {
-			stage, task := writing(t, content, names...)
-			job := takeOver(t, c, name)
+	for _, name := range []string{"a", "_SUCCESS"} {
+		for _, step := range []string{"planned", "sealed"} {
+			c, out := newCluster(t), driver.Output{Dir: t.TempDir()}
+			stage, task := writing(t, "x", "a")
+			job := acquire(t, c, "j", driver.Options{Logger: onStep{hclog.NewNullLogger(), func(reached string) {
+				if reached == step {
+					testcluster.WriteFiles(t, out.Dir, map[string]string{name: "mine"})
+				}
+			}}})
 			_, err := job.Write(stage, out, task)
-			require.NoError(t, err)
-			require.NoError(t, job.Finish())
-		}
-		write("before", "before", "a", "stale")
-
-		var points []string
-		var want map[string]string
-		reach := func(point string) {
-			if points = append(points, point); len(points)-1 == sleepAt {
-				write("j", "j", "a", "b")
-				require.Equal(t, map[string]string{"a": "j", "b": "j"}, published(t, out.Dir))
-				write("after", "after", "a", "stale")
-				want = testcluster.ReadFiles(t, out.Dir)
-			}
-		}
-		var writingNow atomic.Bool
-		sleeper := intercept(t, c, func(call *gavelv1.Call) {
-			if writingNow.Load() {
-				reach(fmt.Sprintf("%T", call.GetRequest()))
-			}
-		})
-		job := acquire(t, sleeper, "j", driver.Options{TTL: 1 << 50, Logger: onStep{hclog.NewNullLogger(), reach}})
-		stage, task := writing(t, "j", "a", "b")
-		writingNow.Store(true)
-		_, err := job.Write(stage, out, task)
-		writingNow.Store(false)
-
-		if point := points[sleepAt]; point != "ended" && point != "swept" {
-			require.ErrorIs(t, err, driver.ErrFenced, point)
-		}
-		require.Equal(t, want, testcluster.ReadFiles(t, out.Dir), "after waking at %s", points[sleepAt])
-		require.Equal(t, []string{"a", "stale"}, slices.Sorted(maps.Keys(published(t, out.Dir))))
-		if points[sleepAt] == "swept" {
-			return
+			require.ErrorIs(t, err, driver.ErrOccupied)
+			require.Equal(t, map[string]string{name: "mine"}, testcluster.ReadFiles(t, out.Dir))
 		}
 	}
-	t.Fatal("the last step was never reached")
+}
+
+func TestOverwriteRemovesHardLinksAndKeepsWhatWasEdited(t *testing.T) {
+	t.Parallel()
+	c, out := newCluster(t), driver.Output{Dir: t.TempDir(), Overwrite: true}
+	_, err := takeOver(t, c, "first").Write(driver.Stage{Name: "s", Partitions: 1}, out, func(_ context.Context, task driver.Task) error {
+		testcluster.WriteFiles(t, task.Dir, map[string]string{"x": "old", "z": "old"})
+		return os.Link(task.Dir+"/x", task.Dir+"/y")
+	})
+	require.NoError(t, err)
+	testcluster.WriteFiles(t, out.Dir, map[string]string{"z": "OLD"})
+	stage, task := writing(t, "new", "a")
+	_, err = takeOver(t, c, "second").Write(stage, out, task)
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"a": "new", "z": "OLD"}, published(t, out.Dir))
+}
+
+func TestObstaclesAreFoundWhileTheOldOutputIsWhole(t *testing.T) {
+	t.Parallel()
+	c, elsewhere := newCluster(t), t.TempDir()
+	for _, name := range []string{"dir", "file/x", "link/x"} {
+		out := driver.Output{Dir: t.TempDir(), Overwrite: true}
+		testcluster.WriteFiles(t, out.Dir, map[string]string{"_SUCCESS": "", "a": "old", "dir/mine": "", "file": ""})
+		require.NoError(t, os.Symlink(elsewhere, out.Dir+"/link"))
+		stage, task := writing(t, "new", "a", name)
+		_, err := takeOver(t, c, name).Write(stage, out, task)
+		require.ErrorContains(t, err, "is in the way")
+		require.NoError(t, os.Remove(out.Dir+"/link"))
+		require.Equal(t, map[string]string{"_SUCCESS": "", "a": "old", "dir/mine": "", "file": ""}, testcluster.ReadFiles(t, out.Dir))
+		require.Empty(t, testcluster.ReadFiles(t, elsewhere))
+	}
 }

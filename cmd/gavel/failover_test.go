@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -81,7 +82,7 @@ func newSortJob(t *testing.T, flags ...string) *sortJob {
 		"list":           strings.Join(s.inputs, "\n"),
 		"out/part-00000": "old",
 		"out/part-99999": "old",
-		"out/_SUCCESS":   `{"format":1,"files":[{"name":"part-00000"},{"name":"part-99999"}]}`,
+		"out/_SUCCESS":   fmt.Sprintf(`{"format":1,"files":[{"name":"part-99999","size":3,"sha256":"%x"}]}`, sha256.Sum256([]byte("old"))),
 	})
 	j.args = append([]string{"run", "--out", "out", "--overwrite", "--inputs", "list", "--parallel", "4", "--log-level", "debug"}, flags...)
 	return j
@@ -135,7 +136,7 @@ func TestEmbeddedRunResumesAfterAKill(t *testing.T) {
 		j := newSortJob(t)
 		first := j.start("first", holdAt)
 		first.Kill()
-		if marked, err := os.ReadFile(filepath.Join(j.dir, "out/_SUCCESS")); err == nil && !bytes.Contains(marked, []byte("sha256")) {
+		if marked, err := os.ReadFile(filepath.Join(j.dir, "out/_SUCCESS")); err == nil && bytes.Contains(marked, []byte("part-99999")) {
 			require.Len(t, testcluster.ReadFiles(t, filepath.Join(j.dir, "out")), 3, "the old mark outlived the old output")
 		}
 		j.requireDone(j.start("second", ""))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
@@ -72,4 +75,20 @@ func TestVersionCompletionAndUsage(t *testing.T) {
 	p := testcluster.Start(t, "", []string{"GAVEL_EXPECT=three"}, "server")
 	require.Equal(t, exitUsage, p.Wait())
 	require.Contains(t, p.Stderr(), "GAVEL_EXPECT")
+}
+
+func TestStandbyLeavesAJobThatTurnsOutToBeAnotherProgramsAlone(t *testing.T) {
+	t.Parallel()
+	node, ctx := testcluster.Open(t, cluster.Config{DataDir: t.TempDir(), Bind: "127.0.0.1:0"}), testcluster.Context(t)
+	job, err := driver.Acquire(ctx, node.Client(), "etl", driver.Options{})
+	require.NoError(t, err)
+	standby := testcluster.Start(t, workspace(t), nil, "run", "--servers", node.Address(), "--job", "etl", "--out", "out", "a", "--", "cat")
+	standby.WaitForText("Waiting as standby")
+	_, err = job.Run(driver.Stage{Name: "map"}, nil)
+	require.NoError(t, errors.Join(err, job.Release()))
+
+	require.Equal(t, exitFailure, standby.Wait())
+	after, err := node.Client().GetJob(ctx, &gavelv1.GetJobRequest{Job: "etl"})
+	require.NoError(t, err)
+	require.EqualValues(t, 1, after.GetOpenStages())
 }

@@ -25,8 +25,7 @@ const (
 
 // progress prints a run: a bar on a terminal, plain lines elsewhere.
 type progress struct {
-	to    io.Writer
-	total int
+	to io.Writer
 
 	mu  sync.Mutex
 	bar *progressbar.ProgressBar
@@ -35,8 +34,8 @@ type progress struct {
 	lastLine       time.Time
 }
 
-func newProgress(to io.Writer, total int) *progress {
-	return &progress{to: to, total: total, committed: -1}
+func newProgress(to io.Writer) *progress {
+	return &progress{to: to, committed: -1}
 }
 
 // Write prints above the bar.
@@ -65,11 +64,11 @@ func (p *progress) Restarting(why string) {
 	p.committed, p.ran = -1, 0
 }
 
-func (p *progress) Progress(committed int) {
+func (p *progress) Progress(committed, total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.committed < 0 {
-		p.start(committed)
+		p.start(committed, total)
 	} else if committed > p.committed {
 		p.ran++
 	}
@@ -77,19 +76,19 @@ func (p *progress) Progress(committed int) {
 	switch {
 	case p.bar != nil:
 		_ = p.bar.Set(committed)
-	case committed == p.total || time.Since(p.lastLine) >= lineInterval:
+	case committed == total || time.Since(p.lastLine) >= lineInterval:
 		p.lastLine = time.Now()
-		fmt.Fprintf(p.to, "%d/%d tasks committed\n", committed, p.total)
+		fmt.Fprintf(p.to, "%d/%d tasks committed\n", committed, total)
 	}
 }
 
-func (p *progress) start(committed int) {
+func (p *progress) start(committed, total int) {
 	if committed > 0 {
-		fmt.Fprintf(p.to, "Resuming: %d of %s were committed earlier.\n", committed, count(p.total, "task"))
+		fmt.Fprintf(p.to, "Resuming: %d of %s were committed earlier.\n", committed, count(total, "task"))
 	}
 	p.lastLine = time.Now()
 	if file, ok := p.to.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		p.bar = progressbar.NewOptions(p.total, progressbar.OptionSetWriter(p.to), progressbar.OptionShowCount(),
+		p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.to), progressbar.OptionShowCount(),
 			progressbar.OptionSetDescription("committed"), progressbar.OptionFullWidth(), progressbar.OptionClearOnFinish(),
 			progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionSetRenderBlankState(true))
 	}

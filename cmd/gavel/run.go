@@ -44,7 +44,7 @@ Killed at any moment, the same command resumes, and runs no committed task again
 	flags.StringVar(&spec.Job, "job", "", "the job's `NAME` (default: from DIR's path)")
 	flags.BoolVar(&spec.Takeover, "takeover", false, "with --servers: replace a running copy, instead of waiting as its standby")
 	flags.DurationVar(&spec.TTL, "ttl", fsm.DefaultTTL, "with --servers: how long after this copy dies a standby takes over")
-	flags.DurationVar(&spec.Timeout, "timeout", 20*time.Second, "with --servers: how long to wait for their first answer")
+	flags.DurationVar(&spec.ConnectTimeout, "connect-timeout", 20*time.Second, "with --servers: how long to wait for their first answer")
 	level := addLogLevel(command, hclog.Warn)
 	_ = command.MarkFlagDirname("out")
 
@@ -59,8 +59,8 @@ Killed at any moment, the same command resumes, and runs no committed task again
 			return usagef("--job is empty")
 		case spec.Parallel < 1 || spec.Attempts < 1:
 			return usagef("--parallel and --attempts must be at least 1")
-		case spec.TTL < minTTL || spec.Timeout <= 0:
-			return usagef("--ttl must be at least %v, and --timeout must be positive", minTTL)
+		case spec.TTL < minTTL || spec.ConnectTimeout <= 0:
+			return usagef("--ttl must be at least %v, and --connect-timeout must be positive", minTTL)
 		}
 		listed, err := readList(list)
 		if err != nil {
@@ -71,7 +71,7 @@ Killed at any moment, the same command resumes, and runs no committed task again
 			return usagef("there are no inputs: give them before --, or with --inputs")
 		}
 
-		progress := newProgress(command.ErrOrStderr(), len(spec.Inputs))
+		progress := newProgress(command.ErrOrStderr())
 		summary, err := run.Run(command.Context(), spec, progress, level.logger(progress))
 		progress.close()
 		switch {
@@ -81,7 +81,7 @@ Killed at any moment, the same command resumes, and runs no committed task again
 			fmt.Fprintf(command.OutOrStdout(), "Already done, nothing to do: %s has its %s.\n", cell(spec.Out), count(len(summary.Files), "file"))
 		default:
 			fmt.Fprintf(command.OutOrStdout(), "Published %s in %s: %s ran now, %d earlier.\n", count(len(summary.Files), "file"),
-				cell(spec.Out), count(progress.ran, "task"), max(0, len(spec.Inputs)-progress.ran))
+				cell(spec.Out), count(progress.ran, "task"), max(0, summary.Tasks-progress.ran))
 		}
 		return nil
 	}

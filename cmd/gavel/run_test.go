@@ -87,11 +87,11 @@ func TestMistakesAreNamedAndLeaveNothingBehind(t *testing.T) {
 		{exitFailure, "a -- no-such-program", `cannot run "no-such-program"`},
 		{exitFailure, "--name ../{name} a -- cat", "not a plain path"},
 		{exitFailure, "--name same a b -- cat", `gives "same" for both`},
-		{exitFailure, "--name {nmae} a -- cat", "has no field"},
+		{exitFailure, "--name {title} a -- cat", "has no field"},
 		{exitFailure, "--name _SUCCESS a -- cat", "Gavel's own"},
 		{exitFailure, "--job " + strings.Repeat("n", 513) + " a -- cat", "the limit is 512"},
 		{exitFailure, "--servers nowhere a -- cat", "is not HOST:PORT"},
-		{exitFailure, "--timeout 200ms --servers " + testcluster.Addresses(t, 1)[0] + " a -- cat", "cannot reach the cluster"},
+		{exitFailure, "--connect-timeout 200ms --servers " + testcluster.Addresses(t, 1)[0] + " a -- cat", "cannot reach the cluster"},
 		{exitFailure, "--out a b -- cat", "not a directory"},
 		{exitFailure, "--out . --overwrite a -- cat", "inside the output directory"},
 	} {
@@ -127,14 +127,14 @@ func TestChangesAreRefusedUntilOverwrite(t *testing.T) {
 			args, want string
 			do         func(dir string) error
 		}{
-			{"a b c -- cat -u", `the command has changed since the earlier run: it was ["cat"]`, nil},
+			{"a b c -- cat -u", `the command has changed since the earlier run: it was \["cat"\]`, nil},
 			{"a c -- cat", `"b" is no longer among them`, nil},
 			{"c b a -- cat", "the order or number of the inputs", nil},
-			{"--name {name} a b c -- cat", "(--name) have changed", nil},
+			{"--name {name} a b c -- cat", `\(--name\) have changed`, nil},
 			{"--job other a b c -- cat", "the output directory is in use", nil},
 			{"a b c -- cat", `the content of input "b" has changed`, func(dir string) error { return os.WriteFile(dir+"/b", []byte("BANANA\n"), 0o666) }},
-			{"a b c -- cat", `recorded as published, but "out/part-00001" is gone`, func(dir string) error { return os.Remove(dir + "/out/part-00001") }},
-			{"a b c -- cat", `recorded as published, but "out/_SUCCESS" is gone`, func(dir string) error { return os.Remove(dir + "/out/_SUCCESS") }},
+			{"a b c -- cat", `recorded as published, but ".*out/part-00001" is gone`, func(dir string) error { return os.Remove(dir + "/out/part-00001") }},
+			{"a b c -- cat", `recorded as published, but ".*out/_SUCCESS" is gone`, func(dir string) error { return os.Remove(dir + "/out/_SUCCESS") }},
 		} {
 			dir := workspace(t)
 			run := func(status int, args string) string {
@@ -146,7 +146,7 @@ func TestChangesAreRefusedUntilOverwrite(t *testing.T) {
 			}
 			before := testcluster.ReadFiles(t, dir+"/out")
 			printed := run(exitFailure, change.args)
-			require.Contains(t, printed, change.want, mode)
+			require.Regexp(t, change.want, printed, mode)
 			require.Contains(t, printed, "--overwrite")
 			require.Equal(t, before, testcluster.ReadFiles(t, dir+"/out"))
 
@@ -213,4 +213,39 @@ func TestSpeculationFinishesARunWithAStuckTask(t *testing.T) {
 	gavel(t, dir, 0, "run", "--out", "out", "--speculate", "--parallel", "2", "a", "b", "c", "--", "sh", "-c",
 		`case $GAVEL_TASK_ATTEMPT in p0-*-n0) echo stuck; sleep 1000;; esac; cat`)
 	require.Equal(t, "apple\n", output(t, dir)["part-00000"])
+}
+
+func TestTaskEndsWithTheLastWriterOfItsOutputButAFailureAtOnce(t *testing.T) {
+	t.Parallel()
+	dir := workspace(t)
+	gavel(t, dir, 0, "run", "--out", "out", "a", "--", "sh", "-c", `exec 2>&1; (sleep 0.2; echo late) &`)
+	require.Equal(t, map[string]string{"part-00000": "late\n"}, output(t, dir))
+	require.Contains(t, gavel(t, dir, exitFailure, "run", "--out", "other", "--attempts", "1", "a", "--", "sh", "-c", `sleep 1000 & exit 3`), "exit status 3")
+}
+
+func TestPatternThatComesToMatchTheOutputDirectoryStillResumes(t *testing.T) {
+	t.Parallel()
+	dir := workspace(t)
+	gavel(t, dir, 0, "run", "--out", "out", "a", "b", "--", "cat")
+	require.Contains(t, gavel(t, dir, 0, "run", "--out", "out", "a", "out", "b", "out/_gavel/run.json", "--", "cat"), "nothing to do")
+}
+
+func TestParentOfALinkedWorkingDirectoryIsTheRealOne(t *testing.T) {
+	t.Parallel()
+	dir, home := t.TempDir(), t.TempDir()
+	testcluster.WriteFiles(t, dir, map[string]string{"project/a": "apple"})
+	require.NoError(t, os.Symlink(dir+"/project", home+"/project"))
+	p := testcluster.Start(t, home+"/project", []string{"PWD=" + home + "/project"}, "run", "--out", "../out", "a", "--", "cat")
+	require.Zero(t, p.Wait())
+	require.Equal(t, map[string]string{"part-00000": "apple"}, output(t, dir))
+	require.NoDirExists(t, home+"/out")
+}
+
+func TestEditedScriptResumesWithAWarning(t *testing.T) {
+	t.Parallel()
+	dir, args := workspace(t), []string{"run", "--out", "out", "--attempts", "1", "a", "b", "--", "sh", "script"}
+	testcluster.WriteFiles(t, dir, map[string]string{"script": "grep apple"})
+	gavel(t, dir, exitFailure, args...)
+	testcluster.WriteFiles(t, dir, map[string]string{"script": "cat"})
+	require.Regexp(t, "has changed; tasks committed before .* file=script", gavel(t, dir, 0, args...))
 }

@@ -13,6 +13,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/paths"
 )
 
 // settleTime is the coarsest clock of a common file system. A file changed more recently than this could change again
@@ -27,44 +30,31 @@ type input struct {
 	Stamp string `json:"stamp"`
 }
 
+// errIsOutput marks an input that is the output directory, or Gavel's part of it. A pattern such as * matches those
+// from the second run on, and the command must still count as the same.
+var errIsOutput = errors.New("it is the output directory")
+
 func checkInput(path, out string, directoryAllowed bool) error {
-	info, err := os.Stat(path)
-	if err != nil {
-		return errors.Unwrap(err)
+	resolved, resolveErr := paths.Real(path)
+	if resolveErr == nil && (resolved == out || paths.Within(resolved, filepath.Join(out, driver.PrivateDir))) {
+		return errIsOutput
 	}
-	resolved, err := realPath(path)
+	info, err := os.Stat(path)
 	switch {
+	case err != nil:
+		return errors.Unwrap(err)
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return errors.New("it is a pipe or a device, which a second attempt could not read again")
-	case err != nil:
-		return err
+	case resolveErr != nil:
+		return resolveErr
+	case paths.Within(resolved, out):
+		return errors.New("it is inside the output directory, where publishing could replace it")
+	case paths.Within(out, resolved):
+		return errors.New("it holds the output directory, so it would change as the job runs")
 	case info.IsDir() && !directoryAllowed:
 		return errors.New("it is a directory, so it cannot be standard input; put " + placeholder + " in the command to pass its path")
-	case within(resolved, out):
-		return errors.New("it is inside the output directory, where publishing could replace it")
-	case within(out, resolved):
-		return errors.New("it holds the output directory, so it would change as the job runs")
 	}
 	return nil
-}
-
-func within(path, dir string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
-}
-
-// realPath is absolute and free of links. The path's end need not exist yet.
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	resolved, err := filepath.EvalSymlinks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		resolved, err = realPath(filepath.Dir(path))
-		return filepath.Join(resolved, filepath.Base(path)), err
-	}
-	return resolved, err
 }
 
 // readInput hashes an input, unless it is untouched since it was known.

@@ -2,7 +2,8 @@ package run
 
 import "syscall"
 
-// processAttributes gives a task its own process group, and has the kernel end it if the driver is killed.
+// processAttributes gives a task its own session, in which a prompt for a password fails instead of hanging unseen.
+// The kernel ends the task if the driver is killed.
 func processAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 }

@@ -4,7 +4,7 @@ package run
 
 import "syscall"
 
-// processAttributes gives a task its own process group. One that outlives a killed driver can never commit.
+// processAttributes gives a task its own session. One that outlives a killed driver can never commit.
 func processAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true}
+	return &syscall.SysProcAttr{Setsid: true}
 }

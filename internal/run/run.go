@@ -17,6 +17,7 @@ import (
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/paths"
 )
 
 const (
@@ -36,8 +37,9 @@ type Spec struct {
 	// Without Servers, a node is embedded in Out.
 	Servers []string
 	Job     string
-	// Timeout bounds the wait for the servers' first answer. Later outages are waited out.
-	TTL, Timeout time.Duration
+	TTL     time.Duration
+	// ConnectTimeout bounds the wait for the servers' first answer. Later outages are waited out.
+	ConnectTimeout time.Duration
 
 	Parallel, Attempts             int
 	Speculate, Takeover, Overwrite bool
@@ -47,7 +49,7 @@ type Spec struct {
 type Reporter interface {
 	Standby(job, driver string)
 	Restarting(why string)
-	Progress(committed int)
+	Progress(committed, total int)
 	Failed(input string, failure *driver.TaskError)
 	// Stderr gets what a successful attempt wrote there.
 	Stderr(text []byte)
@@ -55,6 +57,7 @@ type Reporter interface {
 
 // Summary is how a run ended well.
 type Summary struct {
+	Tasks int
 	Files []driver.File
 	// AlreadyDone is set if this invocation changed nothing.
 	AlreadyDone bool
@@ -73,17 +76,20 @@ type runner struct {
 
 // Run brings the output directory to its final state, from wherever an earlier run left it.
 func Run(ctx context.Context, spec Spec, reporter Reporter, logger hclog.Logger) (summary Summary, err error) {
+	if spec.Out, err = paths.Real(spec.Out); err != nil {
+		return summary, fmt.Errorf("the output directory: %w", err)
+	}
 	r := &runner{Spec: spec, reporter: reporter, logger: logger}
 	if r.work, err = describeWork(ctx, spec); err != nil {
 		return summary, err
 	}
 	r.Job = cmp.Or(spec.Job, r.work.defaultJob())
-	r.output = driver.Output{Dir: spec.Out, Overwrite: spec.Overwrite, Input: func(partition int) string { return spec.Inputs[partition] }}
+	r.output = driver.Output{Dir: spec.Out, Overwrite: spec.Overwrite, Input: r.inputPath}
 	r.stage = driver.Stage{
-		Name: stageName, Partitions: len(spec.Inputs), Fingerprint: r.work.Fingerprint,
+		Name: stageName, Partitions: len(r.work.Inputs), Fingerprint: r.work.Fingerprint,
 		Parallel: spec.Parallel, MaxAttempts: spec.Attempts, Speculate: spec.Speculate,
-		OnProgress: reporter.Progress,
-		OnFailure:  func(failure *driver.TaskError) { reporter.Failed(spec.Inputs[failure.Attempt.Partition], failure) },
+		OnProgress: func(committed int) { reporter.Progress(committed, len(r.work.Inputs)) },
+		OnFailure:  func(failure *driver.TaskError) { reporter.Failed(r.inputPath(failure.Attempt.Partition), failure) },
 	}
 	if err := fsm.Validate(&gavelv1.Call{Request: &gavelv1.Call_GetJob{GetJob: &gavelv1.GetJobRequest{Job: r.Job}}}); err != nil {
 		return summary, errors.New(err.GetMessage())
@@ -94,7 +100,12 @@ func Run(ctx context.Context, spec Spec, reporter Reporter, logger hclog.Logger)
 		return summary, err
 	}
 	summary, err = r.run(ctx)
+	summary.Tasks = len(r.work.Inputs)
 	return summary, cmp.Or(disconnect(), err) // If the embedded node failed, that is the cause.
+}
+
+func (r *runner) inputPath(partition int) string {
+	return r.work.Inputs[partition].Path
 }
 
 func (r *runner) connect(ctx context.Context) (disconnect func() error, err error) {
@@ -102,10 +113,10 @@ func (r *runner) connect(ctx context.Context) (disconnect func() error, err erro
 		if r.client, err = client.New(client.Config{Servers: r.Servers, Logger: r.logger}); err != nil {
 			return nil, err
 		}
-		first, cancel := context.WithTimeout(ctx, r.Timeout)
+		first, cancel := context.WithTimeout(ctx, r.ConnectTimeout)
 		defer cancel()
 		if _, err := r.client.ListJobs(first, &gavelv1.ListJobsRequest{PageSize: 1}); err != nil {
-			return nil, errors.Join(fmt.Errorf("cannot reach the cluster within %v: %w", r.Timeout, err), r.client.Close())
+			return nil, errors.Join(fmt.Errorf("cannot reach the cluster within %v: %w", r.ConnectTimeout, err), r.client.Close())
 		}
 		return r.client.Close, nil
 	}
@@ -136,7 +147,7 @@ func (r *runner) run(ctx context.Context) (Summary, error) {
 		return Summary{}, r.explain(ctx, err)
 	}
 	for restarts := 0; ; restarts++ {
-		summary, discard, err := r.drive(ctx)
+		summary, discard, err := r.drive(ctx, restarts == maxRestarts)
 		if !r.overwrites(err) || restarts == maxRestarts {
 			return summary, r.explain(ctx, err)
 		}
@@ -147,28 +158,21 @@ func (r *runner) run(ctx context.Context) (Summary, error) {
 	}
 }
 
-// drive takes the job to its end. After an error that --overwrite overrides, discard frees the job's name.
-func (r *runner) drive(ctx context.Context) (summary Summary, discard func() error, err error) {
+// drive takes the job to its end. After an error that --overwrite overrides, unless this is the last try, it still
+// holds the job, and discard frees its name.
+func (r *runner) drive(ctx context.Context, last bool) (summary Summary, discard func() error, err error) {
 	job, err := driver.Acquire(ctx, r.client, r.Job, driver.Options{
 		TTL: r.TTL, Takeover: r.Takeover, Logger: r.logger,
 		OnStandby: func(current string) { r.reporter.Standby(r.Job, current) },
 	})
 	if errors.Is(err, driver.ErrAlreadySucceeded) || errors.Is(err, driver.ErrAlreadyFailed) {
-		return r.checkFinished(ctx, err)
+		return r.checkFinished(ctx, last)
 	} else if err != nil {
 		return summary, nil, err
 	}
 
-	if _, _, err = r.output.Check(job.Context(), r.client, r.Job, r.stage); err == nil {
-		err = r.work.save(r.Out)
-	}
-	if err == nil {
-		summary.Files, err = job.Write(r.stage, r.output, r.runTask)
-	}
-	if err == nil {
-		err = job.Finish()
-	}
-	if !r.overwrites(err) {
+	summary.Files, err = r.write(job)
+	if last || !r.overwrites(err) {
 		if failed := job.Release(); failed != nil {
 			r.logger.Warn("cannot release the job, so the next run waits for its lease to lapse", "error", failed)
 		}
@@ -176,11 +180,32 @@ func (r *runner) drive(ctx context.Context) (summary Summary, discard func() err
 	return summary, func() error { return job.Discard("gavel run --overwrite") }, err
 }
 
-func (r *runner) checkFinished(ctx context.Context, finished error) (summary Summary, discard func() error, err error) {
+func (r *runner) write(job *driver.Job) ([]driver.File, error) {
+	// Both again, since a standby may have waited long.
+	if err := r.checkJobIsOurKind(job.Context()); err != nil {
+		return nil, err
+	}
+	if _, _, err := r.output.Check(job.Context(), r.client, r.Job, r.stage); err != nil {
+		return nil, err
+	}
+	for _, path := range r.work.editedScripts {
+		r.logger.Warn("a file that the command names has changed; tasks committed before that do not run again", "file", path)
+	}
+	if err := r.work.save(r.Out); err != nil {
+		return nil, err
+	}
+	files, err := job.Write(r.stage, r.output, r.runTask)
+	if err != nil {
+		return nil, err
+	}
+	return files, job.Finish()
+}
+
+func (r *runner) checkFinished(ctx context.Context, last bool) (summary Summary, discard func() error, err error) {
 	// The run is named before it is judged, so that a later and better one is never the one deleted.
 	job, err := r.client.GetJob(ctx, &gavelv1.GetJobRequest{Job: r.Job})
 	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND || err == nil && job.GetOutcome() == gavelv1.Outcome_OUTCOME_UNSPECIFIED {
-		return r.drive(ctx) // It was deleted just now.
+		return r.drive(ctx, last) // It was deleted just now.
 	} else if err != nil {
 		return summary, nil, err
 	}
@@ -188,8 +213,11 @@ func (r *runner) checkFinished(ctx context.Context, finished error) (summary Sum
 		_, err := r.client.DeleteJob(ctx, &gavelv1.DeleteJobRequest{Job: r.Job, RunId: job.GetRunId()})
 		return err
 	}
-	if errors.Is(finished, driver.ErrAlreadyFailed) {
-		return summary, discard, finished
+	if err := r.checkJobIsOurKind(ctx); err != nil {
+		return summary, nil, err
+	}
+	if job.GetOutcome() != gavelv1.Outcome_OUTCOME_SUCCEEDED {
+		return summary, discard, driver.ErrAlreadyFailed
 	}
 	summary.Files, summary.AlreadyDone, err = r.output.Check(ctx, r.client, r.Job, r.stage)
 	if err == nil && !summary.AlreadyDone {

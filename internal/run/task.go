@@ -1,41 +1,21 @@
 package run
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/gavel/gavel/driver"
 )
 
-const (
-	placeholder = "{}"
-	// keptStderrBytes is how much of the end of an attempt's stderr is kept.
-	keptStderrBytes = 64 << 10
-	// killPatience is the time from SIGTERM to SIGKILL.
-	killPatience = 2 * time.Second
-)
-
-// CommandError is a command that ended badly.
-type CommandError struct {
-	// Err gives the exit status or the signal.
-	Err error
-	// Stderr is the end of what it wrote there.
-	Stderr []byte
-}
-
-func (e *CommandError) Error() string { return e.Err.Error() }
+const placeholder = "{}"
 
 func takesPath(command []string) bool {
 	return slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, placeholder) })
@@ -57,14 +37,13 @@ func (r *runner) runTask(ctx context.Context, task driver.Task) error {
 	if err != nil {
 		return err
 	}
-	command.Stdout = stdout
-	stderr, runErr := execute(ctx, command)
-	if err := stdout.Close(); runErr != nil {
-		return &CommandError{Err: runErr, Stderr: stderr}
-	} else if err != nil {
+	stderr, err := execute(ctx, command, stdout, func() {
+		r.logger.Warn("a task has exited, but left a process that holds its output open; waiting for that", "input", in.Path)
+	})
+	if err := cmp.Or(err, stdout.Close()); err != nil {
 		return err
 	}
-	if len(stderr) > 0 && ctx.Err() == nil {
+	if len(stderr) > 0 {
 		r.reporter.Stderr(stderr)
 	}
 
@@ -107,53 +86,4 @@ func keepStdout(task driver.Task, name string) error {
 		}
 	}
 	return os.Rename(task.TempPath(), destination)
-}
-
-// execute runs a command in a process group of its own, and returns the end of its stderr. It waits for every process
-// that shares that stderr, since one left in the background may still be writing the output.
-func execute(ctx context.Context, command *exec.Cmd) ([]byte, error) {
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	command.Stderr, command.SysProcAttr = writer, processAttributes()
-	if err := errors.Join(command.Start(), writer.Close()); err != nil {
-		return nil, err
-	}
-
-	ended, stopped := make(chan struct{}), make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		_ = syscall.Kill(-command.Process.Pid, syscall.SIGTERM)
-		select {
-		case <-ended:
-		case <-time.After(killPatience):
-		}
-		_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL)
-		_ = reader.Close() // A process that left the group may hold the other end.
-	})
-	stderr := readEnd(reader, keptStderrBytes)
-	err = command.Wait()
-	if close(ended); !spare() {
-		<-stopped
-	}
-	return stderr, err
-}
-
-// readEnd reads to the end, and returns at most the last limit bytes, marked if there were more.
-func readEnd(from io.Reader, limit int) []byte {
-	var kept bytes.Buffer
-	dropped := 0
-	for {
-		_, err := io.CopyN(&kept, from, int64(limit))
-		dropped += len(kept.Next(max(0, kept.Len()-limit)))
-		if err != nil {
-			break
-		}
-	}
-	if dropped > 0 {
-		return fmt.Appendf(nil, "[%d earlier bytes are left out]\n%s", dropped, kept.Bytes())
-	}
-	return kept.Bytes()
 }

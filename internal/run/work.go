@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -27,10 +28,12 @@ type work struct {
 	Fingerprint string   `json:"fingerprint"`
 	Command     []string `json:"command"`
 	Inputs      []input  `json:"inputs"`
+	Scripts     []input  `json:"scripts"`
 
 	// program is the command's path, unless that depends on the input.
-	program string
-	names   []string
+	program       string
+	names         []string
+	editedScripts []string
 	// sharedOut is the output directory's real path, if servers are used. An embedded node moves with its directory.
 	sharedOut string
 }
@@ -40,59 +43,92 @@ type fingerprint struct {
 	command, inputs, names, out string
 }
 
+const maxScriptBytes = 64 << 20
+
 const fingerprintFormat = "gavel-run/1 command=%s inputs=%s names=%s out=%s"
 
-func describeWork(ctx context.Context, spec Spec) (*work, error) {
+func describeWork(ctx context.Context, spec Spec) (_ *work, err error) {
 	if len(spec.Inputs) > fsm.MaxPartitions {
 		return nil, fmt.Errorf("there are %d inputs, and the limit is %d", len(spec.Inputs), fsm.MaxPartitions)
 	}
-	w := &work{Command: spec.Command, Inputs: make([]input, len(spec.Inputs))}
-	out, err := realPath(spec.Out)
-	if err != nil {
-		return nil, fmt.Errorf("the output directory %q: %w", spec.Out, err)
-	}
+	w := &work{Command: spec.Command}
 	if name := spec.Command[0]; !strings.Contains(name, placeholder) {
 		if w.program, err = exec.LookPath(name); err != nil {
 			return nil, fmt.Errorf("cannot run %q (no shell is involved; use sh -c for one): %w", name, errors.Unwrap(err))
 		}
 	}
 	if len(spec.Servers) > 0 {
-		w.sharedOut = out
+		w.sharedOut = spec.Out
 	}
-	if w.names, err = outputNames(spec.Name, spec.Inputs); err != nil {
+	saved := loadWork(spec.Out)
+	if err := w.readInputs(ctx, spec, saved); err != nil {
 		return nil, err
 	}
-	if err := w.readInputs(ctx, spec, out); err != nil {
-		return nil, err
-	}
+	w.readScripts(ctx, saved)
 
+	inputPaths := make([]string, len(w.Inputs))
 	identities := make([]string, 0, 2*len(w.Inputs))
-	for _, in := range w.Inputs {
-		identities = append(identities, in.Path, in.SHA256)
+	for i, in := range w.Inputs {
+		inputPaths[i], identities = in.Path, append(identities, in.Path, in.SHA256)
+	}
+	if w.names, err = outputNames(spec.Name, inputPaths); err != nil {
+		return nil, err
 	}
 	w.Fingerprint = fmt.Sprintf(fingerprintFormat, hashOf(w.Command...), hashOf(identities...), hashOf(w.names...), hashOf(w.sharedOut))
+	if saved.Fingerprint != w.Fingerprint {
+		w.editedScripts = nil
+	}
 	return w, nil
 }
 
-func (w *work) readInputs(ctx context.Context, spec Spec, out string) error {
-	known := map[string]input{}
-	for _, in := range loadWork(spec.Out).Inputs {
-		known[in.Path] = in
-	}
+func (w *work) readInputs(ctx context.Context, spec Spec, saved *work) error {
+	known := byPath(saved.Inputs)
+	w.Inputs = make([]input, len(spec.Inputs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(2 * runtime.GOMAXPROCS(0))
 	for i, path := range spec.Inputs {
 		group.Go(func() (err error) {
-			if err = checkInput(path, out, takesPath(spec.Command)); err == nil {
+			if err = cmp.Or(ctx.Err(), checkInput(path, spec.Out, takesPath(spec.Command))); err == nil {
 				w.Inputs[i], err = readInput(ctx, path, known[path])
 			}
-			if err != nil {
+			if err != nil && !errors.Is(err, errIsOutput) {
 				return fmt.Errorf("input %q: %w", path, err)
 			}
 			return nil
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if w.Inputs = slices.DeleteFunc(w.Inputs, func(in input) bool { return in.Path == "" }); len(w.Inputs) == 0 {
+		return errors.New("there are no inputs but the output directory itself")
+	}
+	return nil
+}
+
+// readScripts notes the program, and the small files that its arguments name. Fixing a script and resuming is the
+// usual way on after a failure, so an edit gets a warning and is not a change.
+func (w *work) readScripts(ctx context.Context, saved *work) {
+	known := byPath(saved.Scripts)
+	for _, path := range append([]string{w.program}, w.Command[1:]...) {
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptBytes {
+			continue
+		}
+		if script, err := readInput(ctx, path, known[path]); err == nil {
+			w.Scripts = append(w.Scripts, script)
+			if earlier, ok := known[path]; ok && earlier.SHA256 != script.SHA256 {
+				w.editedScripts = append(w.editedScripts, path)
+			}
+		}
+	}
+}
+
+func byPath(inputs []input) map[string]input {
+	found := make(map[string]input, len(inputs))
+	for _, in := range inputs {
+		found[in.Path] = in
+	}
+	return found
 }
 
 // hashOf hashes a list so that no other list gives the same bytes.
@@ -138,54 +174,4 @@ func loadWork(out string) *work {
 		return &work{}
 	}
 	return saved
-}
-
-func parseFingerprint(text string) (f fingerprint, err error) {
-	_, err = fmt.Sscanf(text, fingerprintFormat, &f.command, &f.inputs, &f.names, &f.out)
-	return f, err
-}
-
-// changeSince says how this work differs from that of a run with the given fingerprint.
-func (w *work) changeSince(started string, saved *work) string {
-	now, _ := parseFingerprint(w.Fingerprint)
-	then, err := parseFingerprint(started)
-	detailed := saved.Fingerprint == started
-	switch {
-	case err != nil:
-		return "the job was started by another program, or another version of this one"
-	case then.out != now.out:
-		return "the job was started with another output directory; to write to this one as well, give another --job"
-	case then.command != now.command && detailed:
-		return fmt.Sprintf("the command has changed since the earlier run: it was %q", saved.Command)
-	case then.command != now.command:
-		return "the command has changed since the earlier run"
-	case then.inputs != now.inputs && detailed:
-		return changeOfInputs(saved.Inputs, w.Inputs)
-	case then.inputs != now.inputs:
-		return "the inputs have changed since the earlier run"
-	default:
-		return "the output names (--name) have changed since the earlier run"
-	}
-}
-
-func changeOfInputs(then, now []input) string {
-	for i := range max(len(then), len(now)) {
-		switch {
-		case i < len(then) && i < len(now) && then[i].Path == now[i].Path:
-			if then[i].SHA256 != now[i].SHA256 {
-				return fmt.Sprintf("the content of input %q has changed since the earlier run", now[i].Path)
-			}
-		case i < len(now) && !hasPath(then, now[i].Path):
-			return fmt.Sprintf("the inputs have changed since the earlier run: %q is new", now[i].Path)
-		case i < len(then) && !hasPath(now, then[i].Path):
-			return fmt.Sprintf("the inputs have changed since the earlier run: %q is no longer among them", then[i].Path)
-		default:
-			return "the order or number of the inputs has changed since the earlier run"
-		}
-	}
-	return "the inputs have changed since the earlier run"
-}
-
-func hasPath(inputs []input, path string) bool {
-	return slices.ContainsFunc(inputs, func(in input) bool { return in.Path == path })
 }
