@@ -120,7 +120,11 @@ func call[Response proto.Message](ctx context.Context, c *Client, request proto.
 	if err := fsm.Validate(sent); err != nil {
 		return none, err
 	}
-	result, err := c.retry(ctx, sent)
+	answer := c.retry
+	if fsm.Wait(sent) > maxWatchTry {
+		answer = c.watchInTurns
+	}
+	result, err := answer(ctx, sent)
 	if err != nil {
 		return none, err
 	}
@@ -156,22 +160,34 @@ func (c *Client) retry(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result
 		case <-c.life.Done():
 			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, ErrClosed, lastFailure)
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, context.Cause(ctx), lastFailure)
+			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, whyEnded(ctx), lastFailure)
 		}
 	}
+}
+
+// whyEnded keeps another call's refusal, with which an errgroup ends its context, from passing for this call's.
+func whyEnded(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if wire.Refusal(cause) != nil {
+		return fmt.Errorf("%w after %q", ctx.Err(), cause.Error())
+	}
+	return cause
 }
 
 func (c *Client) try(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
 	if fsm.Wait(call) == 0 {
 		return c.sendTogether(ctx, call)
 	}
-	// A watch goes alone, since it would hold up its batch.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
-	results, err := c.backend.Batch(ctx, []*gavelv1.Call{call})
+	results, err := c.sendAlone(ctx, []*gavelv1.Call{call}) // A watch would hold up its batch.
 	if err != nil {
 		return nil, err
 	}
 	return results[0], nil
+}
+
+func (c *Client) sendAlone(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	return c.backend.Batch(ctx, calls)
 }

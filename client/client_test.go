@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
@@ -109,6 +110,51 @@ func TestRefusalIsNotRetried(t *testing.T) {
 	_, err = c.RenewJob(t.Context(), nil)
 	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, client.Reason(err))
 	require.Equal(t, 1, tries, "a bad call is not sent")
+}
+
+func TestAnotherCallsRefusalDoesNotPassForThisOnes(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	c := client.InProcess(backendFunc(func(life context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+		cancel(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "a neighbour failed"))
+		<-life.Done()
+		return grantAll(calls), nil
+	}))
+	defer c.Close()
+	_, err := c.Commit(ctx, commitOf(0, nil))
+	require.ErrorIs(t, err, client.ErrUnknown)
+	require.ErrorIs(t, err, context.Canceled)
+	require.Zero(t, client.Reason(err))
+}
+
+func TestWholeStageIsNotTornByAStopBetweenPages(t *testing.T) {
+	state := gavelv1.StageState_STAGE_STATE_SEALED
+	c := client.InProcess(backendFunc(func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error) {
+		page := &gavelv1.GetStageResponse{State: state}
+		if state == gavelv1.StageState_STAGE_STATE_SEALED {
+			page.Slots, page.NextPageToken, state = []*gavelv1.Slot{{}}, "more", gavelv1.StageState_STAGE_STATE_PUBLISHED
+		}
+		return []*gavelv1.Result{wire.NewResult(page)}, nil
+	}))
+	defer c.Close()
+	whole, err := c.GetWholeStage(t.Context(), &gavelv1.GetStageRequest{Job: "j", Stage: "s"})
+	require.NoError(t, err)
+	require.Equal(t, gavelv1.StageState_STAGE_STATE_PUBLISHED, whole.GetState())
+	require.Empty(t, whole.GetSlots())
+}
+
+func TestLongWatchIsMadeOfShortOnes(t *testing.T) {
+	var waits []time.Duration
+	c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+		waits = append(waits, calls[0].GetGetJob().GetWait().AsDuration())
+		return []*gavelv1.Result{wire.NewResult(&gavelv1.GetJobResponse{Revision: uint64(len(waits))})}, nil
+	}))
+	defer c.Close()
+	job, err := c.GetJob(t.Context(), &gavelv1.GetJobRequest{Job: "j", AfterRevision: 1, Wait: durationpb.New(time.Hour)})
+	require.NoError(t, err)
+	require.EqualValues(t, 2, job.GetRevision())
+	_, err = c.GetJob(t.Context(), &gavelv1.GetJobRequest{Job: "j", AfterRevision: 100, Wait: durationpb.New(4 * time.Second)})
+	require.NoError(t, err)
+	require.Equal(t, []time.Duration{3 * time.Second, 3 * time.Second, 3 * time.Second, time.Second}, waits)
 }
 
 func TestClosedClientNeverGrants(t *testing.T) {

@@ -9,21 +9,31 @@ import (
 )
 
 // GetWholeStage is GetStage with the slots of every page. Its other fields are the first page's, and later pages
-// may show later changes too: watching from its revision misses nothing.
+// may show later changes too: watching from its revision misses nothing. It starts again if the stage changes its
+// state or is restarted between two pages, so a sealed stage always comes with all its winners.
 func (c *Client) GetWholeStage(ctx context.Context, r *gavelv1.GetStageRequest) (*gavelv1.GetStageResponse, error) {
-	whole, err := c.GetStage(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	for next := proto.CloneOf(r); whole.GetNextPageToken() != ""; {
-		next.PageToken = whole.GetNextPageToken()
+	var whole *gavelv1.GetStageResponse
+	for next := proto.CloneOf(r); ; {
 		page, err := c.GetStage(ctx, next)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
+		case whole == nil:
+			whole = page
+		case !samePhase(whole, page):
+			whole, next = nil, proto.CloneOf(r)
+			continue
+		default:
+			whole.Slots, whole.NextPageToken = append(whole.Slots, page.GetSlots()...), page.GetNextPageToken()
 		}
-		whole.Slots, whole.NextPageToken = append(whole.Slots, page.GetSlots()...), page.GetNextPageToken()
+		if next.PageToken = page.GetNextPageToken(); next.PageToken == "" {
+			return whole, nil
+		}
 	}
-	return whole, nil
+}
+
+func samePhase(a, b *gavelv1.GetStageResponse) bool {
+	return a.GetRunId() == b.GetRunId() && a.GetState() == b.GetState() && a.GetEpoch() == b.GetEpoch() && a.GetStageAttempt() == b.GetStageAttempt()
 }
 
 // ListAllJobs is ListJobs with the jobs of every page.

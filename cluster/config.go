@@ -38,7 +38,7 @@ type Config struct {
 	// Join lists the API addresses of the cluster's servers, and may include this node's. Give all nodes the same list.
 	Join []string
 	// Expect is how many servers form a new cluster, usually 3. With 0 the node only joins one that exists.
-	// It has no effect once the node belongs to a cluster.
+	// Once the node belongs to a cluster, a value above 1 only refuses a cluster of one.
 	Expect int
 
 	// QuotaBytes bounds the state. Past it, new jobs, stages and grants are refused. The leader's value counts.

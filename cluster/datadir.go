@@ -52,12 +52,7 @@ func openDataDir(path string, logger hclog.Logger) (*dataDir, error) {
 	if err := durable.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	store, err := raftboltdb.New(raftboltdb.Options{
-		Path: filepath.Join(path, databaseFile),
-		// The free list is rebuilt at start, so that compacting the log does not slow every later write.
-		BoltOptions:             &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-		MsgpackUseNewTimeFormat: true,
-	})
+	store, err := openDatabase(filepath.Join(path, databaseFile))
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, ErrLocked
 	} else if err != nil {
@@ -68,6 +63,31 @@ func openDataDir(path string, logger hclog.Logger) (*dataDir, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	return d, nil
+}
+
+func openDatabase(path string) (*raftboltdb.BoltStore, error) {
+	// Bolt maps the file, so one that was cut short would kill the process with SIGBUS.
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockPatience, ReadOnly: true})
+		if err != nil {
+			return nil, err
+		}
+		err = db.View(func(tx *bbolt.Tx) error {
+			if info, err = os.Stat(path); err == nil && info.Size() < tx.Size() {
+				return fmt.Errorf("it is cut short: it has %d of its %d bytes", info.Size(), tx.Size())
+			}
+			return err
+		})
+		if err := errors.Join(err, db.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return raftboltdb.New(raftboltdb.Options{
+		Path: path,
+		// The free list is rebuilt at start, so that compacting the log does not slow every later write.
+		BoltOptions:             &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+		MsgpackUseNewTimeFormat: true,
+	})
 }
 
 func checkNotForeign(path string) error {

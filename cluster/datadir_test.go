@@ -73,6 +73,18 @@ func TestDamagedSnapshotIsNotServed(t *testing.T) {
 	require.ErrorContains(t, err, "snapshot")
 }
 
+func TestMissingSnapshotOrCutDatabaseIsAnErrorAndNoPanic(t *testing.T) {
+	config := usedDataDir(t)
+	alter(t, config, func(d *dataDir) error { return d.store.DeleteRange(1, 2) })
+	require.NoError(t, os.RemoveAll(filepath.Join(config.DataDir, snapshotsDir)))
+	_, err := Open(config)
+	require.ErrorContains(t, err, "damaged or incomplete")
+
+	require.NoError(t, os.Truncate(filepath.Join(config.DataDir, databaseFile), int64(4*os.Getpagesize())))
+	_, err = Open(config)
+	require.ErrorContains(t, err, "cut short")
+}
+
 func TestEmptiedDatabaseIsNotTakenForANewServer(t *testing.T) {
 	config := usedDataDir(t)
 	require.NoError(t, os.Truncate(filepath.Join(config.DataDir, databaseFile), 0))

@@ -34,6 +34,9 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 		}
 	}
 	if member != "" {
+		if voters := countVoters(others[member]); voters == 1 && self.GetExpect() > 1 {
+			return waitFor("%s was founded as a cluster of one, and this server expects %d: empty its data directory, or expect none", member, self.GetExpect())
+		}
 		return step{join: others[member].GetClusterId()}
 	}
 
@@ -70,4 +73,13 @@ func memberIDs(status *gavelv1.GetStatusResponse) []string {
 		ids = append(ids, member.GetId())
 	}
 	return ids
+}
+
+func countVoters(status *gavelv1.GetStatusResponse) (voters int) {
+	for _, member := range status.GetMembers() {
+		if member.GetVoter() {
+			voters++
+		}
+	}
+	return voters
 }

@@ -25,13 +25,14 @@ func (n *Node) keepJoined() {
 	remote := wire.NewRemote()
 	defer remote.Close()
 	pauses := backoff.ExponentialBackOff{InitialInterval: joiningInterval / 4, MaxInterval: rejoinInterval, Multiplier: 1.5, RandomizationFactor: 0.2}
-	for {
+	n.troubles = map[string]string{}
+	for surveyed := false; ; surveyed = true {
 		pause, err := joiningInterval, error(nil)
 		if self := n.Status(); self.GetClusterId() == "" {
 			err = n.seekCluster(self, n.survey(remote, self))
 		} else {
 			pause = pauses.NextBackOff()
-			if self.GetLeader() == "" || slices.ContainsFunc(self.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetAlive() }) {
+			if !surveyed || self.GetLeader() == "" || slices.ContainsFunc(self.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetAlive() }) {
 				n.survey(remote, self)
 			}
 		}
@@ -66,16 +67,31 @@ func (n *Node) survey(remote *wire.Remote, self *gavelv1.GetStatusResponse) surv
 	for _, address := range addresses {
 		asking.Go(func() {
 			other, err := remote.Status(ctx, address)
-			if err == nil && other.GetId() != n.id && other.GetClusterId() == self.GetClusterId() && !n.gossip.alive(n.peers.get(other.GetId())) {
-				n.gossip.meet(other.GetGossipAddress())
+			if err == nil && other.GetId() != n.id && other.GetClusterId() == self.GetClusterId() && !n.alive(n.peers.get(other.GetId())) {
+				n.pool.Load().Meet(other.GetGossipAddress())
 			}
 			mu.Lock()
 			defer mu.Unlock()
+			n.warnOnce(address, self, other, err)
 			answers[address] = other
 		})
 	}
 	asking.Wait()
 	return answers
+}
+
+// warnOnce logs what is wrong at an address, when that is news.
+func (n *Node) warnOnce(address string, self, other *gavelv1.GetStatusResponse, err error) {
+	var trouble string
+	if own, its := self.GetClusterId(), other.GetClusterId(); err != nil {
+		trouble = "a server does not answer"
+	} else if own != "" && its != "" && its != own {
+		trouble, err = "a server is of another cluster: clients that name both may use either", fmt.Errorf("%s has cluster %q, not %q", address, its, own)
+	}
+	if trouble != "" && trouble != n.troubles[address] && n.life.Err() == nil {
+		n.config.Logger.Warn(trouble, "error", err)
+	}
+	n.troubles[address] = trouble
 }
 
 func (n *Node) seekCluster(self *gavelv1.GetStatusResponse, others survey) error {
@@ -137,7 +153,7 @@ func (n *Node) setJoinProblem(problem string) {
 
 func (n *Node) startAsMember() error {
 	if n.ports != nil {
-		if err := n.gossip.enter(n.clusterID()); err != nil {
+		if err := n.enterPool(); err != nil {
 			return err
 		}
 	}

@@ -104,7 +104,7 @@ func (n *Node) admitServers(r *raft.Raft) {
 	servers := configuredServers(r)
 	for _, peer := range n.peers.all() {
 		id := raft.ServerID(peer.GetId())
-		if !n.gossip.inCluster(peer) || slices.ContainsFunc(servers, func(s raft.Server) bool { return s.ID == id }) {
+		if !n.alive(peer) || slices.ContainsFunc(servers, func(s raft.Server) bool { return s.ID == id }) {
 			continue
 		}
 		if err := r.AddNonvoter(id, raft.ServerAddress(id), 0, n.config.ElectionTimeout).Error(); err != nil {

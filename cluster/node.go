@@ -18,7 +18,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
-	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/transport"
 )
 
@@ -39,8 +39,10 @@ type Node struct {
 		// problem is why there is no cluster yet.
 		problem string
 	}
-	peers  *peers
-	gossip *gossip
+	peers *peers
+	pool  atomic.Pointer[gossip.Pool]
+	// troubles is what was last logged of each address. Only keepJoined uses it.
+	troubles map[string]string
 
 	// raft is nil until the node belongs to a cluster.
 	raft          atomic.Pointer[raft.Raft]
@@ -98,13 +100,9 @@ func (n *Node) start() (err error) {
 	identity := n.dir.identity
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
 	n.machine, n.peers = newMachine(n.halt), newPeers(identity.GetPeers())
-	n.gossip = &gossip{ports: n.ports, peers: n.peers, logger: n.config.Logger}
 	n.believe(&belief{})
 	n.router = transport.NewRouter(backend{n})
 	n.client = client.InProcess(n.router)
-	if n.ports != nil {
-		n.gossip.self = &storedv1.Peer{Id: n.id, Boot: identity.GetBoot(), ApiAddress: n.ports.apiAddress, RaftAddress: n.ports.raftAddress}
-	}
 
 	if n.clusterID() == "" && len(n.config.Join) == 0 {
 		if err := n.settle(func() error { return n.dir.found([]string{n.id}) }); err != nil {
@@ -112,7 +110,7 @@ func (n *Node) start() (err error) {
 		}
 	}
 	if n.clusterID() == "" {
-		err = n.gossip.enter("")
+		err = n.enterPool()
 	} else {
 		err = n.startAsMember()
 	}
@@ -125,7 +123,7 @@ func (n *Node) start() (err error) {
 	}
 	n.workers.Go(func() { n.end(fmt.Errorf("the API stopped: %w", n.api.Serve(n.ports.api))) })
 	n.workers.Go(n.keepJoined)
-	n.config.Logger.Info("serving", "id", n.id, "api", n.ports.apiAddress, "raft", n.ports.raftAddress, "gossip", n.ports.gossipAddress)
+	n.config.Logger.Info("serving", "id", n.id, "api", n.ports.apiAddress, "raft", n.ports.raftAddress, "gossip", n.ports.gossip.Address)
 	return nil
 }
 
@@ -183,7 +181,7 @@ func (n *Node) stopWhenEnded() {
 	if r := n.raft.Load(); r != nil {
 		n.closeErr = errors.Join(n.closeErr, r.Shutdown().Error())
 	}
-	n.gossip.leave()
+	n.leavePool()
 	if n.ports != nil {
 		n.ports.close()
 	}

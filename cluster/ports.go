@@ -2,25 +2,24 @@ package cluster
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"net"
 	"strconv"
 
-	"github.com/hashicorp/memberlist"
+	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/internal/wire"
 )
 
 // ports are a node's sockets. They are bound before its data directory is touched.
 type ports struct {
 	api, raft net.Listener
-	gossip    *memberlist.NetTransport
+	gossip    *gossip.Port
 
 	// Where others reach them.
 	apiAddress, raftAddress string
-	gossipAddress           *net.TCPAddr
 }
 
 func listen(config Config) (_ *ports, err error) {
@@ -38,26 +37,32 @@ func listen(config Config) (_ *ports, err error) {
 		return joinHostPort(host, int(port)+offset)
 	}
 
-	p := &ports{}
+	p, at := &ports{}, place{advertise: config.Advertise, logger: config.Logger}
 	defer func() {
 		if err != nil {
 			p.close()
 		}
 	}()
-	if p.api, p.apiAddress, err = listenTCP(config.Bind, config); err != nil {
+	if p.api, p.apiAddress, err = at.listenTCP(config.Bind); err != nil {
 		return nil, fmt.Errorf("cannot open the API's port: %w", err)
 	}
-	if p.raft, p.raftAddress, err = listenTCP(cmp.Or(config.RaftBind, next(1)), config); err != nil {
+	if p.raft, p.raftAddress, err = at.listenTCP(cmp.Or(config.RaftBind, next(1))); err != nil {
 		return nil, fmt.Errorf("cannot open Raft's port (the API's plus 1, unless set): %w", err)
 	}
-	if err = p.listenGossip(cmp.Or(config.GossipBind, next(2)), config); err != nil {
+	if p.gossip, err = at.listenGossip(cmp.Or(config.GossipBind, next(2))); err != nil {
 		return nil, fmt.Errorf("cannot open the gossip port (the API's plus 2, unless set): %w", err)
 	}
 	return p, nil
 }
 
+// place is what a server's or an agent's sockets have in common.
+type place struct {
+	advertise string
+	logger    hclog.Logger
+}
+
 // resolve gives the address to bind, and the host to tell others.
-func resolve(bind string, config Config) (local *net.TCPAddr, advertise string, err error) {
+func (at place) resolve(bind string) (local *net.TCPAddr, advertise string, err error) {
 	host, _, err := wire.SplitAddress(bind)
 	if err != nil {
 		return nil, "", err
@@ -65,17 +70,17 @@ func resolve(bind string, config Config) (local *net.TCPAddr, advertise string, 
 	if local, err = net.ResolveTCPAddr("tcp", bind); err != nil {
 		return nil, "", err
 	}
-	if local.IP.IsUnspecified() && config.Advertise == "" {
+	if local.IP.IsUnspecified() && at.advertise == "" {
 		return nil, "", fmt.Errorf("%s is every interface, so give the host to advertise too", bind)
 	}
 	if !local.IP.IsLoopback() {
-		config.Logger.Warn("listening beyond loopback with no encryption or authentication: use a trusted network", "address", bind)
+		at.logger.Warn("listening beyond loopback with no encryption or authentication: use a trusted network", "address", bind)
 	}
-	return local, cmp.Or(config.Advertise, host), nil
+	return local, cmp.Or(at.advertise, host), nil
 }
 
-func listenTCP(bind string, config Config) (net.Listener, string, error) {
-	local, advertise, err := resolve(bind, config)
+func (at place) listenTCP(bind string) (net.Listener, string, error) {
+	local, advertise, err := at.resolve(bind)
 	if err != nil {
 		return nil, "", err
 	}
@@ -86,26 +91,12 @@ func listenTCP(bind string, config Config) (net.Listener, string, error) {
 	return listener, joinHostPort(advertise, listener.Addr().(*net.TCPAddr).Port), nil
 }
 
-func (p *ports) listenGossip(bind string, config Config) error {
-	local, advertise, err := resolve(bind, config)
+func (at place) listenGossip(bind string) (*gossip.Port, error) {
+	local, advertise, err := at.resolve(bind)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for tries := 1; ; tries++ {
-		p.gossip, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
-			BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: gossipLogger(config.Logger),
-		})
-		if err == nil {
-			break
-		}
-		if local.Port != 0 || tries == 10 { // A free TCP port may be taken for UDP.
-			return err
-		}
-	}
-	if p.gossipAddress, err = net.ResolveTCPAddr("tcp", joinHostPort(advertise, p.gossip.GetAutoBindPort())); err != nil {
-		return errors.Join(fmt.Errorf("cannot advertise %q: it must be a host, with no port", advertise), err)
-	}
-	return nil
+	return gossip.Listen(local, advertise, at.logger)
 }
 
 func (p *ports) close() {
@@ -114,20 +105,8 @@ func (p *ports) close() {
 			_ = listener.Close() // Its server may have closed it already.
 		}
 	}
-	if p.gossip == nil {
-		return
-	}
-	// Shutdown waits for its readers, and they wait for someone to take what they last read.
-	closed := make(chan error)
-	go func() { closed <- p.gossip.Shutdown() }()
-	for {
-		select {
-		case <-closed:
-			return
-		case <-p.gossip.PacketCh():
-		case conn := <-p.gossip.StreamCh():
-			_ = conn.Close()
-		}
+	if p.gossip != nil {
+		p.gossip.Close()
 	}
 }
 

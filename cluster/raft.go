@@ -43,7 +43,7 @@ func (n *Node) startRaft() error {
 	if err != nil {
 		return err
 	}
-	r, err := raft.NewRaft(config, n.machine, logs, n.dir.store, n.dir.snapshots, n.raftTransport)
+	r, err := n.newRaft(config, logs)
 	if err != nil {
 		return fmt.Errorf("cannot start Raft: %w", err)
 	}
@@ -53,6 +53,10 @@ func (n *Node) startRaft() error {
 	alone := len(servers) == 1 && string(servers[0].ID) == n.id
 	if n.ports == nil && !alone {
 		return errors.New("it belongs to a cluster of several servers, so the node needs an API address to bind")
+	}
+	if n.config.Expect > 1 && countVoters(n.Status()) == 1 {
+		// Three such servers would be three clusters behind one list of addresses.
+		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected: give an empty directory, or expect none", n.config.Expect)
 	}
 	if alone {
 		sooner := r.ReloadableConfig()
@@ -65,6 +69,16 @@ func (n *Node) startRaft() error {
 	n.workers.Go(func() { n.followLeader(r) })
 	n.workers.Go(func() { every(n.life, compactionCheckInterval, func() { n.compactLog(r) }) })
 	return nil
+}
+
+// newRaft returns as an error Raft's panic over a gap before the log, which would kill a driver that embeds the node.
+func (n *Node) newRaft(config *raft.Config, logs raft.LogStore) (_ *raft.Raft, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%s or %s is damaged or incomplete: %v", databaseFile, snapshotsDir, cause)
+		}
+	}()
+	return raft.NewRaft(config, n.machine, logs, n.dir.store, n.dir.snapshots, n.raftTransport)
 }
 
 func configuredServers(r *raft.Raft) []raft.Server {

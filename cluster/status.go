@@ -21,7 +21,7 @@ func (n *Node) Status() *gavelv1.GetStatusResponse {
 		Expect: int32(n.config.Expect), QuotaBytes: n.config.QuotaBytes,
 	}
 	if n.ports != nil {
-		status.GossipAddress = n.ports.gossipAddress.String()
+		status.GossipAddress = n.ports.gossip.Address.String()
 	}
 	r := n.raft.Load()
 	if r == nil {
@@ -65,7 +65,7 @@ func (n *Node) member(id string) *gavelv1.Member {
 		return &gavelv1.Member{Id: id, Address: n.Address(), Alive: true}
 	}
 	peer := n.peers.get(id)
-	return &gavelv1.Member{Id: id, Address: peer.GetApiAddress(), Alive: n.gossip.alive(peer)}
+	return &gavelv1.Member{Id: id, Address: peer.GetApiAddress(), Alive: n.alive(peer)}
 }
 
 // serversMet includes this one.

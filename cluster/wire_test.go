@@ -26,6 +26,11 @@ func postJSON(t *testing.T, node *cluster.Node, method, body string) (reply map[
 		defer response.Body.Close()
 		reply = nil
 		require.NoError(t, json.NewDecoder(response.Body).Decode(&reply))
+		require.Equal(t, reply["details"] != nil, response.Header.Get("Gavel-Reason") != "")
+		if reason := response.Header.Get("Gavel-Reason"); reason != "" {
+			require.NotEmpty(t, response.Header.Get("Gavel-Cluster"))
+			reply["reason"] = reason
+		}
 		return reply["code"] != "unavailable"
 	})
 	return reply
@@ -49,7 +54,7 @@ func TestEveryServerAnswersJSON(t *testing.T) {
 
 		fenced := postJSON(t, node, "RenewJob", `{"job":"etl","epoch":7}`)
 		require.Equal(t, "failed_precondition", fenced["code"])
-		require.Equal(t, "ERROR_REASON_FENCED", fenced["details"].([]any)[0].(map[string]any)["debug"].(map[string]any)["reason"])
+		require.Equal(t, "ERROR_REASON_FENCED", fenced["reason"])
 
 		results := postJSON(t, node, "Batch", `{"calls":[{"getJob":{"job":"etl"}},{},{"renewJob":{"job":"etl","epoch":1}}]}`)["results"].([]any)
 		require.Contains(t, results[0], "getJob")
@@ -67,6 +72,7 @@ func TestBadRequestsAreRefusedAndChangeNothing(t *testing.T) {
 		{"Commit", `{"job":"j","stage":`, "invalid_argument", "cannot be read"},
 		{"Commit", `{"job":"j","stage":"s","partiton":1,"attempt":{"epoch":1}}`, "invalid_argument", `unknown field "partiton"`},
 		{"Commit", `{"job":"j","stage":"s","partition":-1,"attempt":{"epoch":1}}`, "invalid_argument", "partition -1 is out of range"},
+		{"Commit", "\xff", "invalid_argument", "cannot be read"},
 		{"Commit", ``, "invalid_argument", "job is empty"},
 		{"AcquireJob", `{"job":"` + strings.Repeat("n", 513) + `","driver":"d"}`, "invalid_argument", "the limit is 512"},
 		{"AcquireJob", `{"job":"` + strings.Repeat("n", 8<<20) + `"}`, "resource_exhausted", "8388608"},

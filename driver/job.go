@@ -20,8 +20,7 @@ import (
 )
 
 const (
-	// A watch is short, since one that is sent to a paused server is lost for its whole length.
-	watchFor = 3 * time.Second
+	watchFor = time.Minute
 	// Every commit changes the job, and every read takes a place in the log, so a watcher rests between reads.
 	watchRest = 100 * time.Millisecond
 	// releasePatience is short because a lease that is not released only lapses.

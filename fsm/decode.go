@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
@@ -55,7 +54,7 @@ func (d *callDecoder) decode(data []byte) (*gavelv1.Call, error) {
 		return &d.call, nil
 	}
 	call := &gavelv1.Call{}
-	return call, proto.Unmarshal(data, call)
+	return call, unmarshalStored(data, call)
 }
 
 func (d *callDecoder) decodeClaim(data []byte) bool {

@@ -1,10 +1,14 @@
 package fsm
 
 import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
 	"math"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
@@ -65,4 +69,30 @@ func FuzzCalls(f *testing.F) {
 			require.NotNil(t, answers[2].Result().GetResponse())
 		}
 	})
+}
+
+func TestFieldsOfANewerVersionAreRefusedAndNeverSkipped(t *testing.T) {
+	newer := protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1)
+	commit, renew, settings := fullCommit(), &gavelv1.RenewJobRequest{Job: "j"}, &gavelv1.JobSettings{}
+	call, entry := &gavelv1.Call{}, &Entry{}
+	for _, m := range []proto.Message{commit.GetCommit().GetAttempt(), renew, settings, call, entry} {
+		m.ProtoReflect().SetUnknown(newer)
+	}
+	entries := []*Entry{entry}
+	for _, c := range []*gavelv1.Call{commit, call, wire.NewCall(renew), wire.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d", Settings: settings})} {
+		require.Contains(t, Validate(c).GetMessage(), "newer than this version")
+		entries = append(entries, &Entry{Calls: []*gavelv1.Call{c}})
+	}
+	for _, e := range entries {
+		body := marshal(t, e)
+		_, err := new(State).Apply(append(binary.BigEndian.AppendUint32([]byte{Format}, crc32.ChecksumIEEE(body)), body...))
+		require.ErrorIs(t, err, errUnknownField)
+	}
+
+	state := &State{}
+	state.jobs.Set("j", &job{name: "j", settings: settings})
+	var saved bytes.Buffer
+	require.NoError(t, state.Snapshot().Save(&saved))
+	_, err := Restore(&saved)
+	require.ErrorIs(t, err, errUnknownField)
 }

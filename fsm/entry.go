@@ -73,8 +73,8 @@ func splitEntry(data []byte) (entry *Entry, calls [][]byte, err error) {
 		body = body[size:]
 	}
 	entry = &Entry{}
-	if err := proto.Unmarshal(others, entry); err != nil {
-		return nil, nil, fmt.Errorf("the log entry is damaged: %w", err)
+	if err := unmarshalStored(others, entry); err != nil {
+		return nil, nil, fmt.Errorf("the log entry cannot be read: %w", err)
 	}
 	return entry, calls, nil
 }

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
@@ -65,7 +63,7 @@ func (r *restorer) next() error {
 		return errors.New("its checksum is wrong")
 	}
 	record := &storedv1.Record{}
-	if err := proto.Unmarshal(body, record); err != nil {
+	if err := unmarshalStored(body, record); err != nil {
 		return err
 	}
 	return r.add(record)

@@ -32,7 +32,7 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 	for i := range calls {
 		call, err := decoder.decode(calls[i])
 		if err != nil {
-			return nil, fmt.Errorf("the log entry is damaged: %w", err)
+			return nil, fmt.Errorf("the log entry cannot be read: %w", err)
 		}
 		answers[i] = s.apply(entry, call)
 	}

@@ -33,6 +33,9 @@ const (
 
 // Validate checks all that can be checked of a call without the state.
 func Validate(call *gavelv1.Call) *gavelv1.Error {
+	if err := checkKnown(call); err != nil {
+		return err
+	}
 	switch request := call.GetRequest().(type) {
 	case *gavelv1.Call_Commit:
 		r := request.Commit
@@ -80,7 +83,7 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 	case *gavelv1.Call_ListStages:
 		return cmp.Or(checkName("job", request.ListStages.GetJob()), checkPage(request.ListStages))
 	}
-	return badRequest("the call is empty, or is one that this version of Gavel does not have")
+	return badRequest("the call is empty")
 }
 
 func badRequest(format string, args ...any) *gavelv1.Error {

@@ -69,27 +69,33 @@ func (r *Router) mount(mux *http.ServeMux, method protoreflect.MethodDescriptor)
 }
 
 func (r *Router) serve(ctx context.Context, request *connect.Request[body]) (*connect.Response[body], error) {
-	if err := request.Msg.err; err != nil {
-		return nil, wire.ToConnect(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", err))
-	}
-	// Epochs and tokens of two clusters collide, so an answer from the wrong one could grant a partition twice.
-	if wanted, own := request.Header().Get(wire.ClusterHeader), r.node.ClusterID(); wanted != "" && wanted != own {
-		return nil, wire.ToConnect(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER,
-			"this server is of cluster %q, not of cluster %.64q", own, wanted))
-	}
-	message, err := r.answer(ctx, request.Msg.message, request.Header().Get(wire.ForwardedHeader) != "")
+	message, err := r.answer(ctx, request.Msg, request.Header())
 	if err != nil {
-		return nil, wire.ToConnect(err)
+		failure := wire.ToConnect(err)
+		r.identify(failure.Meta())
+		return nil, failure
 	}
 	response := connect.NewResponse(&body{message: message})
-	response.Header().Set(wire.ClusterHeader, r.node.ClusterID())
-	if leader := r.node.Leader().Address; leader != "" {
-		response.Header().Set(wire.LeaderHeader, leader)
-	}
+	r.identify(response.Header())
 	return response, nil
 }
 
-func (r *Router) answer(ctx context.Context, request proto.Message, forwarded bool) (proto.Message, error) {
+func (r *Router) identify(header http.Header) {
+	header.Set(wire.ClusterHeader, r.node.ClusterID())
+	if leader := r.node.Leader().Address; leader != "" {
+		header.Set(wire.LeaderHeader, leader)
+	}
+}
+
+func (r *Router) answer(ctx context.Context, received *body, header http.Header) (proto.Message, error) {
+	if received.err != nil {
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", received.err)
+	}
+	// Epochs and tokens of two clusters collide, so an answer from the wrong one could grant a partition twice.
+	if wanted, own := header.Get(wire.ClusterHeader), r.node.ClusterID(); wanted != "" && wanted != own {
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, "this server is of cluster %q, not of cluster %.64q", own, wanted)
+	}
+	request, forwarded := received.message, header.Get(wire.ForwardedHeader) != ""
 	switch request := request.(type) {
 	case *gavelv1.GetStatusRequest:
 		return r.node.Status(), nil

@@ -25,10 +25,9 @@ func (binaryCodec) Marshal(from any) ([]byte, error) {
 	return proto.Marshal(from.(proto.Message)) // gRPC's error details come this way too.
 }
 
-// Unmarshal drops fields that this version lacks. In the log, a newer replica would act on them and diverge.
 func (binaryCodec) Unmarshal(data []byte, into any) error {
 	b := into.(*body)
-	b.err = proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, b.message)
+	b.err = proto.Unmarshal(data, b.message)
 	return nil
 }
 

@@ -10,11 +10,14 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/sync/singleflight"
 )
 
 const (
 	rpcTimeout  = 10 * time.Second
 	dialTimeout = 2 * time.Second
+	// stallTimeout bounds a silence within a request.
+	stallTimeout = 2 * time.Second
 	// After each failed call to a follower, Raft waits twice as long, up to ten seconds. Redialling within one call
 	// keeps that count low, so a follower that returns is caught up at once.
 	redialFor      = 30 * time.Second
@@ -59,8 +62,9 @@ func (*Raft) SetHeartbeatHandler(func(raft.RPC)) {}
 // stream is Raft's stream layer. Closing it closes every connection, which Raft's own transport leaves open.
 type stream struct {
 	RaftConfig
-	ctx    context.Context
-	cancel context.CancelFunc
+	ctx     context.Context
+	cancel  context.CancelFunc
+	redials singleflight.Group
 }
 
 // greeting opens each connection and names whom the dialler means. A reused address reaches someone else, who hangs up.
@@ -68,9 +72,18 @@ func (s *stream) greeting(id string) string {
 	return fmt.Sprintf("gavel raft 1 %s %s\n", s.ClusterID, id)
 }
 
-func (s *stream) Dial(id raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	return backoff.Retry(s.ctx, func() (net.Conn, error) { return s.dial(string(id)) },
-		backoff.WithBackOff(backoff.NewConstantBackOff(redialInterval)), backoff.WithMaxElapsedTime(redialFor))
+func (s *stream) Dial(id raft.ServerAddress, _ time.Duration) (own net.Conn, _ error) {
+	// Each round of an election dials anew. All who wait for one server share one loop.
+	_, err, _ := s.redials.Do(string(id), func() (any, error) {
+		conn, err := backoff.Retry(s.ctx, func() (net.Conn, error) { return s.dial(string(id)) },
+			backoff.WithBackOff(backoff.NewConstantBackOff(redialInterval)), backoff.WithMaxElapsedTime(redialFor))
+		own = conn
+		return nil, err
+	})
+	if own != nil || err != nil {
+		return own, err
+	}
+	return s.dial(string(id))
 }
 
 func (s *stream) dial(id string) (net.Conn, error) {
@@ -86,7 +99,7 @@ func (s *stream) dial(id string) (net.Conn, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return s.adopt(conn, ""), nil
+	return s.adopt(conn), nil
 }
 
 func (s *stream) Accept() (net.Conn, error) {
@@ -94,11 +107,11 @@ func (s *stream) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.adopt(conn, s.greeting(s.ID)), nil
+	return &acceptedConn{Conn: s.adopt(conn), expect: s.greeting(s.ID)}, nil
 }
 
-func (s *stream) adopt(conn net.Conn, expect string) net.Conn {
-	return &streamConn{Conn: conn, expect: expect, forget: context.AfterFunc(s.ctx, func() { _ = conn.Close() })}
+func (s *stream) adopt(conn net.Conn) net.Conn {
+	return &streamConn{Conn: conn, forget: context.AfterFunc(s.ctx, func() { _ = conn.Close() })}
 }
 
 func (s *stream) Close() error {
@@ -117,12 +130,25 @@ func (a idAddr) String() string { return string(a) }
 
 type streamConn struct {
 	net.Conn
-	// expect is the greeting, until it has been read.
-	expect string
 	forget func() bool
 }
 
-func (c *streamConn) Read(into []byte) (int, error) {
+func (c *streamConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
+
+// acceptedConn carries requests one at a time, each followed by its response.
+type acceptedConn struct {
+	net.Conn
+	// expect is the greeting, until it has been read.
+	expect    string
+	inRequest bool
+}
+
+// Read gives up on a request that stalls. Raft's main loop reads a snapshot straight from the connection, so a leader
+// that froze while sending one would keep this server from ever voting for another.
+func (c *acceptedConn) Read(into []byte) (int, error) {
 	if c.expect != "" {
 		got := make([]byte, len(c.expect))
 		if _, err := io.ReadFull(c.Conn, got); err != nil {
@@ -133,10 +159,21 @@ func (c *streamConn) Read(into []byte) (int, error) {
 		}
 		c.expect = ""
 	}
-	return c.Conn.Read(into)
+	var deadline time.Time
+	if c.inRequest {
+		deadline = time.Now().Add(stallTimeout)
+	}
+	if err := c.SetReadDeadline(deadline); err != nil {
+		return 0, err
+	}
+	n, err := c.Conn.Read(into)
+	if c.inRequest = true; err != nil {
+		_ = c.Close() // Raft reads on after an error.
+	}
+	return n, err
 }
 
-func (c *streamConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
+func (c *acceptedConn) Write(response []byte) (int, error) {
+	c.inRequest = false
+	return c.Conn.Write(response)
 }

@@ -1,7 +1,10 @@
 package transport_test
 
 import (
+	"bytes"
+	"io"
 	"net"
+	"os"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -67,4 +70,18 @@ func TestMessagesForAnotherServerOrClusterAreNotDelivered(t *testing.T) {
 	require.Error(t, err)
 	_, err = heartbeat(leader, "b")
 	require.NoError(t, err)
+}
+
+func TestLeaderThatFreezesInASnapshotDoesNotHoldTheFollower(t *testing.T) {
+	follower, address := newRaft(t, "x", "b", "")
+	leader, _ := newRaft(t, "x", "a", address)
+	frozen, thaw := io.Pipe()
+	defer thaw.Close()
+	go func() {
+		_ = leader.InstallSnapshot("b", "b", &raft.InstallSnapshotRequest{Size: 2 << 20}, &raft.InstallSnapshotResponse{},
+			io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), frozen))
+	}()
+	rpc := <-follower.Consumer()
+	_, err := io.Copy(io.Discard, rpc.Reader)
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 }

@@ -88,7 +88,9 @@ func (r *Router) batch(ctx context.Context, calls []*gavelv1.Call, forwarded boo
 	ctx, cancel := context.WithTimeout(ctx, wait+tryTimeout)
 	defer cancel()
 	answered, err := r.route(ctx, valid, forwarded)
-	if err != nil {
+	if typed, ok := errors.AsType[*gavelv1.Error](err); ok && typed.GetReason() == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED {
+		return nil, typed
+	} else if err != nil {
 		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the outcome is unknown, ask again: %v", err)
 	}
 	for i := range results {

@@ -21,7 +21,7 @@ func addRemoteFlags(command *cobra.Command, timeout time.Duration) *remote {
 	r := &remote{servers: []string{wire.DefaultAddress}}
 	flags := command.PersistentFlags()
 	flags.Var(&addressList{addresses: &r.servers}, "servers", "the API addresses of the cluster's servers")
-	flags.DurationVar(&r.timeout, "timeout", timeout, "how long to wait for an answer")
+	flags.DurationVar(&r.timeout, "connect-timeout", timeout, "how long to wait for an answer")
 	flags.BoolVar(&r.json, "json", false, "print JSON")
 	return r
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"connectrpc.com/connect"
 
@@ -11,7 +12,7 @@ import (
 
 // Errorf makes an error whose code follows from its reason.
 func Errorf(reason gavelv1.ErrorReason, format string, args ...any) *gavelv1.Error {
-	return &gavelv1.Error{Code: codeOf(reason).String(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return &gavelv1.Error{Code: codeOf(reason).String(), Reason: reason, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
 }
 
 func codeOf(reason gavelv1.ErrorReason) connect.Code {
@@ -42,9 +43,9 @@ func Refusal(err error) *gavelv1.Error {
 	return nil
 }
 
-// ToConnect turns an error into an RPC's failure, with the reason as its detail.
+// ToConnect turns an error into an RPC's failure, with the reason as its detail and in a header.
 // An error with no reason becomes "unavailable", since nothing is known of the outcome.
-func ToConnect(err error) error {
+func ToConnect(err error) *connect.Error {
 	typed, ok := errors.AsType[*gavelv1.Error](err)
 	if !ok {
 		typed = Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "%v", err)
@@ -52,6 +53,7 @@ func ToConnect(err error) error {
 	code := connect.CodeUnknown
 	_ = code.UnmarshalText([]byte(typed.GetCode())) // Leaves "unknown" for a code that Connect does not have.
 	failure := connect.NewError(code, errors.New(typed.GetMessage()))
+	failure.Meta().Set(ReasonHeader, typed.GetReason().String())
 	if detail, err := connect.NewErrorDetail(typed); err == nil {
 		failure.AddDetail(detail)
 	}

@@ -19,6 +19,8 @@ const (
 	ClusterHeader = "Gavel-Cluster"
 	// LeaderHeader gives the leader's API address in a response from any other server.
 	LeaderHeader = "Gavel-Leader"
+	// ReasonHeader gives an error's reason to callers that cannot decode its detail.
+	ReasonHeader = "Gavel-Reason"
 	// ForwardedHeader marks a request that has had its one hop.
 	ForwardedHeader = "Gavel-Forwarded"
 

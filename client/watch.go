@@ -1,0 +1,31 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// maxWatchTry is short, since a watch that is sent to a frozen server is lost for its whole length.
+const maxWatchTry = 3 * time.Second
+
+// watchInTurns makes a long watch out of short ones.
+func (c *Client) watchInTurns(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+	after := wire.Unwrap(call).(interface{ GetAfterRevision() uint64 }).GetAfterRevision()
+	for left := fsm.Wait(call); ; left -= maxWatchTry {
+		turn := proto.CloneOf(call)
+		request := wire.Unwrap(turn).ProtoReflect()
+		request.Set(request.Descriptor().Fields().ByName("wait"), protoreflect.ValueOfMessage(durationpb.New(min(left, maxWatchTry)).ProtoReflect()))
+		result, err := c.retry(ctx, turn)
+		if response, ok := wire.Unwrap(result).(interface{ GetRevision() uint64 }); !ok || response.GetRevision() > after || left <= maxWatchTry {
+			return result, err
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package fsm
+
+import (
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+var errUnknownField = errors.New("it has a field that this version of Gavel lacks: upgrade it")
+
+// unmarshalStored reads what Gavel wrote. A replica that skipped a newer version's field would quietly diverge.
+func unmarshalStored(data []byte, into proto.Message) error {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, into); err != nil {
+		return err
+	}
+	if proto.Size(into) != len(data) {
+		return errUnknownField
+	}
+	return nil
+}
+
+// checkKnown refuses a newer client's field. Ignored, it could be a guard that the caller relies on.
+func checkKnown(call *gavelv1.Call) *gavelv1.Error {
+	var found bool
+	if r := call.GetCommit(); r != nil { // Too frequent for a walk by reflection.
+		found = hasUnknown(call) || hasUnknown(r) || hasUnknown(r.GetAttempt())
+	} else {
+		found = protorange.Range(call.ProtoReflect(), func(path protopath.Values) error {
+			if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok && len(m.GetUnknown()) > 0 {
+				return errUnknownField
+			}
+			return nil
+		}) != nil
+	}
+	if found {
+		return badRequest("the call is, or has a field that is, newer than this version of Gavel")
+	}
+	return nil
+}
+
+func hasUnknown(m proto.Message) bool {
+	return len(m.ProtoReflect().GetUnknown()) > 0
+}

@@ -1,0 +1,109 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/memberlist"
+)
+
+// Port is a TCP and a UDP socket of one number. It stays open from one pool to the next.
+type Port struct {
+	// Address is where others reach it.
+	Address *net.TCPAddr
+
+	sockets  *memberlist.NetTransport
+	lastSent atomic.Pointer[time.Time]
+}
+
+// Listen binds local, and tells others to use the host advertise.
+func Listen(local *net.TCPAddr, advertise string, logger hclog.Logger) (p *Port, err error) {
+	p = &Port{}
+	for tries := 1; ; tries++ {
+		p.sockets, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
+			BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: quiet(logger),
+		})
+		if err == nil {
+			break
+		}
+		if local.Port != 0 || tries == 10 { // A free TCP port may be taken for UDP.
+			return nil, err
+		}
+	}
+	if p.Address, err = net.ResolveTCPAddr("tcp", net.JoinHostPort(advertise, strconv.Itoa(p.sockets.GetAutoBindPort()))); err != nil {
+		p.Close()
+		return nil, errors.Join(fmt.Errorf("cannot advertise %q: it must be a host, with no port", advertise), err)
+	}
+	return p, nil
+}
+
+// Close comes after the last pool has been left.
+func (p *Port) Close() {
+	// Shutdown waits for its readers, and they wait for someone to take what they last read.
+	closed := make(chan error)
+	go func() { closed <- p.sockets.Shutdown() }()
+	for {
+		select {
+		case <-closed:
+			if last := p.lastSent.Load(); last != nil {
+				// Nothing interrupts memberlist's wait for the answer to its last probe.
+				time.Sleep(time.Until(last.Add(probeInterval)))
+			}
+			return
+		case <-p.sockets.PacketCh():
+		case conn := <-p.sockets.StreamCh():
+			_ = conn.Close()
+		}
+	}
+}
+
+// poolTransport is one pool's use of a port. Its connections end with the pool, which memberlist's own outlive.
+type poolTransport struct {
+	memberlist.Transport
+	port *Port
+	life context.Context
+	end  context.CancelFunc
+}
+
+func (p *Port) borrow() *poolTransport {
+	t := &poolTransport{Transport: p.sockets, port: p}
+	t.life, t.end = context.WithCancel(context.Background())
+	return t
+}
+
+func (t *poolTransport) WriteTo(packet []byte, address string) (time.Time, error) {
+	if t.life.Err() != nil {
+		return time.Time{}, net.ErrClosed
+	}
+	t.port.lastSent.Store(new(time.Now()))
+	return t.Transport.WriteTo(packet, address)
+}
+
+func (t *poolTransport) DialTimeout(address string, timeout time.Duration) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(t.life, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return poolConn{Conn: conn, forget: context.AfterFunc(t.life, func() { _ = conn.Close() })}, nil
+}
+
+func (t *poolTransport) Shutdown() error {
+	t.end()
+	return nil
+}
+
+type poolConn struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c poolConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
