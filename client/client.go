@@ -120,7 +120,7 @@ func call[Response proto.Message](ctx context.Context, c *Client, request proto.
 	if err := fsm.Validate(sent); err != nil {
 		return none, err
 	}
-	answer := c.retry
+	answer := c.repeat
 	if fsm.Wait(sent) > maxWatchTry {
 		answer = c.watchInTurns
 	}
@@ -135,19 +135,27 @@ func call[Response proto.Message](ctx context.Context, c *Client, request proto.
 	return response, nil
 }
 
-func (c *Client) retry(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+func (c *Client) repeat(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+	return retry(ctx, c, func() (*gavelv1.Result, error) {
+		result, err := c.try(ctx, call)
+		if failure := result.GetError(); failure != nil {
+			return nil, failure
+		}
+		return result, err
+	})
+}
+
+// retry tries until there is a result or a refusal.
+func retry[Result any](ctx context.Context, c *Client, try func() (Result, error)) (none Result, _ error) {
 	pauses := backoff.ExponentialBackOff{
 		InitialInterval: 10 * time.Millisecond, MaxInterval: 500 * time.Millisecond, Multiplier: 1.5, RandomizationFactor: 0.5,
 	}
 	var lastFailure string
 	for {
-		result, err := c.try(ctx, call)
-		if failure := result.GetError(); failure != nil {
-			err = failure
-		}
+		result, err := try()
 		if c.life.Err() == nil {
 			if refusal := wire.Refusal(err); refusal != nil {
-				return nil, refusal
+				return none, refusal
 			} else if err == nil {
 				return result, nil
 			}
@@ -158,9 +166,9 @@ func (c *Client) retry(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result
 		select {
 		case <-time.After(pauses.NextBackOff()):
 		case <-c.life.Done():
-			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, ErrClosed, lastFailure)
+			return none, fmt.Errorf("%w: %w%s", ErrUnknown, ErrClosed, lastFailure)
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w%s", ErrUnknown, whyEnded(ctx), lastFailure)
+			return none, fmt.Errorf("%w: %w%s", ErrUnknown, whyEnded(ctx), lastFailure)
 		}
 	}
 }

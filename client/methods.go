@@ -2,8 +2,13 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
+
+	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
 )
 
 // AcquireJob makes the caller the job's driver, under a new epoch, if no other driver has a live lease.
@@ -89,4 +94,61 @@ func (c *Client) GetStage(ctx context.Context, r *gavelv1.GetStageRequest) (*gav
 // ListStages lists a job's stages.
 func (c *Client) ListStages(ctx context.Context, r *gavelv1.ListStagesRequest) (*gavelv1.ListStagesResponse, error) {
 	return call[*gavelv1.ListStagesResponse](ctx, c, r)
+}
+
+// DecommissionHost gives notice that a host is leaving. A notice with no id is given one, so that retries are harmless.
+func (c *Client) DecommissionHost(ctx context.Context, r *gavelv1.DecommissionHostRequest) (*gavelv1.DecommissionHostResponse, error) {
+	if r != nil && r.GetNoticeId() == "" {
+		r = proto.CloneOf(r)
+		r.NoticeId = rand.Text()
+	}
+	return call[*gavelv1.DecommissionHostResponse](ctx, c, r)
+}
+
+// RecommissionHost withdraws a host's notices.
+func (c *Client) RecommissionHost(ctx context.Context, r *gavelv1.RecommissionHostRequest) (*gavelv1.RecommissionHostResponse, error) {
+	return call[*gavelv1.RecommissionHostResponse](ctx, c, r)
+}
+
+// ReleaseHost says that a job is done on a decommissioning host.
+func (c *Client) ReleaseHost(ctx context.Context, r *gavelv1.ReleaseHostRequest) (*gavelv1.ReleaseHostResponse, error) {
+	return call[*gavelv1.ReleaseHostResponse](ctx, c, r)
+}
+
+// ExcludeHost bars a host or an executor, for one job or for all.
+func (c *Client) ExcludeHost(ctx context.Context, r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, error) {
+	return call[*gavelv1.ExcludeHostResponse](ctx, c, r)
+}
+
+// IncludeHost lifts one bar.
+func (c *Client) IncludeHost(ctx context.Context, r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHostResponse, error) {
+	return call[*gavelv1.IncludeHostResponse](ctx, c, r)
+}
+
+// ListHosts lists or watches the hosts.
+func (c *Client) ListHosts(ctx context.Context, r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsResponse, error) {
+	return call[*gavelv1.ListHostsResponse](ctx, c, r)
+}
+
+// ReportFetchFailure discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+func (c *Client) ReportFetchFailure(ctx context.Context, r *gavelv1.ReportFetchFailureRequest) (*gavelv1.ReportFetchFailureResponse, error) {
+	return call[*gavelv1.ReportFetchFailureResponse](ctx, c, r)
+}
+
+// Batch makes calls in one step: no watcher sees only some of them. Each still succeeds or is refused alone, in its
+// result. It suits up to a few thousand small calls, none of which waits.
+func (c *Client) Batch(ctx context.Context, r *gavelv1.BatchRequest) (*gavelv1.BatchResponse, error) {
+	if c.life.Err() != nil {
+		return nil, ErrClosed
+	}
+	calls := proto.CloneOf(r).GetCalls()
+	if size := proto.Size(r); size > fsm.MaxRequestBytes {
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, "the batch has %d bytes, and the limit is %d", size, fsm.MaxRequestBytes)
+	} else if len(calls) == 0 {
+		return &gavelv1.BatchResponse{}, nil
+	}
+	return retry(ctx, c, func() (*gavelv1.BatchResponse, error) {
+		results, err := c.sendAlone(ctx, calls)
+		return &gavelv1.BatchResponse{Results: results}, err
+	})
 }

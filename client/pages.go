@@ -65,3 +65,17 @@ func (c *Client) ListAllStages(ctx context.Context, job string) ([]*gavelv1.Stag
 		}
 	}
 }
+
+// ListAllHosts is ListHosts with the hosts of every page.
+func (c *Client) ListAllHosts(ctx context.Context, r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsResponse, error) {
+	all, err := c.ListHosts(ctx, r)
+	for next := proto.CloneOf(r); all.GetNextPageToken() != ""; {
+		next.PageToken = all.GetNextPageToken()
+		page, err := c.ListHosts(ctx, next)
+		if err != nil {
+			return nil, err
+		}
+		all.Hosts, all.NextPageToken = append(all.Hosts, page.GetHosts()...), page.GetNextPageToken()
+	}
+	return all, err
+}

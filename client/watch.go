@@ -23,7 +23,7 @@ func (c *Client) watchInTurns(ctx context.Context, call *gavelv1.Call) (*gavelv1
 		turn := proto.CloneOf(call)
 		request := wire.Unwrap(turn).ProtoReflect()
 		request.Set(request.Descriptor().Fields().ByName("wait"), protoreflect.ValueOfMessage(durationpb.New(min(left, maxWatchTry)).ProtoReflect()))
-		result, err := c.retry(ctx, turn)
+		result, err := c.repeat(ctx, turn)
 		if response, ok := wire.Unwrap(result).(interface{ GetRevision() uint64 }); !ok || response.GetRevision() > after || left <= maxWatchTry {
 			return result, err
 		}

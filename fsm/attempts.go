@@ -39,6 +39,9 @@ func (r round) before(other round) bool {
 type failure struct {
 	partition int32
 	attempt   attempt
+	// For a shuffle's attempt: where it ran, and whether that host had given notice when the attempt was barred.
+	host    string
+	planned bool
 }
 
 func (f failure) less(other failure) bool {
@@ -52,29 +55,30 @@ func (f failure) less(other failure) bool {
 
 // failures is the set of a stage's attempts that may never commit. Most stages have none, and pay for no tree.
 type failures struct {
-	tree *btree.BTreeG[failure]
+	tree  *btree.BTreeG[failure]
+	bytes int64
 }
 
 func (f *failures) add(item failure) {
 	if f.tree == nil {
 		f.tree = btree.NewBTreeGOptions(failure.less, btree.Options{NoLocks: true})
 	}
-	f.tree.Set(item)
+	if !f.has(item.partition, item.attempt) {
+		f.tree.Set(item)
+		f.bytes += int64(failedAttemptBytes + len(item.host))
+	}
 }
 
-func (f *failures) has(item failure) bool {
-	if f.tree == nil {
-		return false
+func (f *failures) find(partition int32, a attempt) (item failure, found bool) {
+	if f.tree != nil {
+		item, found = f.tree.Get(failure{partition: partition, attempt: a})
 	}
-	_, ok := f.tree.Get(item)
-	return ok
+	return item, found
 }
 
-func (f *failures) len() int {
-	if f.tree == nil {
-		return 0
-	}
-	return f.tree.Len()
+func (f *failures) has(partition int32, a attempt) bool {
+	_, found := f.find(partition, a)
+	return found
 }
 
 func (f *failures) all() iter.Seq[failure] {

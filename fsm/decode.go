@@ -16,12 +16,13 @@ const (
 	callCanCommitTag = 10<<3 | delimited
 	callCommitTag    = 11<<3 | delimited
 
-	claimJobTag       = 1<<3 | delimited
-	claimStageTag     = 2<<3 | delimited
-	claimPartitionTag = 3<<3 | varint
-	claimAttemptTag   = 4<<3 | delimited
-	claimHostTag      = 5<<3 | delimited
-	claimManifestTag  = 6<<3 | delimited
+	claimJobTag        = 1<<3 | delimited
+	claimStageTag      = 2<<3 | delimited
+	claimPartitionTag  = 3<<3 | varint
+	claimAttemptTag    = 4<<3 | delimited
+	claimHostTag       = 5<<3 | delimited
+	claimManifestTag   = 6<<3 | delimited
+	claimGenerationTag = 7<<3 | varint
 
 	attemptEpochTag        = 1<<3 | varint
 	attemptStageAttemptTag = 2<<3 | varint
@@ -50,6 +51,7 @@ func (d *callDecoder) decode(data []byte) (*gavelv1.Call, error) {
 	case size == len(data) && tag == callCanCommitTag && d.decodeClaim(content):
 		from, to := &d.commit, &d.canCommit
 		to.Job, to.Stage, to.Partition, to.Attempt, to.Host = from.Job, from.Stage, from.Partition, from.Attempt, from.Host
+		to.HostGeneration = from.HostGeneration
 		d.asCanCommit.CanCommit, d.call.Request = to, &d.asCanCommit
 		return &d.call, nil
 	}
@@ -59,7 +61,7 @@ func (d *callDecoder) decode(data []byte) (*gavelv1.Call, error) {
 
 func (d *callDecoder) decodeClaim(data []byte) bool {
 	r := &d.commit
-	r.Job, r.Stage, r.Partition, r.Attempt, r.Host, r.Manifest = "", "", 0, nil, "", nil
+	r.Job, r.Stage, r.Partition, r.Attempt, r.Host, r.Manifest, r.HostGeneration = "", "", 0, nil, "", nil, 0
 	d.attempt.Epoch, d.attempt.StageAttempt, d.attempt.Number = 0, 0, 0
 	for len(data) > 0 {
 		tag, number, content, size := nextField(data)
@@ -78,6 +80,8 @@ func (d *callDecoder) decodeClaim(data []byte) bool {
 			r.Host = reuse(&d.host, content)
 		case claimManifestTag:
 			r.Manifest = content
+		case claimGenerationTag:
+			r.HostGeneration = number
 		default:
 			return false
 		}

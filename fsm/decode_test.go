@@ -17,7 +17,7 @@ import (
 
 func fullCommit() *gavelv1.Call {
 	return wire.NewCall(&gavelv1.CommitRequest{
-		Job: "job", Stage: "stage", Partition: -1, Host: "host", Manifest: []byte("manifest"),
+		Job: "job", Stage: "stage", Partition: -1, Host: "host", HostGeneration: 3, Manifest: []byte("manifest"),
 		Attempt: &gavelv1.Attempt{Epoch: math.MaxUint64, StageAttempt: math.MaxInt32, Number: 7},
 	})
 }
@@ -41,7 +41,7 @@ func FuzzCalls(f *testing.F) {
 	for _, request := range []proto.Message{
 		wire.Unwrap(fullCommit()),
 		&gavelv1.CommitRequest{},
-		&gavelv1.CanCommitRequest{Job: "j", Stage: "s", Partition: 1, Host: "h", Attempt: &gavelv1.Attempt{Epoch: 1}},
+		&gavelv1.CanCommitRequest{Job: "j", Stage: "s", Partition: 1, Host: "h", HostGeneration: 2, Attempt: &gavelv1.Attempt{Epoch: 1}},
 		&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: 1, Reset_: true},
 		&gavelv1.GetStageRequest{Job: "j", Stage: "s", PageToken: "-5-1"},
 	} {

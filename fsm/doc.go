@@ -1,11 +1,17 @@
 // Package fsm is the state that Gavel replicates, and its rules. Package cluster runs it; programs that use Gavel
-// want package client or driver.
+// want package client or driver. Unlike theirs, its API may change.
 //
 // It is Spark's OutputCommitCoordinator, made to outlive the driver:
 //
 //   - jobs.go: who drives a job, under which epoch.
 //   - commit.go: CanCommit and Commit, which decide each partition's slot in authorizedCommittersByStage.
 //   - stages.go: the driver's calls, which open, seal and stop a stage and report on its attempts.
+//
+// It is also Amazon EMR's handling of hosts that leave:
+//
+//   - hosts.go: states and notices. drains.go: what a decommissioning host waits for. agents.go: news from gossip.
+//   - blacklist.go: where tasks may not go.
+//   - shuffles.go: outputs that go with their host, and fetch failures.
 //
 // Replicas must agree, so nothing here reads a clock, does I/O of its own, starts a goroutine, draws a random
 // number or ranges over a Go map. What only the leader knows, such as a lease having lapsed, arrives in an [Entry].

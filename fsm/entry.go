@@ -34,6 +34,11 @@ func EncodeEntry(entry *Entry) ([]byte, error) {
 			return nil, err
 		}
 	}
+	for _, report := range entry.GetAgents() {
+		if err := ValidateAgentReport(report); err != nil {
+			return nil, err
+		}
+	}
 	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(make([]byte, entryHeaderBytes), entry)
 	if err != nil {
 		return nil, fmt.Errorf("encoding a log entry: %w", err)

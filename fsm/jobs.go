@@ -28,6 +28,8 @@ type job struct {
 	formerDriversBytes int64
 
 	authorizedCommittersByStage btree.Map[string, *stage]
+	// barredHosts has at least every host with a bar of this job's.
+	barredHosts btree.Set[string]
 
 	outcome                             gavelv1.Outcome
 	createdUnixNanos, finishedUnixNanos int64
@@ -41,6 +43,10 @@ type job struct {
 
 func (j *job) finished() bool {
 	return j.outcome != gavelv1.Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (j *job) policy() wire.Policy {
+	return wire.PolicyOf(j.settings)
 }
 
 func (j *job) retire(driver string) {
@@ -91,10 +97,7 @@ func (s *State) acquireJob(entry *Entry, r *gavelv1.AcquireJobRequest) (*gavelv1
 func (s *State) startEpoch(j *job, r *gavelv1.AcquireJobRequest) {
 	s.epoch++
 	j.epoch, j.driver, j.settings = s.epoch, r.GetDriver(), r.GetSettings()
-	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, DefaultTTL, 0
-	if r.GetTtl() != nil {
-		j.ttl = r.GetTtl().AsDuration()
-	}
+	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, wire.DurationOr(r.GetTtl(), DefaultTTL), 0
 	s.jobChanged(j)
 }
 
@@ -156,6 +159,7 @@ func (s *State) finishJob(entry *Entry, r *gavelv1.FinishJobRequest) (*gavelv1.F
 	j.lease = gavelv1.LeaseState_LEASE_STATE_RELEASED
 	j.formerDrivers, j.formerDriversBytes = btree.Set[string]{}, 0
 	s.jobChanged(j)
+	s.liftBarsOf(j)
 	return &gavelv1.FinishJobResponse{Outcome: j.outcome}, nil
 }
 
@@ -177,8 +181,10 @@ func (s *State) deleteJob(r *gavelv1.DeleteJobRequest) (*gavelv1.DeleteJobRespon
 // forget removes a job whose lease is not live.
 func (s *State) forget(j *job) {
 	for _, st := range j.authorizedCommittersByStage.Scan {
+		s.forgetOutputs(j, st)
 		s.recharge(&st.chargedBytes, 0)
 	}
+	s.liftBarsOf(j)
 	s.recharge(&j.chargedBytes, 0)
 	s.jobs.Delete(j.name)
 }

@@ -15,6 +15,8 @@ const (
 	slotBytes          = 64
 	failedAttemptBytes = 32
 	formerDriverBytes  = 32
+	hostBytes          = 512
+	hostItemBytes      = 64
 )
 
 // Bytes is the size of the state, as counted against the quota.
@@ -43,9 +45,20 @@ func (j *job) size() int64 {
 
 func (st *stage) size() int64 {
 	return int64(stageBytes+len(st.name)+len(st.fingerprint)+len(st.plan)+len(st.result)+len(st.abortReason)) +
-		st.slots.bytes + int64(st.failed.len())*failedAttemptBytes
+		st.slots.bytes + st.failed.bytes + 4*int64(len(st.fetchFailures.counted))
 }
 
 func (sl *slot) size() int64 {
 	return int64(slotBytes + len(sl.host) + len(sl.manifest))
+}
+
+func (h *host) size() int64 {
+	size := hostBytes + len(h.name) + proto.Size(h.agent) + hostItemBytes*h.drain.drainers.Len()
+	for _, n := range h.notices.Scan {
+		size += hostItemBytes + proto.Size(n)
+	}
+	for _, bar := range h.blacklist.Scan {
+		size += hostItemBytes + proto.Size(bar)
+	}
+	return int64(size) + h.withdrawnBytes
 }

@@ -23,7 +23,7 @@ const (
 // IsRead tells whether a call changes nothing, and so is for [State.Read].
 func IsRead(call *gavelv1.Call) bool {
 	switch call.GetRequest().(type) {
-	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_ListStages:
+	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
 		return true
 	}
 	return false
@@ -34,10 +34,13 @@ func Wait(call *gavelv1.Call) time.Duration {
 	if r := call.GetGetStage(); r.GetPageToken() == "" && r.GetWait() != nil {
 		return r.GetWait().AsDuration()
 	}
+	if r := call.GetListHosts(); r.GetPageToken() == "" && r.GetWait() != nil {
+		return r.GetWait().AsDuration()
+	}
 	return call.GetGetJob().GetWait().AsDuration()
 }
 
-// Unchanged tells whether the job or stage that a read watches exists, and is not past the revision that it names.
+// Unchanged tells whether what a read watches exists, and is not past the revision that it names.
 func (s *State) Unchanged(call *gavelv1.Call) bool {
 	switch request := call.GetRequest().(type) {
 	case *gavelv1.Call_GetJob:
@@ -46,6 +49,9 @@ func (s *State) Unchanged(call *gavelv1.Call) bool {
 	case *gavelv1.Call_GetStage:
 		_, st, err := s.findStage(request.GetStage.GetJob(), request.GetStage.GetStage())
 		return err == nil && st.revision <= request.GetStage.GetAfterRevision()
+	case *gavelv1.Call_ListHosts:
+		_, err := s.barsJob(request.ListHosts.GetJob(), 0)
+		return err == nil && s.hostsRevision <= request.ListHosts.GetAfterRevision()
 	}
 	return false
 }
@@ -61,6 +67,8 @@ func (s *State) Read(call *gavelv1.Call) Answer {
 		return answer(s.getStage(request.GetStage))
 	case *gavelv1.Call_ListStages:
 		return answer(s.listStages(request.ListStages))
+	case *gavelv1.Call_ListHosts:
+		return answer(s.listHosts(request.ListHosts))
 	}
 	return Answer{message: badRequest("the call is not a read")}
 }

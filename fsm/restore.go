@@ -32,7 +32,26 @@ func Restore(from io.Reader) (*State, error) {
 	if _, err := r.from.ReadByte(); !errors.Is(err, io.EOF) {
 		return nil, errors.New("the snapshot is damaged: it goes on after its last record")
 	}
+	r.state.indexHosts()
 	return r.state, nil
+}
+
+func (s *State) indexHosts() {
+	for _, h := range s.hosts.Scan {
+		s.hostsRevision = max(s.hostsRevision, h.revision)
+		s.indexHost(h)
+	}
+	for _, j := range s.jobs.Scan {
+		for _, st := range j.authorizedCommittersByStage.Scan {
+			for sl := range st.slots.all() {
+				if !st.shuffle {
+					break
+				} else if sl.state != free {
+					s.indexOutput(j, st, sl)
+				}
+			}
+		}
+	}
 }
 
 type restorer struct {
@@ -44,6 +63,7 @@ type restorer struct {
 	state *State
 	job   *job
 	stage *stage
+	host  *host
 }
 
 func (r *restorer) next() error {
@@ -90,7 +110,20 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetSlot() != nil && r.stage != nil:
 		r.stage.slots.put(slotOf(record.GetSlot().GetSlot(), record.GetSlot().GetRevision()))
 	case record.GetFailedAttempt() != nil && r.stage != nil:
-		r.stage.failed.add(failure{record.GetFailedAttempt().GetPartition(), attemptOf(record.GetFailedAttempt().GetAttempt())})
+		m := record.GetFailedAttempt()
+		r.stage.failed.add(failure{partition: m.GetPartition(), attempt: attemptOf(m.GetAttempt()), host: m.GetHost(), planned: m.GetPlanned()})
+	case record.GetHost() != nil:
+		r.host = restoreHost(record.GetHost())
+		r.state.hosts.Set(r.host.name, r.host)
+	case record.GetWithdrawnNotice() != nil && r.host != nil:
+		r.host.rememberWithdrawn(record.GetWithdrawnNotice().GetSource(), record.GetWithdrawnNotice().GetId())
+	case record.GetBar() != nil && r.host != nil:
+		r.host.blacklist.Set(pairKey(record.GetBar().GetExecutor(), record.GetBar().GetJob()), record.GetBar())
+		if j, ok := r.state.jobs.Get(record.GetBar().GetJob()); ok {
+			j.barredHosts.Insert(r.host.name)
+		}
+	case record.GetDrainer() != nil && r.host != nil:
+		r.host.drain.drainers.Set(record.GetDrainer().GetJob(), record.GetDrainer())
 	case record.GetCounters() != nil:
 		counters := record.GetCounters()
 		if counters.GetRecords() != r.records {
@@ -124,5 +157,17 @@ func restoreStage(m *storedv1.Stage) *stage {
 		resetAt: round{epoch: m.GetResetEpoch(), stageAttempt: m.GetResetStageAttempt()},
 		plan:    m.GetPlan(), result: m.GetResult(), abortReason: m.GetAbortReason(),
 		committedAtStop: m.GetCommittedAtStop(), revision: m.GetRevision(),
+		fetchFailures: fetchFailures{epoch: m.GetFetchFailuresEpoch(), counted: m.GetFetchFailuresCounted(), clearedBelow: m.GetFetchFailuresClearedBelow()},
 	}
+}
+
+func restoreHost(m *storedv1.Host) *host {
+	h := &host{
+		name: m.GetName(), state: m.GetState(), generation: m.GetGeneration(), revision: m.GetRevision(), agent: m.GetAgent(),
+		drain: drain{id: m.GetDrainId(), startedUnixNanos: m.GetDrainStartedUnixNanos()},
+	}
+	for _, n := range m.GetNotices() {
+		h.notices.Set(n.GetSource(), n)
+	}
+	return h
 }

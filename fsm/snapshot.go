@@ -22,6 +22,7 @@ const (
 // Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
 type Snapshot struct {
 	jobs                          []frozenJob
+	hosts                         []host
 	epoch, fencingToken, revision uint64
 }
 
@@ -30,7 +31,7 @@ type frozenJob struct {
 	stages []stage
 }
 
-// Snapshot takes time in proportion to the jobs and stages, however many slots they have.
+// Snapshot takes time in proportion to the jobs, stages and hosts, however many slots they have.
 func (s *State) Snapshot() *Snapshot {
 	snapshot := &Snapshot{jobs: make([]frozenJob, 0, s.jobs.Len()), epoch: s.epoch, fencingToken: s.fencingToken, revision: s.revision}
 	for _, j := range s.jobs.Scan {
@@ -42,6 +43,13 @@ func (s *State) Snapshot() *Snapshot {
 			frozen.stages = append(frozen.stages, copied)
 		}
 		snapshot.jobs = append(snapshot.jobs, frozen)
+	}
+	snapshot.hosts = make([]host, 0, s.hosts.Len())
+	for _, h := range s.hosts.Scan {
+		frozen := *h
+		frozen.notices, frozen.withdrawn, frozen.blacklist = *h.notices.Copy(), *h.withdrawn.Copy(), *h.blacklist.Copy()
+		frozen.drain.drainers = *h.drain.drainers.Copy()
+		snapshot.hosts = append(snapshot.hosts, frozen)
 	}
 	return snapshot
 }
@@ -55,6 +63,9 @@ func (s *Snapshot) Save(to io.Writer) error {
 		for k := range s.jobs[i].stages {
 			w.writeStage(&s.jobs[i].stages[k])
 		}
+	}
+	for i := range s.hosts {
+		w.writeHost(&s.hosts[i])
 	}
 	w.write(&storedv1.Record{Item: &storedv1.Record_Counters{Counters: &storedv1.Counters{
 		Epoch: s.epoch, FencingToken: s.fencingToken, Revision: s.revision, Records: w.records,
@@ -109,6 +120,7 @@ func (w *recordWriter) writeStage(st *stage) {
 		StartedEpoch: st.started.epoch, StartedStageAttempt: st.started.stageAttempt,
 		ResetEpoch: st.resetAt.epoch, ResetStageAttempt: st.resetAt.stageAttempt,
 		Plan: st.plan, Result: st.result, AbortReason: st.abortReason, CommittedAtStop: st.committedAtStop, Revision: st.revision,
+		FetchFailuresEpoch: st.fetchFailures.epoch, FetchFailuresCounted: st.fetchFailures.counted, FetchFailuresClearedBelow: st.fetchFailures.clearedBelow,
 	}}})
 	stored := &storedv1.Slot{}
 	record := &storedv1.Record{Item: &storedv1.Record_Slot{Slot: stored}}
@@ -118,7 +130,24 @@ func (w *recordWriter) writeStage(st *stage) {
 	}
 	for failed := range st.failed.all() {
 		w.write(&storedv1.Record{Item: &storedv1.Record_FailedAttempt{FailedAttempt: &storedv1.FailedAttempt{
-			Partition: failed.partition, Attempt: failed.attempt.describe(),
+			Partition: failed.partition, Attempt: failed.attempt.describe(), Host: failed.host, Planned: failed.planned,
 		}}})
+	}
+}
+
+func (w *recordWriter) writeHost(h *host) {
+	w.write(&storedv1.Record{Item: &storedv1.Record_Host{Host: &storedv1.Host{
+		Name: h.name, State: h.state, Generation: h.generation, Revision: h.revision, Notices: h.notices.Values(),
+		DrainId: h.drain.id, DrainStartedUnixNanos: h.drain.startedUnixNanos, Agent: h.agent,
+	}}})
+	for key := range h.withdrawn.Scan {
+		source, id := splitPairKey(key)
+		w.write(&storedv1.Record{Item: &storedv1.Record_WithdrawnNotice{WithdrawnNotice: &storedv1.WithdrawnNotice{Source: source, Id: id}}})
+	}
+	for _, bar := range h.blacklist.Scan {
+		w.write(&storedv1.Record{Item: &storedv1.Record_Bar{Bar: bar}})
+	}
+	for _, drainer := range h.drain.drainers.Scan {
+		w.write(&storedv1.Record{Item: &storedv1.Record_Drainer{Drainer: drainer}})
 	}
 }

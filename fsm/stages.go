@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/tidwall/btree"
+
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -23,6 +25,9 @@ type stage struct {
 
 	slots  slotTable
 	failed failures
+	// partitionsByHost is derived from a shuffle stage's slots. See shuffle.
+	partitionsByHost btree.Map[string, *btree.Set[int32]]
+	fetchFailures    fetchFailures
 
 	plan, result    []byte
 	abortReason     string
@@ -91,6 +96,7 @@ func (s *State) startStage(entry *Entry, r *gavelv1.StartStageRequest) (*gavelv1
 			return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_SLOT_HELD,
 				"stage %q cannot be reset while %d of its slots are held: report their holders failed first", st.name, holders)
 		}
+		s.forgetOutputs(j, st)
 		st.shape, st.resetAt, st.slots = wanted, this, st.slots.emptied(s.revision+1)
 	case st.shape != wanted:
 		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_SHAPE_CHANGED,
@@ -131,7 +137,7 @@ func (s *State) taskCompleted(r *gavelv1.TaskCompletedRequest) (*gavelv1.TaskCom
 	switch {
 	case r.GetReason() == gavelv1.Reason_REASON_COMMIT_DENIED:
 	case current.state == committed && current.belongsTo(reported):
-	case r.GetReason() != gavelv1.Reason_REASON_SUCCESS:
+	case r.GetReason() != gavelv1.Reason_REASON_SUCCESS || current.belongsTo(reported) && s.outputIsLost(st, current, 0):
 		current = s.fail(j, st, current, reported)
 	case current.belongsTo(reported):
 		current.state = committed
@@ -159,13 +165,34 @@ func (s *State) discardOutput(r *gavelv1.DiscardOutputRequest) (*gavelv1.Discard
 
 // fail bars an attempt from the partition for good, frees the slot if it is that attempt's, and returns the slot.
 func (s *State) fail(j *job, st *stage, current slot, a attempt) slot {
-	st.failed.add(failure{current.partition, a})
-	s.recharge(&st.chargedBytes, st.size())
-	if current.belongsTo(a) {
-		current = slot{partition: current.partition}
-		s.setSlot(j, st, current)
+	if !current.belongsTo(a) {
+		s.bar(st, slot{partition: current.partition, attempt: a})
+		return current
 	}
-	return current
+	s.evict(j, st, current)
+	if st.shuffle {
+		s.outputsLeft(s.findHost(current.host))
+	}
+	return st.slots.get(current.partition)
+}
+
+// evict frees a slot, and bars the attempt that had it.
+func (s *State) evict(j *job, st *stage, sl slot) {
+	s.bar(st, sl)
+	if partitions, ok := st.partitionsByHost.Get(wire.HostName(sl.host)); ok {
+		partitions.Delete(sl.partition)
+	}
+	s.setSlot(j, st, slot{partition: sl.partition})
+}
+
+// bar keeps an attempt from ever winning. A shuffle's keeps its host and that host's fate, for fetch failures to come.
+func (s *State) bar(st *stage, claim slot) {
+	f := failure{partition: claim.partition, attempt: claim.attempt}
+	if h := s.findHost(claim.host); st.shuffle && h != nil {
+		f.host, f.planned = h.name, h.gaveNotice()
+	}
+	st.failed.add(f)
+	s.recharge(&st.chargedBytes, st.size())
 }
 
 func (s *State) sealStage(r *gavelv1.SealStageRequest) (*gavelv1.SealStageResponse, *gavelv1.Error) {
@@ -216,8 +243,9 @@ func (s *State) abortStage(entry *Entry, r *gavelv1.AbortStageRequest) (*gavelv1
 }
 
 func (s *State) stop(j *job, st *stage, final gavelv1.StageState) {
+	s.forgetOutputs(j, st)
 	st.state, st.committedAtStop = final, st.slots.count[committed]
-	st.slots, st.failed, st.plan = slotTable{}, failures{}, nil
+	st.slots, st.failed, st.fetchFailures, st.plan = slotTable{}, failures{}, fetchFailures{}, nil
 	s.stageChanged(j, st)
 }
 

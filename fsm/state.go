@@ -8,11 +8,22 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// State is every job, stage and slot. The zero value is the empty state.
+// State is every job, stage, slot and host. The zero value is the empty state.
 type State struct {
 	jobs btree.Map[string, *job]
 	// leased holds the jobs whose lease is live, so that the leader need not walk finished ones.
 	leased btree.Map[string, *job]
+
+	hosts btree.Map[string, *host]
+	// draining holds the hosts that are decommissioning, and timers those that time will change, the soonest first.
+	draining      btree.Map[string, *host]
+	timers        btree.Map[string, timer]
+	hostsRevision uint64
+	// mentioned is the host of the last grant, as it was spelt. The next is most likely the same.
+	mentioned string
+
+	// now is the date of the entry being applied.
+	now int64
 
 	// The last of each that was given out. They only rise.
 	epoch, fencingToken, revision uint64
@@ -27,6 +38,7 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.advance(entry.GetUnixNanos())
 	answers := make([]Answer, len(calls))
 	decoder := &callDecoder{}
 	for i := range calls {
@@ -38,6 +50,9 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 	}
 	for _, lease := range entry.GetLapsed() {
 		s.lapse(lease)
+	}
+	for _, report := range entry.GetAgents() {
+		s.reportAgent(report)
 	}
 	if aging := entry.GetAging(); aging != nil {
 		s.ageFinishedJobs(aging)
@@ -73,16 +88,29 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 		return answer(s.endStage(entry, request.EndStage))
 	case *gavelv1.Call_AbortStage:
 		return answer(s.abortStage(entry, request.AbortStage))
+	case *gavelv1.Call_DecommissionHost:
+		return answer(s.decommissionHost(request.DecommissionHost))
+	case *gavelv1.Call_RecommissionHost:
+		return answer(s.recommissionHost(request.RecommissionHost))
+	case *gavelv1.Call_ReleaseHost:
+		return answer(s.releaseHost(request.ReleaseHost))
+	case *gavelv1.Call_ExcludeHost:
+		return answer(s.excludeHost(request.ExcludeHost))
+	case *gavelv1.Call_IncludeHost:
+		return answer(s.includeHost(request.IncludeHost))
+	case *gavelv1.Call_ReportFetchFailure:
+		return answer(s.reportFetchFailure(request.ReportFetchFailure))
 	default:
 		return s.Read(call)
 	}
 }
 
-// jobChanged must follow every change that GetJob shows.
+// jobChanged must follow every change of a job's driver, lease or outcome.
 func (s *State) jobChanged(j *job) {
 	s.revision++
 	j.revision = s.revision
 	s.indexJob(j)
+	s.driversChanged()
 }
 
 // indexJob brings up to date all that is derived from a job.
@@ -106,5 +134,11 @@ func (s *State) stageChanged(j *job, st *stage) {
 func (s *State) setSlot(j *job, st *stage, sl slot) {
 	sl.revision = s.revision + 1
 	st.slots.put(sl)
+	if st.shuffle && sl.state != free {
+		s.indexOutput(j, st, &sl)
+	}
+	if st.slots.count[committed] == st.partitions {
+		st.fetchFailures.clear()
+	}
 	s.stageChanged(j, st)
 }

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -13,7 +14,7 @@ import (
 
 // Limits on a call.
 const (
-	// MaxNameBytes bounds the name of a job, stage, driver or host.
+	// MaxNameBytes bounds the name of a job, stage, driver, host, executor or source, and a notice's id and reason.
 	MaxNameBytes = 512
 	// MaxPartitions bounds one stage.
 	MaxPartitions = 10_000_000
@@ -27,6 +28,10 @@ const (
 	MaxRequestBytes = 8 << 20
 	// MaxBatchCalls bounds the calls in a batch.
 	MaxBatchCalls = 4096
+	// MaxSources bounds the notices on one host, and MaxBars its blacklist.
+	MaxSources, MaxBars = 32, 4096
+	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
+	MaxStageAttempts = 10_000
 
 	maxPageSize = 2000
 )
@@ -82,6 +87,24 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return cmp.Or(checkStage(request.GetStage), checkWait(request.GetStage.GetWait()), checkPage(request.GetStage))
 	case *gavelv1.Call_ListStages:
 		return cmp.Or(checkName("job", request.ListStages.GetJob()), checkPage(request.ListStages))
+	case *gavelv1.Call_DecommissionHost:
+		r := request.DecommissionHost
+		return cmp.Or(checkNotice(r), checkTimeout(r.GetTimeout()), checkText("reason", r.GetReason(), MaxNameBytes))
+	case *gavelv1.Call_RecommissionHost:
+		return checkNotice(request.RecommissionHost)
+	case *gavelv1.Call_ReleaseHost:
+		return cmp.Or(checkName("job", request.ReleaseHost.GetJob()), checkHost(request.ReleaseHost.GetHost()))
+	case *gavelv1.Call_ExcludeHost:
+		r := request.ExcludeHost
+		return cmp.Or(checkBar(r), checkTimeout(r.GetTimeout()), checkText("reason", r.GetReason(), MaxNameBytes))
+	case *gavelv1.Call_IncludeHost:
+		return checkBar(request.IncludeHost)
+	case *gavelv1.Call_ListHosts:
+		r := request.ListHosts
+		return cmp.Or(checkText("job", r.GetJob(), MaxNameBytes), checkWait(r.GetWait()), checkPage(r))
+	case *gavelv1.Call_ReportFetchFailure:
+		r := request.ReportFetchFailure
+		return cmp.Or(checkStage(r), checkCount("stageAttempt", r.GetStageAttempt()), checkName("sourceStage", r.GetSourceStage()), checkAttempt(r.GetAttempt()))
 	}
 	return badRequest("the call is empty")
 }
@@ -181,10 +204,61 @@ func checkPage(r interface {
 }
 
 func checkSettings(s *gavelv1.JobSettings) *gavelv1.Error {
+	if s == nil {
+		return nil
+	}
 	return cmp.Or(
 		checkDuration("settings.blacklistDecommissioningTimeout", s.GetBlacklistDecommissioningTimeout()),
 		checkDuration("settings.decommissioningTimeoutThreshold", s.GetDecommissioningTimeoutThreshold()),
-		checkCount("settings.maxConsecutiveStageAttempts", s.GetMaxConsecutiveStageAttempts()),
-		checkCount("settings.maxStageAttempts", s.GetMaxStageAttempts()),
+		checkAttemptLimit("settings.maxConsecutiveStageAttempts", s.MaxConsecutiveStageAttempts),
+		checkAttemptLimit("settings.maxStageAttempts", s.MaxStageAttempts),
 	)
+}
+
+func checkAttemptLimit(field string, limit *int32) *gavelv1.Error {
+	if limit != nil && (*limit < 1 || *limit > MaxStageAttempts) {
+		return badRequest("%s is %d, and must be from 1 to %d", field, *limit, MaxStageAttempts)
+	}
+	return nil
+}
+
+func checkHost(name string) *gavelv1.Error {
+	return cmp.Or(checkText("host", name, MaxNameBytes), checkName("host", wire.HostName(name)))
+}
+
+// checkKeyPart is for the first part of a pairKey.
+func checkKeyPart(field, text string) *gavelv1.Error {
+	if strings.ContainsRune(text, 0) {
+		return badRequest("%s has a NUL", field)
+	}
+	return checkText(field, text, MaxNameBytes)
+}
+
+func checkTimeout(timeout *durationpb.Duration) *gavelv1.Error {
+	if timeout != nil && !timeout.IsValid() {
+		return badRequest("timeout is malformed")
+	}
+	return nil
+}
+
+func checkNotice(r interface {
+	GetHost() string
+	GetSource() string
+	GetNoticeId() string
+},
+) *gavelv1.Error {
+	return cmp.Or(checkHost(r.GetHost()), checkKeyPart("source", r.GetSource()), checkText("noticeId", r.GetNoticeId(), MaxNameBytes))
+}
+
+func checkBar(r interface {
+	GetHost() string
+	GetJob() string
+	GetExecutor() string
+	GetEpoch() uint64
+},
+) *gavelv1.Error {
+	if r.GetEpoch() != 0 && r.GetJob() == "" {
+		return badRequest("job is empty, though an epoch is given")
+	}
+	return cmp.Or(checkHost(r.GetHost()), checkText("job", r.GetJob(), MaxNameBytes), checkKeyPart("executor", r.GetExecutor()))
 }

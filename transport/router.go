@@ -1,5 +1,6 @@
 // Package transport is a server's listeners: the API with its forwarding to the leader, and Raft's connections.
 // Package cluster puts them together; programs that use Gavel want that one.
+// Unlike its API, this one may change.
 package transport
 
 import (

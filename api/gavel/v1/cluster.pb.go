@@ -208,8 +208,10 @@ type GetStatusResponse struct {
 	AppliedIndex  uint64 `protobuf:"varint,12,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	SnapshotIndex uint64 `protobuf:"varint,13,opt,name=snapshot_index,json=snapshotIndex,proto3" json:"snapshot_index,omitempty"`
 	// The size of the state, as counted against the quota.
-	StateBytes    int64 `protobuf:"varint,14,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
-	QuotaBytes    int64 `protobuf:"varint,15,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
+	StateBytes int64 `protobuf:"varint,14,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
+	QuotaBytes int64 `protobuf:"varint,15,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
+	// What needs an operator's eye, for people. The leader raises one when most agents fall silent at once.
+	Alarms        []string `protobuf:"bytes,16,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +351,13 @@ func (x *GetStatusResponse) GetQuotaBytes() int64 {
 	return 0
 }
 
+func (x *GetStatusResponse) GetAlarms() []string {
+	if x != nil {
+		return x.Alarms
+	}
+	return nil
+}
+
 var File_gavel_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_cluster_proto_rawDesc = "" +
@@ -359,7 +368,7 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x14\n" +
 	"\x05alive\x18\x04 \x01(\bR\x05alive\"\x12\n" +
-	"\x10GetStatusRequest\"\xd9\x03\n" +
+	"\x10GetStatusRequest\"\xf1\x03\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -379,7 +388,8 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\vstate_bytes\x18\x0e \x01(\x03R\n" +
 	"stateBytes\x12\x1f\n" +
 	"\vquota_bytes\x18\x0f \x01(\x03R\n" +
-	"quotaBytes*f\n" +
+	"quotaBytes\x12\x16\n" +
+	"\x06alarms\x18\x10 \x03(\tR\x06alarms*f\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fROLE_JOINING\x10\x01\x12\x11\n" +

@@ -43,6 +43,13 @@ type Call struct {
 	//	*Call_AbortStage
 	//	*Call_GetStage
 	//	*Call_ListStages
+	//	*Call_DecommissionHost
+	//	*Call_RecommissionHost
+	//	*Call_ReleaseHost
+	//	*Call_ExcludeHost
+	//	*Call_IncludeHost
+	//	*Call_ListHosts
+	//	*Call_ReportFetchFailure
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -238,6 +245,69 @@ func (x *Call) GetListStages() *ListStagesRequest {
 	return nil
 }
 
+func (x *Call) GetDecommissionHost() *DecommissionHostRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_DecommissionHost); ok {
+			return x.DecommissionHost
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetRecommissionHost() *RecommissionHostRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_RecommissionHost); ok {
+			return x.RecommissionHost
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetReleaseHost() *ReleaseHostRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ReleaseHost); ok {
+			return x.ReleaseHost
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetExcludeHost() *ExcludeHostRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ExcludeHost); ok {
+			return x.ExcludeHost
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetIncludeHost() *IncludeHostRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_IncludeHost); ok {
+			return x.IncludeHost
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetListHosts() *ListHostsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ListHosts); ok {
+			return x.ListHosts
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetReportFetchFailure() *ReportFetchFailureRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ReportFetchFailure); ok {
+			return x.ReportFetchFailure
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -310,6 +380,34 @@ type Call_ListStages struct {
 	ListStages *ListStagesRequest `protobuf:"bytes,18,opt,name=list_stages,json=listStages,proto3,oneof"`
 }
 
+type Call_DecommissionHost struct {
+	DecommissionHost *DecommissionHostRequest `protobuf:"bytes,19,opt,name=decommission_host,json=decommissionHost,proto3,oneof"`
+}
+
+type Call_RecommissionHost struct {
+	RecommissionHost *RecommissionHostRequest `protobuf:"bytes,20,opt,name=recommission_host,json=recommissionHost,proto3,oneof"`
+}
+
+type Call_ReleaseHost struct {
+	ReleaseHost *ReleaseHostRequest `protobuf:"bytes,21,opt,name=release_host,json=releaseHost,proto3,oneof"`
+}
+
+type Call_ExcludeHost struct {
+	ExcludeHost *ExcludeHostRequest `protobuf:"bytes,22,opt,name=exclude_host,json=excludeHost,proto3,oneof"`
+}
+
+type Call_IncludeHost struct {
+	IncludeHost *IncludeHostRequest `protobuf:"bytes,23,opt,name=include_host,json=includeHost,proto3,oneof"`
+}
+
+type Call_ListHosts struct {
+	ListHosts *ListHostsRequest `protobuf:"bytes,24,opt,name=list_hosts,json=listHosts,proto3,oneof"`
+}
+
+type Call_ReportFetchFailure struct {
+	ReportFetchFailure *ReportFetchFailureRequest `protobuf:"bytes,25,opt,name=report_fetch_failure,json=reportFetchFailure,proto3,oneof"`
+}
+
 func (*Call_AcquireJob) isCall_Request() {}
 
 func (*Call_RenewJob) isCall_Request() {}
@@ -344,6 +442,20 @@ func (*Call_GetStage) isCall_Request() {}
 
 func (*Call_ListStages) isCall_Request() {}
 
+func (*Call_DecommissionHost) isCall_Request() {}
+
+func (*Call_RecommissionHost) isCall_Request() {}
+
+func (*Call_ReleaseHost) isCall_Request() {}
+
+func (*Call_ExcludeHost) isCall_Request() {}
+
+func (*Call_IncludeHost) isCall_Request() {}
+
+func (*Call_ListHosts) isCall_Request() {}
+
+func (*Call_ReportFetchFailure) isCall_Request() {}
+
 // Result is the response to a Call, under the same name and number, or an error.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -367,6 +479,13 @@ type Result struct {
 	//	*Result_AbortStage
 	//	*Result_GetStage
 	//	*Result_ListStages
+	//	*Result_DecommissionHost
+	//	*Result_RecommissionHost
+	//	*Result_ReleaseHost
+	//	*Result_ExcludeHost
+	//	*Result_IncludeHost
+	//	*Result_ListHosts
+	//	*Result_ReportFetchFailure
 	Response      isResult_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -571,6 +690,69 @@ func (x *Result) GetListStages() *ListStagesResponse {
 	return nil
 }
 
+func (x *Result) GetDecommissionHost() *DecommissionHostResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_DecommissionHost); ok {
+			return x.DecommissionHost
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetRecommissionHost() *RecommissionHostResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_RecommissionHost); ok {
+			return x.RecommissionHost
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetReleaseHost() *ReleaseHostResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_ReleaseHost); ok {
+			return x.ReleaseHost
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetExcludeHost() *ExcludeHostResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_ExcludeHost); ok {
+			return x.ExcludeHost
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetIncludeHost() *IncludeHostResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_IncludeHost); ok {
+			return x.IncludeHost
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetListHosts() *ListHostsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_ListHosts); ok {
+			return x.ListHosts
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetReportFetchFailure() *ReportFetchFailureResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_ReportFetchFailure); ok {
+			return x.ReportFetchFailure
+		}
+	}
+	return nil
+}
+
 type isResult_Response interface {
 	isResult_Response()
 }
@@ -647,6 +829,34 @@ type Result_ListStages struct {
 	ListStages *ListStagesResponse `protobuf:"bytes,18,opt,name=list_stages,json=listStages,proto3,oneof"`
 }
 
+type Result_DecommissionHost struct {
+	DecommissionHost *DecommissionHostResponse `protobuf:"bytes,19,opt,name=decommission_host,json=decommissionHost,proto3,oneof"`
+}
+
+type Result_RecommissionHost struct {
+	RecommissionHost *RecommissionHostResponse `protobuf:"bytes,20,opt,name=recommission_host,json=recommissionHost,proto3,oneof"`
+}
+
+type Result_ReleaseHost struct {
+	ReleaseHost *ReleaseHostResponse `protobuf:"bytes,21,opt,name=release_host,json=releaseHost,proto3,oneof"`
+}
+
+type Result_ExcludeHost struct {
+	ExcludeHost *ExcludeHostResponse `protobuf:"bytes,22,opt,name=exclude_host,json=excludeHost,proto3,oneof"`
+}
+
+type Result_IncludeHost struct {
+	IncludeHost *IncludeHostResponse `protobuf:"bytes,23,opt,name=include_host,json=includeHost,proto3,oneof"`
+}
+
+type Result_ListHosts struct {
+	ListHosts *ListHostsResponse `protobuf:"bytes,24,opt,name=list_hosts,json=listHosts,proto3,oneof"`
+}
+
+type Result_ReportFetchFailure struct {
+	ReportFetchFailure *ReportFetchFailureResponse `protobuf:"bytes,25,opt,name=report_fetch_failure,json=reportFetchFailure,proto3,oneof"`
+}
+
 func (*Result_Error) isResult_Response() {}
 
 func (*Result_AcquireJob) isResult_Response() {}
@@ -682,6 +892,20 @@ func (*Result_AbortStage) isResult_Response() {}
 func (*Result_GetStage) isResult_Response() {}
 
 func (*Result_ListStages) isResult_Response() {}
+
+func (*Result_DecommissionHost) isResult_Response() {}
+
+func (*Result_RecommissionHost) isResult_Response() {}
+
+func (*Result_ReleaseHost) isResult_Response() {}
+
+func (*Result_ExcludeHost) isResult_Response() {}
+
+func (*Result_IncludeHost) isResult_Response() {}
+
+func (*Result_ListHosts) isResult_Response() {}
+
+func (*Result_ReportFetchFailure) isResult_Response() {}
 
 type BatchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -776,7 +1000,7 @@ var File_gavel_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xa6\b\n" +
+	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xa9\f\n" +
 	"\x04Call\x12>\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1b.gavel.v1.AcquireJobRequestH\x00R\n" +
 	"acquireJob\x128\n" +
@@ -804,8 +1028,16 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"abortStage\x128\n" +
 	"\tget_stage\x18\x11 \x01(\v2\x19.gavel.v1.GetStageRequestH\x00R\bgetStage\x12>\n" +
 	"\vlist_stages\x18\x12 \x01(\v2\x1b.gavel.v1.ListStagesRequestH\x00R\n" +
-	"listStagesB\t\n" +
-	"\arequest\"\xe3\b\n" +
+	"listStages\x12P\n" +
+	"\x11decommission_host\x18\x13 \x01(\v2!.gavel.v1.DecommissionHostRequestH\x00R\x10decommissionHost\x12P\n" +
+	"\x11recommission_host\x18\x14 \x01(\v2!.gavel.v1.RecommissionHostRequestH\x00R\x10recommissionHost\x12A\n" +
+	"\frelease_host\x18\x15 \x01(\v2\x1c.gavel.v1.ReleaseHostRequestH\x00R\vreleaseHost\x12A\n" +
+	"\fexclude_host\x18\x16 \x01(\v2\x1c.gavel.v1.ExcludeHostRequestH\x00R\vexcludeHost\x12A\n" +
+	"\finclude_host\x18\x17 \x01(\v2\x1c.gavel.v1.IncludeHostRequestH\x00R\vincludeHost\x12;\n" +
+	"\n" +
+	"list_hosts\x18\x18 \x01(\v2\x1a.gavel.v1.ListHostsRequestH\x00R\tlistHosts\x12W\n" +
+	"\x14report_fetch_failure\x18\x19 \x01(\v2#.gavel.v1.ReportFetchFailureRequestH\x00R\x12reportFetchFailureB\t\n" +
+	"\arequest\"\xed\f\n" +
 	"\x06Result\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.gavel.v1.ErrorH\x00R\x05error\x12?\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1c.gavel.v1.AcquireJobResponseH\x00R\n" +
@@ -834,13 +1066,21 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"abortStage\x129\n" +
 	"\tget_stage\x18\x11 \x01(\v2\x1a.gavel.v1.GetStageResponseH\x00R\bgetStage\x12?\n" +
 	"\vlist_stages\x18\x12 \x01(\v2\x1c.gavel.v1.ListStagesResponseH\x00R\n" +
-	"listStagesB\n" +
+	"listStages\x12Q\n" +
+	"\x11decommission_host\x18\x13 \x01(\v2\".gavel.v1.DecommissionHostResponseH\x00R\x10decommissionHost\x12Q\n" +
+	"\x11recommission_host\x18\x14 \x01(\v2\".gavel.v1.RecommissionHostResponseH\x00R\x10recommissionHost\x12B\n" +
+	"\frelease_host\x18\x15 \x01(\v2\x1d.gavel.v1.ReleaseHostResponseH\x00R\vreleaseHost\x12B\n" +
+	"\fexclude_host\x18\x16 \x01(\v2\x1d.gavel.v1.ExcludeHostResponseH\x00R\vexcludeHost\x12B\n" +
+	"\finclude_host\x18\x17 \x01(\v2\x1d.gavel.v1.IncludeHostResponseH\x00R\vincludeHost\x12<\n" +
+	"\n" +
+	"list_hosts\x18\x18 \x01(\v2\x1b.gavel.v1.ListHostsResponseH\x00R\tlistHosts\x12X\n" +
+	"\x14report_fetch_failure\x18\x19 \x01(\v2$.gavel.v1.ReportFetchFailureResponseH\x00R\x12reportFetchFailureB\n" +
 	"\n" +
 	"\bresponse\"4\n" +
 	"\fBatchRequest\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.gavel.v1.CallR\x05calls\";\n" +
 	"\rBatchResponse\x12*\n" +
-	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xfd\t\n" +
+	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xbe\x0e\n" +
 	"\x12CoordinatorService\x12G\n" +
 	"\n" +
 	"AcquireJob\x12\x1b.gavel.v1.AcquireJobRequest\x1a\x1c.gavel.v1.AcquireJobResponse\x12A\n" +
@@ -863,7 +1103,14 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"AbortStage\x12\x1b.gavel.v1.AbortStageRequest\x1a\x1c.gavel.v1.AbortStageResponse\x12A\n" +
 	"\bGetStage\x12\x19.gavel.v1.GetStageRequest\x1a\x1a.gavel.v1.GetStageResponse\x12G\n" +
 	"\n" +
-	"ListStages\x12\x1b.gavel.v1.ListStagesRequest\x1a\x1c.gavel.v1.ListStagesResponse\x128\n" +
+	"ListStages\x12\x1b.gavel.v1.ListStagesRequest\x1a\x1c.gavel.v1.ListStagesResponse\x12Y\n" +
+	"\x10DecommissionHost\x12!.gavel.v1.DecommissionHostRequest\x1a\".gavel.v1.DecommissionHostResponse\x12Y\n" +
+	"\x10RecommissionHost\x12!.gavel.v1.RecommissionHostRequest\x1a\".gavel.v1.RecommissionHostResponse\x12J\n" +
+	"\vReleaseHost\x12\x1c.gavel.v1.ReleaseHostRequest\x1a\x1d.gavel.v1.ReleaseHostResponse\x12J\n" +
+	"\vExcludeHost\x12\x1c.gavel.v1.ExcludeHostRequest\x1a\x1d.gavel.v1.ExcludeHostResponse\x12J\n" +
+	"\vIncludeHost\x12\x1c.gavel.v1.IncludeHostRequest\x1a\x1d.gavel.v1.IncludeHostResponse\x12D\n" +
+	"\tListHosts\x12\x1a.gavel.v1.ListHostsRequest\x1a\x1b.gavel.v1.ListHostsResponse\x12_\n" +
+	"\x12ReportFetchFailure\x12#.gavel.v1.ReportFetchFailureRequest\x1a$.gavel.v1.ReportFetchFailureResponse\x128\n" +
 	"\x05Batch\x12\x16.gavel.v1.BatchRequest\x1a\x17.gavel.v1.BatchResponseB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
@@ -880,45 +1127,59 @@ func file_gavel_v1_coordinator_proto_rawDescGZIP() []byte {
 
 var file_gavel_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_gavel_v1_coordinator_proto_goTypes = []any{
-	(*Call)(nil),                  // 0: gavel.v1.Call
-	(*Result)(nil),                // 1: gavel.v1.Result
-	(*BatchRequest)(nil),          // 2: gavel.v1.BatchRequest
-	(*BatchResponse)(nil),         // 3: gavel.v1.BatchResponse
-	(*AcquireJobRequest)(nil),     // 4: gavel.v1.AcquireJobRequest
-	(*RenewJobRequest)(nil),       // 5: gavel.v1.RenewJobRequest
-	(*ReleaseJobRequest)(nil),     // 6: gavel.v1.ReleaseJobRequest
-	(*FinishJobRequest)(nil),      // 7: gavel.v1.FinishJobRequest
-	(*DeleteJobRequest)(nil),      // 8: gavel.v1.DeleteJobRequest
-	(*GetJobRequest)(nil),         // 9: gavel.v1.GetJobRequest
-	(*ListJobsRequest)(nil),       // 10: gavel.v1.ListJobsRequest
-	(*StartStageRequest)(nil),     // 11: gavel.v1.StartStageRequest
-	(*CanCommitRequest)(nil),      // 12: gavel.v1.CanCommitRequest
-	(*CommitRequest)(nil),         // 13: gavel.v1.CommitRequest
-	(*TaskCompletedRequest)(nil),  // 14: gavel.v1.TaskCompletedRequest
-	(*DiscardOutputRequest)(nil),  // 15: gavel.v1.DiscardOutputRequest
-	(*SealStageRequest)(nil),      // 16: gavel.v1.SealStageRequest
-	(*EndStageRequest)(nil),       // 17: gavel.v1.EndStageRequest
-	(*AbortStageRequest)(nil),     // 18: gavel.v1.AbortStageRequest
-	(*GetStageRequest)(nil),       // 19: gavel.v1.GetStageRequest
-	(*ListStagesRequest)(nil),     // 20: gavel.v1.ListStagesRequest
-	(*Error)(nil),                 // 21: gavel.v1.Error
-	(*AcquireJobResponse)(nil),    // 22: gavel.v1.AcquireJobResponse
-	(*RenewJobResponse)(nil),      // 23: gavel.v1.RenewJobResponse
-	(*ReleaseJobResponse)(nil),    // 24: gavel.v1.ReleaseJobResponse
-	(*FinishJobResponse)(nil),     // 25: gavel.v1.FinishJobResponse
-	(*DeleteJobResponse)(nil),     // 26: gavel.v1.DeleteJobResponse
-	(*GetJobResponse)(nil),        // 27: gavel.v1.GetJobResponse
-	(*ListJobsResponse)(nil),      // 28: gavel.v1.ListJobsResponse
-	(*StartStageResponse)(nil),    // 29: gavel.v1.StartStageResponse
-	(*CanCommitResponse)(nil),     // 30: gavel.v1.CanCommitResponse
-	(*CommitResponse)(nil),        // 31: gavel.v1.CommitResponse
-	(*TaskCompletedResponse)(nil), // 32: gavel.v1.TaskCompletedResponse
-	(*DiscardOutputResponse)(nil), // 33: gavel.v1.DiscardOutputResponse
-	(*SealStageResponse)(nil),     // 34: gavel.v1.SealStageResponse
-	(*EndStageResponse)(nil),      // 35: gavel.v1.EndStageResponse
-	(*AbortStageResponse)(nil),    // 36: gavel.v1.AbortStageResponse
-	(*GetStageResponse)(nil),      // 37: gavel.v1.GetStageResponse
-	(*ListStagesResponse)(nil),    // 38: gavel.v1.ListStagesResponse
+	(*Call)(nil),                       // 0: gavel.v1.Call
+	(*Result)(nil),                     // 1: gavel.v1.Result
+	(*BatchRequest)(nil),               // 2: gavel.v1.BatchRequest
+	(*BatchResponse)(nil),              // 3: gavel.v1.BatchResponse
+	(*AcquireJobRequest)(nil),          // 4: gavel.v1.AcquireJobRequest
+	(*RenewJobRequest)(nil),            // 5: gavel.v1.RenewJobRequest
+	(*ReleaseJobRequest)(nil),          // 6: gavel.v1.ReleaseJobRequest
+	(*FinishJobRequest)(nil),           // 7: gavel.v1.FinishJobRequest
+	(*DeleteJobRequest)(nil),           // 8: gavel.v1.DeleteJobRequest
+	(*GetJobRequest)(nil),              // 9: gavel.v1.GetJobRequest
+	(*ListJobsRequest)(nil),            // 10: gavel.v1.ListJobsRequest
+	(*StartStageRequest)(nil),          // 11: gavel.v1.StartStageRequest
+	(*CanCommitRequest)(nil),           // 12: gavel.v1.CanCommitRequest
+	(*CommitRequest)(nil),              // 13: gavel.v1.CommitRequest
+	(*TaskCompletedRequest)(nil),       // 14: gavel.v1.TaskCompletedRequest
+	(*DiscardOutputRequest)(nil),       // 15: gavel.v1.DiscardOutputRequest
+	(*SealStageRequest)(nil),           // 16: gavel.v1.SealStageRequest
+	(*EndStageRequest)(nil),            // 17: gavel.v1.EndStageRequest
+	(*AbortStageRequest)(nil),          // 18: gavel.v1.AbortStageRequest
+	(*GetStageRequest)(nil),            // 19: gavel.v1.GetStageRequest
+	(*ListStagesRequest)(nil),          // 20: gavel.v1.ListStagesRequest
+	(*DecommissionHostRequest)(nil),    // 21: gavel.v1.DecommissionHostRequest
+	(*RecommissionHostRequest)(nil),    // 22: gavel.v1.RecommissionHostRequest
+	(*ReleaseHostRequest)(nil),         // 23: gavel.v1.ReleaseHostRequest
+	(*ExcludeHostRequest)(nil),         // 24: gavel.v1.ExcludeHostRequest
+	(*IncludeHostRequest)(nil),         // 25: gavel.v1.IncludeHostRequest
+	(*ListHostsRequest)(nil),           // 26: gavel.v1.ListHostsRequest
+	(*ReportFetchFailureRequest)(nil),  // 27: gavel.v1.ReportFetchFailureRequest
+	(*Error)(nil),                      // 28: gavel.v1.Error
+	(*AcquireJobResponse)(nil),         // 29: gavel.v1.AcquireJobResponse
+	(*RenewJobResponse)(nil),           // 30: gavel.v1.RenewJobResponse
+	(*ReleaseJobResponse)(nil),         // 31: gavel.v1.ReleaseJobResponse
+	(*FinishJobResponse)(nil),          // 32: gavel.v1.FinishJobResponse
+	(*DeleteJobResponse)(nil),          // 33: gavel.v1.DeleteJobResponse
+	(*GetJobResponse)(nil),             // 34: gavel.v1.GetJobResponse
+	(*ListJobsResponse)(nil),           // 35: gavel.v1.ListJobsResponse
+	(*StartStageResponse)(nil),         // 36: gavel.v1.StartStageResponse
+	(*CanCommitResponse)(nil),          // 37: gavel.v1.CanCommitResponse
+	(*CommitResponse)(nil),             // 38: gavel.v1.CommitResponse
+	(*TaskCompletedResponse)(nil),      // 39: gavel.v1.TaskCompletedResponse
+	(*DiscardOutputResponse)(nil),      // 40: gavel.v1.DiscardOutputResponse
+	(*SealStageResponse)(nil),          // 41: gavel.v1.SealStageResponse
+	(*EndStageResponse)(nil),           // 42: gavel.v1.EndStageResponse
+	(*AbortStageResponse)(nil),         // 43: gavel.v1.AbortStageResponse
+	(*GetStageResponse)(nil),           // 44: gavel.v1.GetStageResponse
+	(*ListStagesResponse)(nil),         // 45: gavel.v1.ListStagesResponse
+	(*DecommissionHostResponse)(nil),   // 46: gavel.v1.DecommissionHostResponse
+	(*RecommissionHostResponse)(nil),   // 47: gavel.v1.RecommissionHostResponse
+	(*ReleaseHostResponse)(nil),        // 48: gavel.v1.ReleaseHostResponse
+	(*ExcludeHostResponse)(nil),        // 49: gavel.v1.ExcludeHostResponse
+	(*IncludeHostResponse)(nil),        // 50: gavel.v1.IncludeHostResponse
+	(*ListHostsResponse)(nil),          // 51: gavel.v1.ListHostsResponse
+	(*ReportFetchFailureResponse)(nil), // 52: gavel.v1.ReportFetchFailureResponse
 }
 var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	4,  // 0: gavel.v1.Call.acquire_job:type_name -> gavel.v1.AcquireJobRequest
@@ -938,67 +1199,95 @@ var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	18, // 14: gavel.v1.Call.abort_stage:type_name -> gavel.v1.AbortStageRequest
 	19, // 15: gavel.v1.Call.get_stage:type_name -> gavel.v1.GetStageRequest
 	20, // 16: gavel.v1.Call.list_stages:type_name -> gavel.v1.ListStagesRequest
-	21, // 17: gavel.v1.Result.error:type_name -> gavel.v1.Error
-	22, // 18: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
-	23, // 19: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
-	24, // 20: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
-	25, // 21: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
-	26, // 22: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
-	27, // 23: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
-	28, // 24: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
-	29, // 25: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
-	30, // 26: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
-	31, // 27: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
-	32, // 28: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
-	33, // 29: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
-	34, // 30: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
-	35, // 31: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
-	36, // 32: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
-	37, // 33: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
-	38, // 34: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
-	0,  // 35: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
-	1,  // 36: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
-	4,  // 37: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
-	5,  // 38: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
-	6,  // 39: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
-	7,  // 40: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
-	8,  // 41: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
-	9,  // 42: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
-	10, // 43: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
-	11, // 44: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
-	12, // 45: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
-	13, // 46: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
-	14, // 47: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
-	15, // 48: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
-	16, // 49: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
-	17, // 50: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
-	18, // 51: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
-	19, // 52: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
-	20, // 53: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
-	2,  // 54: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
-	22, // 55: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
-	23, // 56: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
-	24, // 57: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
-	25, // 58: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
-	26, // 59: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
-	27, // 60: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
-	28, // 61: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
-	29, // 62: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
-	30, // 63: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
-	31, // 64: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
-	32, // 65: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
-	33, // 66: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
-	34, // 67: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
-	35, // 68: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
-	36, // 69: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
-	37, // 70: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
-	38, // 71: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
-	3,  // 72: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
-	55, // [55:73] is the sub-list for method output_type
-	37, // [37:55] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	21, // 17: gavel.v1.Call.decommission_host:type_name -> gavel.v1.DecommissionHostRequest
+	22, // 18: gavel.v1.Call.recommission_host:type_name -> gavel.v1.RecommissionHostRequest
+	23, // 19: gavel.v1.Call.release_host:type_name -> gavel.v1.ReleaseHostRequest
+	24, // 20: gavel.v1.Call.exclude_host:type_name -> gavel.v1.ExcludeHostRequest
+	25, // 21: gavel.v1.Call.include_host:type_name -> gavel.v1.IncludeHostRequest
+	26, // 22: gavel.v1.Call.list_hosts:type_name -> gavel.v1.ListHostsRequest
+	27, // 23: gavel.v1.Call.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureRequest
+	28, // 24: gavel.v1.Result.error:type_name -> gavel.v1.Error
+	29, // 25: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
+	30, // 26: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
+	31, // 27: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
+	32, // 28: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
+	33, // 29: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
+	34, // 30: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
+	35, // 31: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
+	36, // 32: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
+	37, // 33: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
+	38, // 34: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
+	39, // 35: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
+	40, // 36: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
+	41, // 37: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
+	42, // 38: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
+	43, // 39: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
+	44, // 40: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
+	45, // 41: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
+	46, // 42: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
+	47, // 43: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
+	48, // 44: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
+	49, // 45: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
+	50, // 46: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
+	51, // 47: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
+	52, // 48: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
+	0,  // 49: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
+	1,  // 50: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
+	4,  // 51: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
+	5,  // 52: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
+	6,  // 53: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
+	7,  // 54: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
+	8,  // 55: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
+	9,  // 56: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
+	10, // 57: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
+	11, // 58: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
+	12, // 59: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
+	13, // 60: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
+	14, // 61: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
+	15, // 62: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
+	16, // 63: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
+	17, // 64: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
+	18, // 65: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
+	19, // 66: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
+	20, // 67: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
+	21, // 68: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
+	22, // 69: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
+	23, // 70: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
+	24, // 71: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
+	25, // 72: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
+	26, // 73: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
+	27, // 74: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
+	2,  // 75: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
+	29, // 76: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
+	30, // 77: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
+	31, // 78: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
+	32, // 79: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
+	33, // 80: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
+	34, // 81: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
+	35, // 82: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
+	36, // 83: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
+	37, // 84: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
+	38, // 85: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
+	39, // 86: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
+	40, // 87: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
+	41, // 88: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
+	42, // 89: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
+	43, // 90: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
+	44, // 91: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
+	45, // 92: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
+	46, // 93: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
+	47, // 94: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
+	48, // 95: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
+	49, // 96: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
+	50, // 97: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
+	51, // 98: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
+	52, // 99: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
+	3,  // 100: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
+	76, // [76:101] is the sub-list for method output_type
+	51, // [51:76] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_coordinator_proto_init() }
@@ -1007,6 +1296,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		return
 	}
 	file_gavel_v1_errors_proto_init()
+	file_gavel_v1_hosts_proto_init()
 	file_gavel_v1_jobs_proto_init()
 	file_gavel_v1_stages_proto_init()
 	file_gavel_v1_coordinator_proto_msgTypes[0].OneofWrappers = []any{
@@ -1027,6 +1317,13 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Call_AbortStage)(nil),
 		(*Call_GetStage)(nil),
 		(*Call_ListStages)(nil),
+		(*Call_DecommissionHost)(nil),
+		(*Call_RecommissionHost)(nil),
+		(*Call_ReleaseHost)(nil),
+		(*Call_ExcludeHost)(nil),
+		(*Call_IncludeHost)(nil),
+		(*Call_ListHosts)(nil),
+		(*Call_ReportFetchFailure)(nil),
 	}
 	file_gavel_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Result_Error)(nil),
@@ -1047,6 +1344,13 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Result_AbortStage)(nil),
 		(*Result_GetStage)(nil),
 		(*Result_ListStages)(nil),
+		(*Result_DecommissionHost)(nil),
+		(*Result_RecommissionHost)(nil),
+		(*Result_ReleaseHost)(nil),
+		(*Result_ExcludeHost)(nil),
+		(*Result_IncludeHost)(nil),
+		(*Result_ListHosts)(nil),
+		(*Result_ReportFetchFailure)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -64,6 +64,8 @@ const (
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 18
 	// unavailable: the server is not of the cluster that the caller named; ask another.
 	ErrorReason_ERROR_REASON_WRONG_CLUSTER ErrorReason = 19
+	// failed_precondition: only a shuffle stage's outputs are fetched.
+	ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE ErrorReason = 20
 )
 
 // Enum value maps for ErrorReason.
@@ -89,6 +91,7 @@ var (
 		17: "ERROR_REASON_NO_LEADER",
 		18: "ERROR_REASON_OVERLOADED",
 		19: "ERROR_REASON_WRONG_CLUSTER",
+		20: "ERROR_REASON_STAGE_NOT_SHUFFLE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":            0,
@@ -111,6 +114,7 @@ var (
 		"ERROR_REASON_NO_LEADER":              17,
 		"ERROR_REASON_OVERLOADED":             18,
 		"ERROR_REASON_WRONG_CLUSTER":          19,
+		"ERROR_REASON_STAGE_NOT_SHUFFLE":      20,
 	}
 )
 
@@ -212,7 +216,7 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.gavel.v1.ErrorReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\x85\x05\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xa9\x05\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18ERROR_REASON_BAD_REQUEST\x10\x01\x12\x1f\n" +
@@ -234,7 +238,8 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_QUOTA_EXCEEDED\x10\x10\x12\x1a\n" +
 	"\x16ERROR_REASON_NO_LEADER\x10\x11\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\x12\x12\x1e\n" +
-	"\x1aERROR_REASON_WRONG_CLUSTER\x10\x13B5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
+	"\x1aERROR_REASON_WRONG_CLUSTER\x10\x13\x12\"\n" +
+	"\x1eERROR_REASON_STAGE_NOT_SHUFFLE\x10\x14B5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
 	file_gavel_v1_errors_proto_rawDescOnce sync.Once

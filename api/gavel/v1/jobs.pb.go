@@ -129,23 +129,24 @@ func (LeaseState) EnumDescriptor() ([]byte, []int) {
 	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{1}
 }
 
-// JobSettings is a job's policy for hosts that leave. It is stored with the job and returned by GetJob.
-// Each comment gives the key that Spark or EMR uses, and the meaning of an unset field.
+// JobSettings is a job's policy for hosts that leave. Each comment ends with the key that Spark or EMR uses, and the
+// meaning of an unset field.
 type JobSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// spark.blacklist.decommissioning.enabled; true.
+	// Start no task on a decommissioning host. spark.blacklist.decommissioning.enabled; true.
 	BlacklistDecommissioning *bool `protobuf:"varint,1,opt,name=blacklist_decommissioning,json=blacklistDecommissioning,proto3,oneof" json:"blacklist_decommissioning,omitempty"`
-	// spark.blacklist.decommissioning.timeout; one hour.
+	// For at most this long from the start of its drain. spark.blacklist.decommissioning.timeout; one hour.
 	BlacklistDecommissioningTimeout *durationpb.Duration `protobuf:"bytes,2,opt,name=blacklist_decommissioning_timeout,json=blacklistDecommissioningTimeout,proto3" json:"blacklist_decommissioning_timeout,omitempty"`
+	// A notice that leaves no more than this discards the host's outputs at once.
 	// spark.decommissioning.timeout.threshold; 20 seconds.
 	DecommissioningTimeoutThreshold *durationpb.Duration `protobuf:"bytes,3,opt,name=decommissioning_timeout_threshold,json=decommissioningTimeoutThreshold,proto3" json:"decommissioning_timeout_threshold,omitempty"`
-	// spark.resourceManager.cleanupExpiredHost; true.
+	// If false, only a fetch failure discards a host's outputs. spark.resourceManager.cleanupExpiredHost; true.
 	CleanupExpiredHost *bool `protobuf:"varint,4,opt,name=cleanup_expired_host,json=cleanupExpiredHost,proto3,oneof" json:"cleanup_expired_host,omitempty"`
-	// spark.stage.attempt.ignoreOnDecommissionFetchFailure; true.
+	// Excuse fetch failures from a host that gave notice. spark.stage.attempt.ignoreOnDecommissionFetchFailure; true.
 	IgnoreDecommissionFetchFailure *bool `protobuf:"varint,5,opt,name=ignore_decommission_fetch_failure,json=ignoreDecommissionFetchFailure,proto3,oneof" json:"ignore_decommission_fetch_failure,omitempty"`
-	// spark.stage.maxConsecutiveAttempts; 4.
+	// Counted attempts until a reader is exhausted. spark.stage.maxConsecutiveAttempts; 4.
 	MaxConsecutiveStageAttempts *int32 `protobuf:"varint,6,opt,name=max_consecutive_stage_attempts,json=maxConsecutiveStageAttempts,proto3,oneof" json:"max_consecutive_stage_attempts,omitempty"`
-	// spark.stage.maxAttempts; 100.
+	// All attempts, excused ones too. spark.stage.maxAttempts; 100.
 	MaxStageAttempts *int32 `protobuf:"varint,7,opt,name=max_stage_attempts,json=maxStageAttempts,proto3,oneof" json:"max_stage_attempts,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache

@@ -93,7 +93,7 @@ const (
 	// The attempt's epoch is not current, or it is from before a reset.
 	Verdict_VERDICT_FENCED    Verdict = 3
 	Verdict_VERDICT_OTHER_WON Verdict = 4
-	// The attempt was reported failed, or its output was discarded.
+	// The attempt was reported failed, its output was discarded, or it is a shuffle's and its host has gone.
 	Verdict_VERDICT_FAILED Verdict = 5
 	// Another attempt holds the slot.
 	Verdict_VERDICT_HELD Verdict = 6
@@ -356,14 +356,16 @@ func (x *Slot) GetManifest() []byte {
 }
 
 type CanCommitRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Stage         string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
-	Partition     int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	Attempt       *Attempt               `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Host          string                 `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Job       string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Stage     string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
+	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	Attempt   *Attempt               `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Host      string                 `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
+	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers failed.
+	HostGeneration uint64 `protobuf:"varint,7,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CanCommitRequest) Reset() {
@@ -431,6 +433,13 @@ func (x *CanCommitRequest) GetHost() string {
 	return ""
 }
 
+func (x *CanCommitRequest) GetHostGeneration() uint64 {
+	if x != nil {
+		return x.HostGeneration
+	}
+	return 0
+}
+
 type CanCommitResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Verdict Verdict                `protobuf:"varint,1,opt,name=verdict,proto3,enum=gavel.v1.Verdict" json:"verdict,omitempty"`
@@ -492,9 +501,11 @@ type CommitRequest struct {
 	Attempt   *Attempt               `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Host      string                 `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
 	// Opaque bytes that name the attempt's files.
-	Manifest      []byte `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Manifest []byte `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers failed.
+	HostGeneration uint64 `protobuf:"varint,7,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CommitRequest) Reset() {
@@ -567,6 +578,13 @@ func (x *CommitRequest) GetManifest() []byte {
 		return x.Manifest
 	}
 	return nil
+}
+
+func (x *CommitRequest) GetHostGeneration() uint64 {
+	if x != nil {
+		return x.HostGeneration
+	}
+	return 0
 }
 
 type CommitResponse struct {
@@ -1829,23 +1847,25 @@ const file_gavel_v1_stages_proto_rawDesc = "" +
 	"\aattempt\x18\x03 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12#\n" +
 	"\rfencing_token\x18\x04 \x01(\x04R\ffencingToken\x12\x12\n" +
 	"\x04host\x18\x05 \x01(\tR\x04host\x12\x1a\n" +
-	"\bmanifest\x18\x06 \x01(\fR\bmanifest\"\x99\x01\n" +
+	"\bmanifest\x18\x06 \x01(\fR\bmanifest\"\xc2\x01\n" +
 	"\x10CanCommitRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12+\n" +
 	"\aattempt\x18\x04 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
-	"\x04host\x18\x05 \x01(\tR\x04host\"d\n" +
+	"\x04host\x18\x05 \x01(\tR\x04host\x12'\n" +
+	"\x0fhost_generation\x18\a \x01(\x04R\x0ehostGeneration\"d\n" +
 	"\x11CanCommitResponse\x12+\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x11.gavel.v1.VerdictR\averdict\x12\"\n" +
-	"\x04slot\x18\x02 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"\xb2\x01\n" +
+	"\x04slot\x18\x02 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"\xdb\x01\n" +
 	"\rCommitRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12+\n" +
 	"\aattempt\x18\x04 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04host\x18\x05 \x01(\tR\x04host\x12\x1a\n" +
-	"\bmanifest\x18\x06 \x01(\fR\bmanifest\"a\n" +
+	"\bmanifest\x18\x06 \x01(\fR\bmanifest\x12'\n" +
+	"\x0fhost_generation\x18\a \x01(\x04R\x0ehostGeneration\"a\n" +
 	"\x0eCommitResponse\x12+\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x11.gavel.v1.VerdictR\averdict\x12\"\n" +
 	"\x04slot\x18\x02 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"\xe8\x01\n" +

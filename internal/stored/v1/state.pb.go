@@ -27,13 +27,14 @@ const (
 // Entry is one Raft log entry. It carries all that the rules need from the leader, so that replicas agree.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The leader's wall clock. It is shown to people and decides nothing.
+	// The leader's wall clock. Hosts' deadlines are set and met by it. No lease or commit rule reads it.
 	UnixNanos  int64      `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
 	QuotaBytes int64      `protobuf:"varint,2,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
 	Calls      []*v1.Call `protobuf:"bytes,3,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Applied after the calls, so that a renewal in the same entry wins.
-	Lapsed        []*Lease `protobuf:"bytes,4,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
-	Aging         *Aging   `protobuf:"bytes,5,opt,name=aging,proto3" json:"aging,omitempty"`
+	Lapsed        []*Lease       `protobuf:"bytes,4,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
+	Aging         *Aging         `protobuf:"bytes,5,opt,name=aging,proto3" json:"aging,omitempty"`
+	Agents        []*AgentReport `protobuf:"bytes,6,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +104,235 @@ func (x *Entry) GetAging() *Aging {
 	return nil
 }
 
+func (x *Entry) GetAgents() []*AgentReport {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+// AgentReport is what the leader has learned of a host's agent.
+type AgentReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Agent *Agent                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Each timeout is what is left.
+	Notices       []*AgentNotice `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentReport) Reset() {
+	*x = AgentReport{}
+	mi := &file_stored_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentReport) ProtoMessage() {}
+
+func (x *AgentReport) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentReport.ProtoReflect.Descriptor instead.
+func (*AgentReport) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AgentReport) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *AgentReport) GetAgent() *Agent {
+	if x != nil {
+		return x.Agent
+	}
+	return nil
+}
+
+func (x *AgentReport) GetNotices() []*AgentNotice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+// Agent is one run of an agent.
+type Agent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in gossip, which is new for each run.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	GossipAddress string `protobuf:"bytes,2,opt,name=gossip_address,json=gossipAddress,proto3" json:"gossip_address,omitempty"`
+	// A hash of the host's boot id. Zero if it has none.
+	Boot uint64 `protobuf:"fixed64,3,opt,name=boot,proto3" json:"boot,omitempty"`
+	// By the host's clock. It only orders two agents of one host that both seem alive.
+	StartedUnixNanos int64 `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
+	// Rises with each thing that it has to say.
+	Sequence      uint64        `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	State         v1.AgentState `protobuf:"varint,6,opt,name=state,proto3,enum=gavel.v1.AgentState" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Agent) Reset() {
+	*x = Agent{}
+	mi := &file_stored_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Agent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Agent) ProtoMessage() {}
+
+func (x *Agent) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Agent.ProtoReflect.Descriptor instead.
+func (*Agent) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Agent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Agent) GetGossipAddress() string {
+	if x != nil {
+		return x.GossipAddress
+	}
+	return ""
+}
+
+func (x *Agent) GetBoot() uint64 {
+	if x != nil {
+		return x.Boot
+	}
+	return 0
+}
+
+func (x *Agent) GetStartedUnixNanos() int64 {
+	if x != nil {
+		return x.StartedUnixNanos
+	}
+	return 0
+}
+
+func (x *Agent) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Agent) GetState() v1.AgentState {
+	if x != nil {
+		return x.State
+	}
+	return v1.AgentState(0)
+}
+
+// AgentNotice is the word of one of an agent's sources. A source that has not been heard from has none.
+type AgentNotice struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// Zero means that the source has no notice.
+	Id uint64 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Negative means never.
+	TimeoutMillis int64  `protobuf:"zigzag64,3,opt,name=timeout_millis,json=timeoutMillis,proto3" json:"timeout_millis,omitempty"`
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentNotice) Reset() {
+	*x = AgentNotice{}
+	mi := &file_stored_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentNotice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentNotice) ProtoMessage() {}
+
+func (x *AgentNotice) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentNotice.ProtoReflect.Descriptor instead.
+func (*AgentNotice) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AgentNotice) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *AgentNotice) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AgentNotice) GetTimeoutMillis() int64 {
+	if x != nil {
+		return x.TimeoutMillis
+	}
+	return 0
+}
+
+func (x *AgentNotice) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Lease names one renewal of a job's lease.
 type Lease struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -116,7 +346,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_stored_v1_state_proto_msgTypes[1]
+	mi := &file_stored_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -128,7 +358,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[1]
+	mi := &file_stored_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -141,7 +371,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Lease) GetJob() string {
@@ -183,7 +413,7 @@ type Aging struct {
 
 func (x *Aging) Reset() {
 	*x = Aging{}
-	mi := &file_stored_v1_state_proto_msgTypes[2]
+	mi := &file_stored_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +425,7 @@ func (x *Aging) String() string {
 func (*Aging) ProtoMessage() {}
 
 func (x *Aging) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[2]
+	mi := &file_stored_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +438,7 @@ func (x *Aging) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aging.ProtoReflect.Descriptor instead.
 func (*Aging) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Aging) GetElapsedNanos() int64 {
@@ -225,8 +455,8 @@ func (x *Aging) GetKeepFinishedNanos() int64 {
 	return 0
 }
 
-// Record is one item of a snapshot. A stage or former driver belongs to the last job before it, and a slot or
-// failed attempt to the last stage. The counters come last, and mark the snapshot as whole.
+// Record is one item of a snapshot. A stage or former driver belongs to the last job before it, a slot or failed
+// attempt to the last stage, and the items after Host to the last host. The counters come last, and mark the snapshot as whole.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Item:
@@ -237,6 +467,10 @@ type Record struct {
 	//	*Record_Slot
 	//	*Record_FailedAttempt
 	//	*Record_Counters
+	//	*Record_Host
+	//	*Record_WithdrawnNotice
+	//	*Record_Bar
+	//	*Record_Drainer
 	Item          isRecord_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -244,7 +478,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_stored_v1_state_proto_msgTypes[3]
+	mi := &file_stored_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +490,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[3]
+	mi := &file_stored_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +503,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Record) GetItem() isRecord_Item {
@@ -333,6 +567,42 @@ func (x *Record) GetCounters() *Counters {
 	return nil
 }
 
+func (x *Record) GetHost() *Host {
+	if x != nil {
+		if x, ok := x.Item.(*Record_Host); ok {
+			return x.Host
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetWithdrawnNotice() *WithdrawnNotice {
+	if x != nil {
+		if x, ok := x.Item.(*Record_WithdrawnNotice); ok {
+			return x.WithdrawnNotice
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetBar() *Bar {
+	if x != nil {
+		if x, ok := x.Item.(*Record_Bar); ok {
+			return x.Bar
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetDrainer() *Drainer {
+	if x != nil {
+		if x, ok := x.Item.(*Record_Drainer); ok {
+			return x.Drainer
+		}
+	}
+	return nil
+}
+
 type isRecord_Item interface {
 	isRecord_Item()
 }
@@ -361,6 +631,22 @@ type Record_Counters struct {
 	Counters *Counters `protobuf:"bytes,6,opt,name=counters,proto3,oneof"`
 }
 
+type Record_Host struct {
+	Host *Host `protobuf:"bytes,7,opt,name=host,proto3,oneof"`
+}
+
+type Record_WithdrawnNotice struct {
+	WithdrawnNotice *WithdrawnNotice `protobuf:"bytes,8,opt,name=withdrawn_notice,json=withdrawnNotice,proto3,oneof"`
+}
+
+type Record_Bar struct {
+	Bar *Bar `protobuf:"bytes,9,opt,name=bar,proto3,oneof"`
+}
+
+type Record_Drainer struct {
+	Drainer *Drainer `protobuf:"bytes,10,opt,name=drainer,proto3,oneof"`
+}
+
 func (*Record_Job) isRecord_Item() {}
 
 func (*Record_FormerDriver) isRecord_Item() {}
@@ -372,6 +658,14 @@ func (*Record_Slot) isRecord_Item() {}
 func (*Record_FailedAttempt) isRecord_Item() {}
 
 func (*Record_Counters) isRecord_Item() {}
+
+func (*Record_Host) isRecord_Item() {}
+
+func (*Record_WithdrawnNotice) isRecord_Item() {}
+
+func (*Record_Bar) isRecord_Item() {}
+
+func (*Record_Drainer) isRecord_Item() {}
 
 type Job struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -395,7 +689,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_stored_v1_state_proto_msgTypes[4]
+	mi := &file_stored_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +701,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[4]
+	mi := &file_stored_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +714,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Job) GetName() string {
@@ -515,28 +809,31 @@ func (x *Job) GetRevision() uint64 {
 }
 
 type Stage struct {
-	state               protoimpl.MessageState `protogen:"open.v1"`
-	Name                string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	State               v1.StageState          `protobuf:"varint,2,opt,name=state,proto3,enum=gavel.v1.StageState" json:"state,omitempty"`
-	Partitions          int32                  `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
-	Fingerprint         string                 `protobuf:"bytes,4,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	Shuffle             bool                   `protobuf:"varint,5,opt,name=shuffle,proto3" json:"shuffle,omitempty"`
-	StartedEpoch        uint64                 `protobuf:"varint,6,opt,name=started_epoch,json=startedEpoch,proto3" json:"started_epoch,omitempty"`
-	StartedStageAttempt int32                  `protobuf:"varint,7,opt,name=started_stage_attempt,json=startedStageAttempt,proto3" json:"started_stage_attempt,omitempty"`
-	ResetEpoch          uint64                 `protobuf:"varint,8,opt,name=reset_epoch,json=resetEpoch,proto3" json:"reset_epoch,omitempty"`
-	ResetStageAttempt   int32                  `protobuf:"varint,9,opt,name=reset_stage_attempt,json=resetStageAttempt,proto3" json:"reset_stage_attempt,omitempty"`
-	Plan                []byte                 `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
-	Result              []byte                 `protobuf:"bytes,11,opt,name=result,proto3" json:"result,omitempty"`
-	AbortReason         string                 `protobuf:"bytes,12,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
-	CommittedAtStop     int32                  `protobuf:"varint,13,opt,name=committed_at_stop,json=committedAtStop,proto3" json:"committed_at_stop,omitempty"`
-	Revision            uint64                 `protobuf:"varint,14,opt,name=revision,proto3" json:"revision,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	state                     protoimpl.MessageState `protogen:"open.v1"`
+	Name                      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State                     v1.StageState          `protobuf:"varint,2,opt,name=state,proto3,enum=gavel.v1.StageState" json:"state,omitempty"`
+	Partitions                int32                  `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	Fingerprint               string                 `protobuf:"bytes,4,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Shuffle                   bool                   `protobuf:"varint,5,opt,name=shuffle,proto3" json:"shuffle,omitempty"`
+	StartedEpoch              uint64                 `protobuf:"varint,6,opt,name=started_epoch,json=startedEpoch,proto3" json:"started_epoch,omitempty"`
+	StartedStageAttempt       int32                  `protobuf:"varint,7,opt,name=started_stage_attempt,json=startedStageAttempt,proto3" json:"started_stage_attempt,omitempty"`
+	ResetEpoch                uint64                 `protobuf:"varint,8,opt,name=reset_epoch,json=resetEpoch,proto3" json:"reset_epoch,omitempty"`
+	ResetStageAttempt         int32                  `protobuf:"varint,9,opt,name=reset_stage_attempt,json=resetStageAttempt,proto3" json:"reset_stage_attempt,omitempty"`
+	Plan                      []byte                 `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
+	Result                    []byte                 `protobuf:"bytes,11,opt,name=result,proto3" json:"result,omitempty"`
+	AbortReason               string                 `protobuf:"bytes,12,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
+	CommittedAtStop           int32                  `protobuf:"varint,13,opt,name=committed_at_stop,json=committedAtStop,proto3" json:"committed_at_stop,omitempty"`
+	Revision                  uint64                 `protobuf:"varint,14,opt,name=revision,proto3" json:"revision,omitempty"`
+	FetchFailuresEpoch        uint64                 `protobuf:"varint,15,opt,name=fetch_failures_epoch,json=fetchFailuresEpoch,proto3" json:"fetch_failures_epoch,omitempty"`
+	FetchFailuresCounted      []int32                `protobuf:"varint,16,rep,packed,name=fetch_failures_counted,json=fetchFailuresCounted,proto3" json:"fetch_failures_counted,omitempty"`
+	FetchFailuresClearedBelow int32                  `protobuf:"varint,17,opt,name=fetch_failures_cleared_below,json=fetchFailuresClearedBelow,proto3" json:"fetch_failures_cleared_below,omitempty"`
+	unknownFields             protoimpl.UnknownFields
+	sizeCache                 protoimpl.SizeCache
 }
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_stored_v1_state_proto_msgTypes[5]
+	mi := &file_stored_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +845,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[5]
+	mi := &file_stored_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +858,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stage) GetName() string {
@@ -662,6 +959,27 @@ func (x *Stage) GetRevision() uint64 {
 	return 0
 }
 
+func (x *Stage) GetFetchFailuresEpoch() uint64 {
+	if x != nil {
+		return x.FetchFailuresEpoch
+	}
+	return 0
+}
+
+func (x *Stage) GetFetchFailuresCounted() []int32 {
+	if x != nil {
+		return x.FetchFailuresCounted
+	}
+	return nil
+}
+
+func (x *Stage) GetFetchFailuresClearedBelow() int32 {
+	if x != nil {
+		return x.FetchFailuresClearedBelow
+	}
+	return 0
+}
+
 type Slot struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Slot          *v1.Slot               `protobuf:"bytes,1,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -672,7 +990,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_stored_v1_state_proto_msgTypes[6]
+	mi := &file_stored_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +1002,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[6]
+	mi := &file_stored_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +1015,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Slot) GetSlot() *v1.Slot {
@@ -715,16 +1033,19 @@ func (x *Slot) GetRevision() uint64 {
 }
 
 type FailedAttempt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Partition     int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
-	Attempt       *v1.Attempt            `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Attempt   *v1.Attempt            `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// For a shuffle output that was discarded: where it was, and whether that host had given notice.
+	Host          string `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
+	Planned       bool   `protobuf:"varint,4,opt,name=planned,proto3" json:"planned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FailedAttempt) Reset() {
 	*x = FailedAttempt{}
-	mi := &file_stored_v1_state_proto_msgTypes[7]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +1057,7 @@ func (x *FailedAttempt) String() string {
 func (*FailedAttempt) ProtoMessage() {}
 
 func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[7]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +1070,7 @@ func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedAttempt.ProtoReflect.Descriptor instead.
 func (*FailedAttempt) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FailedAttempt) GetPartition() int32 {
@@ -766,6 +1087,402 @@ func (x *FailedAttempt) GetAttempt() *v1.Attempt {
 	return nil
 }
 
+func (x *FailedAttempt) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *FailedAttempt) GetPlanned() bool {
+	if x != nil {
+		return x.Planned
+	}
+	return false
+}
+
+// In the messages below, a deadline of the largest int64 means never.
+type Host struct {
+	state                 protoimpl.MessageState `protogen:"open.v1"`
+	Name                  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State                 v1.HostState           `protobuf:"varint,2,opt,name=state,proto3,enum=gavel.v1.HostState" json:"state,omitempty"`
+	Generation            uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	Revision              uint64                 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	Notices               []*Notice              `protobuf:"bytes,5,rep,name=notices,proto3" json:"notices,omitempty"`
+	DrainId               uint64                 `protobuf:"varint,6,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
+	DrainStartedUnixNanos int64                  `protobuf:"varint,7,opt,name=drain_started_unix_nanos,json=drainStartedUnixNanos,proto3" json:"drain_started_unix_nanos,omitempty"`
+	Agent                 *Agent                 `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *Host) Reset() {
+	*x = Host{}
+	mi := &file_stored_v1_state_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Host) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Host) ProtoMessage() {}
+
+func (x *Host) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Host.ProtoReflect.Descriptor instead.
+func (*Host) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Host) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Host) GetState() v1.HostState {
+	if x != nil {
+		return x.State
+	}
+	return v1.HostState(0)
+}
+
+func (x *Host) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Host) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Host) GetNotices() []*Notice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *Host) GetDrainId() uint64 {
+	if x != nil {
+		return x.DrainId
+	}
+	return 0
+}
+
+func (x *Host) GetDrainStartedUnixNanos() int64 {
+	if x != nil {
+		return x.DrainStartedUnixNanos
+	}
+	return 0
+}
+
+func (x *Host) GetAgent() *Agent {
+	if x != nil {
+		return x.Agent
+	}
+	return nil
+}
+
+type Notice struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Source            string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Id                string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Reason            string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	StartedUnixNanos  int64                  `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
+	DeadlineUnixNanos int64                  `protobuf:"varint,5,opt,name=deadline_unix_nanos,json=deadlineUnixNanos,proto3" json:"deadline_unix_nanos,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_stored_v1_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Notice) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Notice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Notice) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Notice) GetStartedUnixNanos() int64 {
+	if x != nil {
+		return x.StartedUnixNanos
+	}
+	return 0
+}
+
+func (x *Notice) GetDeadlineUnixNanos() int64 {
+	if x != nil {
+		return x.DeadlineUnixNanos
+	}
+	return 0
+}
+
+type WithdrawnNotice struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WithdrawnNotice) Reset() {
+	*x = WithdrawnNotice{}
+	mi := &file_stored_v1_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WithdrawnNotice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WithdrawnNotice) ProtoMessage() {}
+
+func (x *WithdrawnNotice) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WithdrawnNotice.ProtoReflect.Descriptor instead.
+func (*WithdrawnNotice) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *WithdrawnNotice) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *WithdrawnNotice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type Bar struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Job               string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Executor          string                 `protobuf:"bytes,2,opt,name=executor,proto3" json:"executor,omitempty"`
+	Reason            string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	StartedUnixNanos  int64                  `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
+	DeadlineUnixNanos int64                  `protobuf:"varint,5,opt,name=deadline_unix_nanos,json=deadlineUnixNanos,proto3" json:"deadline_unix_nanos,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Bar) Reset() {
+	*x = Bar{}
+	mi := &file_stored_v1_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bar) ProtoMessage() {}
+
+func (x *Bar) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bar.ProtoReflect.Descriptor instead.
+func (*Bar) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Bar) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Bar) GetExecutor() string {
+	if x != nil {
+		return x.Executor
+	}
+	return ""
+}
+
+func (x *Bar) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Bar) GetStartedUnixNanos() int64 {
+	if x != nil {
+		return x.StartedUnixNanos
+	}
+	return 0
+}
+
+func (x *Bar) GetDeadlineUnixNanos() int64 {
+	if x != nil {
+		return x.DeadlineUnixNanos
+	}
+	return 0
+}
+
+// Drainer is where one driver stands with a host's drain.
+type Drainer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Released      bool                   `protobuf:"varint,3,opt,name=released,proto3" json:"released,omitempty"`
+	KeepOutputs   bool                   `protobuf:"varint,4,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	BlacklistOver bool                   `protobuf:"varint,5,opt,name=blacklist_over,json=blacklistOver,proto3" json:"blacklist_over,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drainer) Reset() {
+	*x = Drainer{}
+	mi := &file_stored_v1_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drainer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drainer) ProtoMessage() {}
+
+func (x *Drainer) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drainer.ProtoReflect.Descriptor instead.
+func (*Drainer) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Drainer) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Drainer) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Drainer) GetReleased() bool {
+	if x != nil {
+		return x.Released
+	}
+	return false
+}
+
+func (x *Drainer) GetKeepOutputs() bool {
+	if x != nil {
+		return x.KeepOutputs
+	}
+	return false
+}
+
+func (x *Drainer) GetBlacklistOver() bool {
+	if x != nil {
+		return x.BlacklistOver
+	}
+	return false
+}
+
 type Counters struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Epoch        uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -779,7 +1496,7 @@ type Counters struct {
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_stored_v1_state_proto_msgTypes[8]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1508,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[8]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1521,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Counters) GetEpoch() uint64 {
@@ -839,7 +1556,7 @@ var File_stored_v1_state_proto protoreflect.FileDescriptor
 
 const file_stored_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xbf\x01\n" +
+	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xef\x01\n" +
 	"\x05Entry\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x1f\n" +
@@ -847,7 +1564,24 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"quotaBytes\x12$\n" +
 	"\x05calls\x18\x03 \x03(\v2\x0e.gavel.v1.CallR\x05calls\x12(\n" +
 	"\x06lapsed\x18\x04 \x03(\v2\x10.stored.v1.LeaseR\x06lapsed\x12&\n" +
-	"\x05aging\x18\x05 \x01(\v2\x10.stored.v1.AgingR\x05aging\"f\n" +
+	"\x05aging\x18\x05 \x01(\v2\x10.stored.v1.AgingR\x05aging\x12.\n" +
+	"\x06agents\x18\x06 \x03(\v2\x16.stored.v1.AgentReportR\x06agents\"{\n" +
+	"\vAgentReport\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12&\n" +
+	"\x05agent\x18\x02 \x01(\v2\x10.stored.v1.AgentR\x05agent\x120\n" +
+	"\anotices\x18\x03 \x03(\v2\x16.stored.v1.AgentNoticeR\anotices\"\xcc\x01\n" +
+	"\x05Agent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x0egossip_address\x18\x02 \x01(\tR\rgossipAddress\x12\x12\n" +
+	"\x04boot\x18\x03 \x01(\x06R\x04boot\x12,\n" +
+	"\x12started_unix_nanos\x18\x04 \x01(\x03R\x10startedUnixNanos\x12\x1a\n" +
+	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12*\n" +
+	"\x05state\x18\x06 \x01(\x0e2\x14.gavel.v1.AgentStateR\x05state\"t\n" +
+	"\vAgentNotice\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x06R\x02id\x12%\n" +
+	"\x0etimeout_millis\x18\x03 \x01(\x12R\rtimeoutMillis\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"f\n" +
 	"\x05Lease\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
@@ -855,14 +1589,19 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\tttl_nanos\x18\x04 \x01(\x03R\bttlNanos\"\\\n" +
 	"\x05Aging\x12#\n" +
 	"\relapsed_nanos\x18\x01 \x01(\x03R\felapsedNanos\x12.\n" +
-	"\x13keep_finished_nanos\x18\x02 \x01(\x03R\x11keepFinishedNanos\"\xa2\x02\n" +
+	"\x13keep_finished_nanos\x18\x02 \x01(\x03R\x11keepFinishedNanos\"\xe6\x03\n" +
 	"\x06Record\x12\"\n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.stored.v1.JobH\x00R\x03job\x12%\n" +
 	"\rformer_driver\x18\x02 \x01(\tH\x00R\fformerDriver\x12(\n" +
 	"\x05stage\x18\x03 \x01(\v2\x10.stored.v1.StageH\x00R\x05stage\x12%\n" +
 	"\x04slot\x18\x04 \x01(\v2\x0f.stored.v1.SlotH\x00R\x04slot\x12A\n" +
 	"\x0efailed_attempt\x18\x05 \x01(\v2\x18.stored.v1.FailedAttemptH\x00R\rfailedAttempt\x121\n" +
-	"\bcounters\x18\x06 \x01(\v2\x13.stored.v1.CountersH\x00R\bcountersB\x06\n" +
+	"\bcounters\x18\x06 \x01(\v2\x13.stored.v1.CountersH\x00R\bcounters\x12%\n" +
+	"\x04host\x18\a \x01(\v2\x0f.stored.v1.HostH\x00R\x04host\x12G\n" +
+	"\x10withdrawn_notice\x18\b \x01(\v2\x1a.stored.v1.WithdrawnNoticeH\x00R\x0fwithdrawnNotice\x12\"\n" +
+	"\x03bar\x18\t \x01(\v2\x0e.stored.v1.BarH\x00R\x03bar\x12.\n" +
+	"\adrainer\x18\n" +
+	" \x01(\v2\x12.stored.v1.DrainerH\x00R\adrainerB\x06\n" +
 	"\x04item\"\xe5\x03\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
@@ -879,7 +1618,7 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x13finished_unix_nanos\x18\v \x01(\x03R\x11finishedUnixNanos\x121\n" +
 	"\x12finished_for_nanos\x18\f \x01(\x03H\x00R\x10finishedForNanos\x88\x01\x01\x12\x1a\n" +
 	"\brevision\x18\r \x01(\x04R\brevisionB\x15\n" +
-	"\x13_finished_for_nanos\"\xe4\x03\n" +
+	"\x13_finished_for_nanos\"\x8d\x05\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.gavel.v1.StageStateR\x05state\x12\x1e\n" +
@@ -898,13 +1637,50 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x06result\x18\v \x01(\fR\x06result\x12!\n" +
 	"\fabort_reason\x18\f \x01(\tR\vabortReason\x12*\n" +
 	"\x11committed_at_stop\x18\r \x01(\x05R\x0fcommittedAtStop\x12\x1a\n" +
-	"\brevision\x18\x0e \x01(\x04R\brevision\"F\n" +
+	"\brevision\x18\x0e \x01(\x04R\brevision\x120\n" +
+	"\x14fetch_failures_epoch\x18\x0f \x01(\x04R\x12fetchFailuresEpoch\x124\n" +
+	"\x16fetch_failures_counted\x18\x10 \x03(\x05R\x14fetchFailuresCounted\x12?\n" +
+	"\x1cfetch_failures_cleared_below\x18\x11 \x01(\x05R\x19fetchFailuresClearedBelow\"F\n" +
 	"\x04Slot\x12\"\n" +
 	"\x04slot\x18\x01 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\"Z\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"\x88\x01\n" +
 	"\rFailedAttempt\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12+\n" +
-	"\aattempt\x18\x02 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\"{\n" +
+	"\aattempt\x18\x02 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x18\n" +
+	"\aplanned\x18\x04 \x01(\bR\aplanned\"\xaa\x02\n" +
+	"\x04Host\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x13.gavel.v1.HostStateR\x05state\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\x04R\n" +
+	"generation\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x04R\brevision\x12+\n" +
+	"\anotices\x18\x05 \x03(\v2\x11.stored.v1.NoticeR\anotices\x12\x19\n" +
+	"\bdrain_id\x18\x06 \x01(\x04R\adrainId\x127\n" +
+	"\x18drain_started_unix_nanos\x18\a \x01(\x03R\x15drainStartedUnixNanos\x12&\n" +
+	"\x05agent\x18\b \x01(\v2\x10.stored.v1.AgentR\x05agent\"\xa6\x01\n" +
+	"\x06Notice\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12,\n" +
+	"\x12started_unix_nanos\x18\x04 \x01(\x03R\x10startedUnixNanos\x12.\n" +
+	"\x13deadline_unix_nanos\x18\x05 \x01(\x03R\x11deadlineUnixNanos\"9\n" +
+	"\x0fWithdrawnNotice\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xa9\x01\n" +
+	"\x03Bar\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
+	"\bexecutor\x18\x02 \x01(\tR\bexecutor\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12,\n" +
+	"\x12started_unix_nanos\x18\x04 \x01(\x03R\x10startedUnixNanos\x12.\n" +
+	"\x13deadline_unix_nanos\x18\x05 \x01(\x03R\x11deadlineUnixNanos\"\x97\x01\n" +
+	"\aDrainer\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
+	"\breleased\x18\x03 \x01(\bR\breleased\x12!\n" +
+	"\fkeep_outputs\x18\x04 \x01(\bR\vkeepOutputs\x12%\n" +
+	"\x0eblacklist_over\x18\x05 \x01(\bR\rblacklistOver\"{\n" +
 	"\bCounters\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12#\n" +
 	"\rfencing_token\x18\x02 \x01(\x04R\ffencingToken\x12\x1a\n" +
@@ -923,45 +1699,66 @@ func file_stored_v1_state_proto_rawDescGZIP() []byte {
 	return file_stored_v1_state_proto_rawDescData
 }
 
-var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_stored_v1_state_proto_goTypes = []any{
-	(*Entry)(nil),          // 0: stored.v1.Entry
-	(*Lease)(nil),          // 1: stored.v1.Lease
-	(*Aging)(nil),          // 2: stored.v1.Aging
-	(*Record)(nil),         // 3: stored.v1.Record
-	(*Job)(nil),            // 4: stored.v1.Job
-	(*Stage)(nil),          // 5: stored.v1.Stage
-	(*Slot)(nil),           // 6: stored.v1.Slot
-	(*FailedAttempt)(nil),  // 7: stored.v1.FailedAttempt
-	(*Counters)(nil),       // 8: stored.v1.Counters
-	(*v1.Call)(nil),        // 9: gavel.v1.Call
-	(v1.LeaseState)(0),     // 10: gavel.v1.LeaseState
-	(*v1.JobSettings)(nil), // 11: gavel.v1.JobSettings
-	(v1.Outcome)(0),        // 12: gavel.v1.Outcome
-	(v1.StageState)(0),     // 13: gavel.v1.StageState
-	(*v1.Slot)(nil),        // 14: gavel.v1.Slot
-	(*v1.Attempt)(nil),     // 15: gavel.v1.Attempt
+	(*Entry)(nil),           // 0: stored.v1.Entry
+	(*AgentReport)(nil),     // 1: stored.v1.AgentReport
+	(*Agent)(nil),           // 2: stored.v1.Agent
+	(*AgentNotice)(nil),     // 3: stored.v1.AgentNotice
+	(*Lease)(nil),           // 4: stored.v1.Lease
+	(*Aging)(nil),           // 5: stored.v1.Aging
+	(*Record)(nil),          // 6: stored.v1.Record
+	(*Job)(nil),             // 7: stored.v1.Job
+	(*Stage)(nil),           // 8: stored.v1.Stage
+	(*Slot)(nil),            // 9: stored.v1.Slot
+	(*FailedAttempt)(nil),   // 10: stored.v1.FailedAttempt
+	(*Host)(nil),            // 11: stored.v1.Host
+	(*Notice)(nil),          // 12: stored.v1.Notice
+	(*WithdrawnNotice)(nil), // 13: stored.v1.WithdrawnNotice
+	(*Bar)(nil),             // 14: stored.v1.Bar
+	(*Drainer)(nil),         // 15: stored.v1.Drainer
+	(*Counters)(nil),        // 16: stored.v1.Counters
+	(*v1.Call)(nil),         // 17: gavel.v1.Call
+	(v1.AgentState)(0),      // 18: gavel.v1.AgentState
+	(v1.LeaseState)(0),      // 19: gavel.v1.LeaseState
+	(*v1.JobSettings)(nil),  // 20: gavel.v1.JobSettings
+	(v1.Outcome)(0),         // 21: gavel.v1.Outcome
+	(v1.StageState)(0),      // 22: gavel.v1.StageState
+	(*v1.Slot)(nil),         // 23: gavel.v1.Slot
+	(*v1.Attempt)(nil),      // 24: gavel.v1.Attempt
+	(v1.HostState)(0),       // 25: gavel.v1.HostState
 }
 var file_stored_v1_state_proto_depIdxs = []int32{
-	9,  // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
-	1,  // 1: stored.v1.Entry.lapsed:type_name -> stored.v1.Lease
-	2,  // 2: stored.v1.Entry.aging:type_name -> stored.v1.Aging
-	4,  // 3: stored.v1.Record.job:type_name -> stored.v1.Job
-	5,  // 4: stored.v1.Record.stage:type_name -> stored.v1.Stage
-	6,  // 5: stored.v1.Record.slot:type_name -> stored.v1.Slot
-	7,  // 6: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
-	8,  // 7: stored.v1.Record.counters:type_name -> stored.v1.Counters
-	10, // 8: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
-	11, // 9: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
-	12, // 10: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
-	13, // 11: stored.v1.Stage.state:type_name -> gavel.v1.StageState
-	14, // 12: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
-	15, // 13: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	17, // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
+	4,  // 1: stored.v1.Entry.lapsed:type_name -> stored.v1.Lease
+	5,  // 2: stored.v1.Entry.aging:type_name -> stored.v1.Aging
+	1,  // 3: stored.v1.Entry.agents:type_name -> stored.v1.AgentReport
+	2,  // 4: stored.v1.AgentReport.agent:type_name -> stored.v1.Agent
+	3,  // 5: stored.v1.AgentReport.notices:type_name -> stored.v1.AgentNotice
+	18, // 6: stored.v1.Agent.state:type_name -> gavel.v1.AgentState
+	7,  // 7: stored.v1.Record.job:type_name -> stored.v1.Job
+	8,  // 8: stored.v1.Record.stage:type_name -> stored.v1.Stage
+	9,  // 9: stored.v1.Record.slot:type_name -> stored.v1.Slot
+	10, // 10: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
+	16, // 11: stored.v1.Record.counters:type_name -> stored.v1.Counters
+	11, // 12: stored.v1.Record.host:type_name -> stored.v1.Host
+	13, // 13: stored.v1.Record.withdrawn_notice:type_name -> stored.v1.WithdrawnNotice
+	14, // 14: stored.v1.Record.bar:type_name -> stored.v1.Bar
+	15, // 15: stored.v1.Record.drainer:type_name -> stored.v1.Drainer
+	19, // 16: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
+	20, // 17: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
+	21, // 18: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
+	22, // 19: stored.v1.Stage.state:type_name -> gavel.v1.StageState
+	23, // 20: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
+	24, // 21: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
+	25, // 22: stored.v1.Host.state:type_name -> gavel.v1.HostState
+	12, // 23: stored.v1.Host.notices:type_name -> stored.v1.Notice
+	2,  // 24: stored.v1.Host.agent:type_name -> stored.v1.Agent
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_stored_v1_state_proto_init() }
@@ -969,22 +1766,26 @@ func file_stored_v1_state_proto_init() {
 	if File_stored_v1_state_proto != nil {
 		return
 	}
-	file_stored_v1_state_proto_msgTypes[3].OneofWrappers = []any{
+	file_stored_v1_state_proto_msgTypes[6].OneofWrappers = []any{
 		(*Record_Job)(nil),
 		(*Record_FormerDriver)(nil),
 		(*Record_Stage)(nil),
 		(*Record_Slot)(nil),
 		(*Record_FailedAttempt)(nil),
 		(*Record_Counters)(nil),
+		(*Record_Host)(nil),
+		(*Record_WithdrawnNotice)(nil),
+		(*Record_Bar)(nil),
+		(*Record_Drainer)(nil),
 	}
-	file_stored_v1_state_proto_msgTypes[4].OneofWrappers = []any{}
+	file_stored_v1_state_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_v1_state_proto_rawDesc), len(file_stored_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -84,6 +84,27 @@ const (
 	// CoordinatorServiceListStagesProcedure is the fully-qualified name of the CoordinatorService's
 	// ListStages RPC.
 	CoordinatorServiceListStagesProcedure = "/gavel.v1.CoordinatorService/ListStages"
+	// CoordinatorServiceDecommissionHostProcedure is the fully-qualified name of the
+	// CoordinatorService's DecommissionHost RPC.
+	CoordinatorServiceDecommissionHostProcedure = "/gavel.v1.CoordinatorService/DecommissionHost"
+	// CoordinatorServiceRecommissionHostProcedure is the fully-qualified name of the
+	// CoordinatorService's RecommissionHost RPC.
+	CoordinatorServiceRecommissionHostProcedure = "/gavel.v1.CoordinatorService/RecommissionHost"
+	// CoordinatorServiceReleaseHostProcedure is the fully-qualified name of the CoordinatorService's
+	// ReleaseHost RPC.
+	CoordinatorServiceReleaseHostProcedure = "/gavel.v1.CoordinatorService/ReleaseHost"
+	// CoordinatorServiceExcludeHostProcedure is the fully-qualified name of the CoordinatorService's
+	// ExcludeHost RPC.
+	CoordinatorServiceExcludeHostProcedure = "/gavel.v1.CoordinatorService/ExcludeHost"
+	// CoordinatorServiceIncludeHostProcedure is the fully-qualified name of the CoordinatorService's
+	// IncludeHost RPC.
+	CoordinatorServiceIncludeHostProcedure = "/gavel.v1.CoordinatorService/IncludeHost"
+	// CoordinatorServiceListHostsProcedure is the fully-qualified name of the CoordinatorService's
+	// ListHosts RPC.
+	CoordinatorServiceListHostsProcedure = "/gavel.v1.CoordinatorService/ListHosts"
+	// CoordinatorServiceReportFetchFailureProcedure is the fully-qualified name of the
+	// CoordinatorService's ReportFetchFailure RPC.
+	CoordinatorServiceReportFetchFailureProcedure = "/gavel.v1.CoordinatorService/ReportFetchFailure"
 	// CoordinatorServiceBatchProcedure is the fully-qualified name of the CoordinatorService's Batch
 	// RPC.
 	CoordinatorServiceBatchProcedure = "/gavel.v1.CoordinatorService/Batch"
@@ -125,7 +146,21 @@ type CoordinatorServiceClient interface {
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
-	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, and reads see them all.
+	// Gives notice that a host is leaving.
+	DecommissionHost(context.Context, *v1.DecommissionHostRequest) (*v1.DecommissionHostResponse, error)
+	// Withdraws a host's notices.
+	RecommissionHost(context.Context, *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error)
+	// Says that a job is done on a decommissioning host.
+	ReleaseHost(context.Context, *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error)
+	// Bars a host or an executor, for one job or for all.
+	ExcludeHost(context.Context, *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error)
+	// Lifts one bar.
+	IncludeHost(context.Context, *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error)
+	// Lists or watches the hosts.
+	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
+	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
+	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, in one step, and reads see them all.
 	Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error)
 }
 
@@ -242,6 +277,48 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			connect.WithSchema(coordinatorServiceMethods.ByName("ListStages")),
 			connect.WithClientOptions(opts...),
 		),
+		decommissionHost: connect.NewClient[v1.DecommissionHostRequest, v1.DecommissionHostResponse](
+			httpClient,
+			baseURL+CoordinatorServiceDecommissionHostProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("DecommissionHost")),
+			connect.WithClientOptions(opts...),
+		),
+		recommissionHost: connect.NewClient[v1.RecommissionHostRequest, v1.RecommissionHostResponse](
+			httpClient,
+			baseURL+CoordinatorServiceRecommissionHostProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("RecommissionHost")),
+			connect.WithClientOptions(opts...),
+		),
+		releaseHost: connect.NewClient[v1.ReleaseHostRequest, v1.ReleaseHostResponse](
+			httpClient,
+			baseURL+CoordinatorServiceReleaseHostProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("ReleaseHost")),
+			connect.WithClientOptions(opts...),
+		),
+		excludeHost: connect.NewClient[v1.ExcludeHostRequest, v1.ExcludeHostResponse](
+			httpClient,
+			baseURL+CoordinatorServiceExcludeHostProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("ExcludeHost")),
+			connect.WithClientOptions(opts...),
+		),
+		includeHost: connect.NewClient[v1.IncludeHostRequest, v1.IncludeHostResponse](
+			httpClient,
+			baseURL+CoordinatorServiceIncludeHostProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("IncludeHost")),
+			connect.WithClientOptions(opts...),
+		),
+		listHosts: connect.NewClient[v1.ListHostsRequest, v1.ListHostsResponse](
+			httpClient,
+			baseURL+CoordinatorServiceListHostsProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("ListHosts")),
+			connect.WithClientOptions(opts...),
+		),
+		reportFetchFailure: connect.NewClient[v1.ReportFetchFailureRequest, v1.ReportFetchFailureResponse](
+			httpClient,
+			baseURL+CoordinatorServiceReportFetchFailureProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("ReportFetchFailure")),
+			connect.WithClientOptions(opts...),
+		),
 		batch: connect.NewClient[v1.BatchRequest, v1.BatchResponse](
 			httpClient,
 			baseURL+CoordinatorServiceBatchProcedure,
@@ -253,24 +330,31 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 
 // coordinatorServiceClient implements CoordinatorServiceClient.
 type coordinatorServiceClient struct {
-	acquireJob    *connect.Client[v1.AcquireJobRequest, v1.AcquireJobResponse]
-	renewJob      *connect.Client[v1.RenewJobRequest, v1.RenewJobResponse]
-	releaseJob    *connect.Client[v1.ReleaseJobRequest, v1.ReleaseJobResponse]
-	finishJob     *connect.Client[v1.FinishJobRequest, v1.FinishJobResponse]
-	deleteJob     *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
-	getJob        *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
-	listJobs      *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
-	startStage    *connect.Client[v1.StartStageRequest, v1.StartStageResponse]
-	canCommit     *connect.Client[v1.CanCommitRequest, v1.CanCommitResponse]
-	commit        *connect.Client[v1.CommitRequest, v1.CommitResponse]
-	taskCompleted *connect.Client[v1.TaskCompletedRequest, v1.TaskCompletedResponse]
-	discardOutput *connect.Client[v1.DiscardOutputRequest, v1.DiscardOutputResponse]
-	sealStage     *connect.Client[v1.SealStageRequest, v1.SealStageResponse]
-	endStage      *connect.Client[v1.EndStageRequest, v1.EndStageResponse]
-	abortStage    *connect.Client[v1.AbortStageRequest, v1.AbortStageResponse]
-	getStage      *connect.Client[v1.GetStageRequest, v1.GetStageResponse]
-	listStages    *connect.Client[v1.ListStagesRequest, v1.ListStagesResponse]
-	batch         *connect.Client[v1.BatchRequest, v1.BatchResponse]
+	acquireJob         *connect.Client[v1.AcquireJobRequest, v1.AcquireJobResponse]
+	renewJob           *connect.Client[v1.RenewJobRequest, v1.RenewJobResponse]
+	releaseJob         *connect.Client[v1.ReleaseJobRequest, v1.ReleaseJobResponse]
+	finishJob          *connect.Client[v1.FinishJobRequest, v1.FinishJobResponse]
+	deleteJob          *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
+	getJob             *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
+	listJobs           *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	startStage         *connect.Client[v1.StartStageRequest, v1.StartStageResponse]
+	canCommit          *connect.Client[v1.CanCommitRequest, v1.CanCommitResponse]
+	commit             *connect.Client[v1.CommitRequest, v1.CommitResponse]
+	taskCompleted      *connect.Client[v1.TaskCompletedRequest, v1.TaskCompletedResponse]
+	discardOutput      *connect.Client[v1.DiscardOutputRequest, v1.DiscardOutputResponse]
+	sealStage          *connect.Client[v1.SealStageRequest, v1.SealStageResponse]
+	endStage           *connect.Client[v1.EndStageRequest, v1.EndStageResponse]
+	abortStage         *connect.Client[v1.AbortStageRequest, v1.AbortStageResponse]
+	getStage           *connect.Client[v1.GetStageRequest, v1.GetStageResponse]
+	listStages         *connect.Client[v1.ListStagesRequest, v1.ListStagesResponse]
+	decommissionHost   *connect.Client[v1.DecommissionHostRequest, v1.DecommissionHostResponse]
+	recommissionHost   *connect.Client[v1.RecommissionHostRequest, v1.RecommissionHostResponse]
+	releaseHost        *connect.Client[v1.ReleaseHostRequest, v1.ReleaseHostResponse]
+	excludeHost        *connect.Client[v1.ExcludeHostRequest, v1.ExcludeHostResponse]
+	includeHost        *connect.Client[v1.IncludeHostRequest, v1.IncludeHostResponse]
+	listHosts          *connect.Client[v1.ListHostsRequest, v1.ListHostsResponse]
+	reportFetchFailure *connect.Client[v1.ReportFetchFailureRequest, v1.ReportFetchFailureResponse]
+	batch              *connect.Client[v1.BatchRequest, v1.BatchResponse]
 }
 
 // AcquireJob calls gavel.v1.CoordinatorService.AcquireJob.
@@ -426,6 +510,69 @@ func (c *coordinatorServiceClient) ListStages(ctx context.Context, req *v1.ListS
 	return nil, err
 }
 
+// DecommissionHost calls gavel.v1.CoordinatorService.DecommissionHost.
+func (c *coordinatorServiceClient) DecommissionHost(ctx context.Context, req *v1.DecommissionHostRequest) (*v1.DecommissionHostResponse, error) {
+	response, err := c.decommissionHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RecommissionHost calls gavel.v1.CoordinatorService.RecommissionHost.
+func (c *coordinatorServiceClient) RecommissionHost(ctx context.Context, req *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error) {
+	response, err := c.recommissionHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReleaseHost calls gavel.v1.CoordinatorService.ReleaseHost.
+func (c *coordinatorServiceClient) ReleaseHost(ctx context.Context, req *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error) {
+	response, err := c.releaseHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ExcludeHost calls gavel.v1.CoordinatorService.ExcludeHost.
+func (c *coordinatorServiceClient) ExcludeHost(ctx context.Context, req *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error) {
+	response, err := c.excludeHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// IncludeHost calls gavel.v1.CoordinatorService.IncludeHost.
+func (c *coordinatorServiceClient) IncludeHost(ctx context.Context, req *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error) {
+	response, err := c.includeHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListHosts calls gavel.v1.CoordinatorService.ListHosts.
+func (c *coordinatorServiceClient) ListHosts(ctx context.Context, req *v1.ListHostsRequest) (*v1.ListHostsResponse, error) {
+	response, err := c.listHosts.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReportFetchFailure calls gavel.v1.CoordinatorService.ReportFetchFailure.
+func (c *coordinatorServiceClient) ReportFetchFailure(ctx context.Context, req *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error) {
+	response, err := c.reportFetchFailure.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Batch calls gavel.v1.CoordinatorService.Batch.
 func (c *coordinatorServiceClient) Batch(ctx context.Context, req *v1.BatchRequest) (*v1.BatchResponse, error) {
 	response, err := c.batch.CallUnary(ctx, connect.NewRequest(req))
@@ -471,7 +618,21 @@ type CoordinatorServiceHandler interface {
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
-	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, and reads see them all.
+	// Gives notice that a host is leaving.
+	DecommissionHost(context.Context, *v1.DecommissionHostRequest) (*v1.DecommissionHostResponse, error)
+	// Withdraws a host's notices.
+	RecommissionHost(context.Context, *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error)
+	// Says that a job is done on a decommissioning host.
+	ReleaseHost(context.Context, *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error)
+	// Bars a host or an executor, for one job or for all.
+	ExcludeHost(context.Context, *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error)
+	// Lifts one bar.
+	IncludeHost(context.Context, *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error)
+	// Lists or watches the hosts.
+	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
+	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
+	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, in one step, and reads see them all.
 	Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error)
 }
 
@@ -584,6 +745,48 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 		connect.WithSchema(coordinatorServiceMethods.ByName("ListStages")),
 		connect.WithHandlerOptions(opts...),
 	)
+	coordinatorServiceDecommissionHostHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceDecommissionHostProcedure,
+		svc.DecommissionHost,
+		connect.WithSchema(coordinatorServiceMethods.ByName("DecommissionHost")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceRecommissionHostHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceRecommissionHostProcedure,
+		svc.RecommissionHost,
+		connect.WithSchema(coordinatorServiceMethods.ByName("RecommissionHost")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceReleaseHostHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceReleaseHostProcedure,
+		svc.ReleaseHost,
+		connect.WithSchema(coordinatorServiceMethods.ByName("ReleaseHost")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceExcludeHostHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceExcludeHostProcedure,
+		svc.ExcludeHost,
+		connect.WithSchema(coordinatorServiceMethods.ByName("ExcludeHost")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceIncludeHostHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceIncludeHostProcedure,
+		svc.IncludeHost,
+		connect.WithSchema(coordinatorServiceMethods.ByName("IncludeHost")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceListHostsHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceListHostsProcedure,
+		svc.ListHosts,
+		connect.WithSchema(coordinatorServiceMethods.ByName("ListHosts")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceReportFetchFailureHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceReportFetchFailureProcedure,
+		svc.ReportFetchFailure,
+		connect.WithSchema(coordinatorServiceMethods.ByName("ReportFetchFailure")),
+		connect.WithHandlerOptions(opts...),
+	)
 	coordinatorServiceBatchHandler := connect.NewUnaryHandlerSimple(
 		CoordinatorServiceBatchProcedure,
 		svc.Batch,
@@ -626,6 +829,20 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 			coordinatorServiceGetStageHandler.ServeHTTP(w, r)
 		case CoordinatorServiceListStagesProcedure:
 			coordinatorServiceListStagesHandler.ServeHTTP(w, r)
+		case CoordinatorServiceDecommissionHostProcedure:
+			coordinatorServiceDecommissionHostHandler.ServeHTTP(w, r)
+		case CoordinatorServiceRecommissionHostProcedure:
+			coordinatorServiceRecommissionHostHandler.ServeHTTP(w, r)
+		case CoordinatorServiceReleaseHostProcedure:
+			coordinatorServiceReleaseHostHandler.ServeHTTP(w, r)
+		case CoordinatorServiceExcludeHostProcedure:
+			coordinatorServiceExcludeHostHandler.ServeHTTP(w, r)
+		case CoordinatorServiceIncludeHostProcedure:
+			coordinatorServiceIncludeHostHandler.ServeHTTP(w, r)
+		case CoordinatorServiceListHostsProcedure:
+			coordinatorServiceListHostsHandler.ServeHTTP(w, r)
+		case CoordinatorServiceReportFetchFailureProcedure:
+			coordinatorServiceReportFetchFailureHandler.ServeHTTP(w, r)
 		case CoordinatorServiceBatchProcedure:
 			coordinatorServiceBatchHandler.ServeHTTP(w, r)
 		default:
@@ -703,6 +920,34 @@ func (UnimplementedCoordinatorServiceHandler) GetStage(context.Context, *v1.GetS
 
 func (UnimplementedCoordinatorServiceHandler) ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ListStages is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) DecommissionHost(context.Context, *v1.DecommissionHostRequest) (*v1.DecommissionHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.DecommissionHost is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) RecommissionHost(context.Context, *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.RecommissionHost is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) ReleaseHost(context.Context, *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ReleaseHost is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) ExcludeHost(context.Context, *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ExcludeHost is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) IncludeHost(context.Context, *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.IncludeHost is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ListHosts is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ReportFetchFailure is not implemented"))
 }
 
 func (UnimplementedCoordinatorServiceHandler) Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error) {

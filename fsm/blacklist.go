@@ -1,0 +1,120 @@
+package fsm
+
+import (
+	"time"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+const (
+	defaultJobBarTimeout = time.Hour
+	maxListedExclusions  = 256
+)
+
+// barsJob finds the job whose bar a call is about. It is nil for a bar on every job.
+func (s *State) barsJob(name string, epoch uint64) (*job, *gavelv1.Error) {
+	switch {
+	case epoch != 0:
+		return s.currentJob(name, epoch)
+	case name != "":
+		return s.findJob(name)
+	}
+	return nil, nil
+}
+
+func (s *State) excludeHost(r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, *gavelv1.Error) {
+	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
+	if err != nil {
+		return nil, err
+	} else if j != nil && j.finished() {
+		return nil, j.errFinished()
+	}
+	h, key := s.mention(r.GetHost()), pairKey(r.GetExecutor(), r.GetJob())
+	bar := &storedv1.Bar{Job: r.GetJob(), Executor: r.GetExecutor(), Reason: r.GetReason(), StartedUnixNanos: s.now}
+	old, exists := h.blacklist.Get(key)
+	if exists {
+		bar.StartedUnixNanos = old.GetStartedUnixNanos()
+	} else if h.blacklist.Len() >= MaxBars {
+		return nil, pastLimit("host %q has %d bars, which is the limit", h.name, MaxBars)
+	}
+	timeout := time.Duration(-1)
+	if j != nil {
+		timeout = defaultJobBarTimeout
+		j.barredHosts.Insert(h.name)
+	}
+	bar.DeadlineUnixNanos = after(bar.GetStartedUnixNanos(), wire.DurationOr(r.GetTimeout(), timeout))
+	// A job's bar is never extended.
+	if !exists || j == nil && (old.GetDeadlineUnixNanos() != bar.GetDeadlineUnixNanos() || old.GetReason() != bar.GetReason()) {
+		h.blacklist.Set(key, bar)
+		s.hostChanged(h)
+	}
+	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j)}, nil
+}
+
+func (s *State) includeHost(r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHostResponse, *gavelv1.Error) {
+	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
+	if err != nil {
+		return nil, err
+	}
+	h := s.mention(r.GetHost())
+	if _, lifted := h.blacklist.Delete(pairKey(r.GetExecutor(), r.GetJob())); lifted {
+		s.hostChanged(h)
+	}
+	return &gavelv1.IncludeHostResponse{Host: s.describeHost(h, j)}, nil
+}
+
+func (h *host) liftBars(which func(*storedv1.Bar) bool) (changed bool) {
+	for _, bar := range h.blacklist.Values() {
+		if which(bar) {
+			h.blacklist.Delete(pairKey(bar.GetExecutor(), bar.GetJob()))
+			changed = true
+		}
+	}
+	return changed
+}
+
+// liftExpiredBars leaves a bar in place at exactly its deadline, as Spark does.
+func (h *host) liftExpiredBars(now int64) {
+	h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetDeadlineUnixNanos() < now })
+}
+
+func (s *State) liftBarsOf(j *job) {
+	for name := range j.barredHosts.Scan {
+		if h := s.findHost(name); h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
+			s.hostChanged(h)
+		}
+	}
+	j.barredHosts.Clear()
+}
+
+// exclusions is the blacklist as a job sees it. A nil job is shown every job's bars, and is held back by none of those.
+func (h *host) exclusions(j *job) (all []*gavelv1.Exclusion, schedulable bool) {
+	switch {
+	case h.gone():
+		all = append(all, &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_GONE})
+	case h.state == decommissioning && h.drain.blacklists(j):
+		cause := &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING}
+		if j != nil {
+			cause.Deadline = timestamp(h.drain.blacklistEnd(j))
+		}
+		all = append(all, cause)
+	}
+	schedulable = len(all) == 0
+	for _, bar := range h.blacklist.Scan {
+		cause, applies := gavelv1.ExclusionCause_EXCLUSION_CAUSE_OPERATOR, true
+		if bar.GetJob() != "" {
+			cause, applies = gavelv1.ExclusionCause_EXCLUSION_CAUSE_JOB, j != nil && j.name == bar.GetJob()
+		}
+		if applies && bar.GetExecutor() == "" {
+			schedulable = false
+		}
+		if (applies || j == nil) && len(all) < maxListedExclusions {
+			all = append(all, &gavelv1.Exclusion{
+				Cause: cause, Job: bar.GetJob(), Executor: bar.GetExecutor(), Reason: bar.GetReason(), Deadline: timestamp(bar.GetDeadlineUnixNanos()),
+			})
+		}
+	}
+	return all, schedulable
+}

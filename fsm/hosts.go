@@ -1,0 +1,201 @@
+package fsm
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+const (
+	active          = gavelv1.HostState_HOST_STATE_ACTIVE
+	decommissioning = gavelv1.HostState_HOST_STATE_DECOMMISSIONING
+	decommissioned  = gavelv1.HostState_HOST_STATE_DECOMMISSIONED
+	lost            = gavelv1.HostState_HOST_STATE_LOST
+
+	// DefaultSource is that of a notice that names none.
+	DefaultSource        = "operator"
+	defaultNoticeTimeout = time.Hour
+)
+
+// host is a machine that runs tasks. The messages in it are replaced and never changed, so a snapshot can share them.
+type host struct {
+	name                 string
+	state                gavelv1.HostState
+	generation, revision uint64
+	agent                *storedv1.Agent
+
+	// notices is by source. A host has some exactly when it is decommissioning or decommissioned.
+	notices btree.Map[string, *storedv1.Notice]
+	// withdrawn has a pairKey of source and id for each notice that may never come back.
+	withdrawn      btree.Set[string]
+	withdrawnBytes int64
+	drain          drain
+	// blacklist is by a pairKey of executor and job.
+	blacklist btree.Map[string, *storedv1.Bar]
+
+	// The rest is derived.
+	shuffles     btree.Map[string, shuffle]
+	timer        string
+	chargedBytes int64
+}
+
+// pairKey is unique because Validate lets no NUL into a source or an executor.
+func pairKey(first, second string) string {
+	return first + "\x00" + second
+}
+
+func splitPairKey(key string) (first, second string) {
+	first, second, _ = strings.Cut(key, "\x00")
+	return first, second
+}
+
+func (h *host) gone() bool {
+	return h != nil && (h.state == decommissioned || h.state == lost)
+}
+
+func (h *host) gaveNotice() bool {
+	return h != nil && (h.state == decommissioning || h.state == decommissioned)
+}
+
+// deadline is the earliest of the notices'.
+func (h *host) deadline() int64 {
+	earliest := never
+	for _, n := range h.notices.Scan {
+		earliest = min(earliest, n.GetDeadlineUnixNanos())
+	}
+	return earliest
+}
+
+// findHost returns nil for one that was never mentioned.
+func (s *State) findHost(name string) *host {
+	h, _ := s.hosts.Get(wire.HostName(name))
+	return h
+}
+
+// mention finds a host, or adds it as active.
+func (s *State) mention(name string) *host {
+	h := s.findHost(name)
+	if h == nil {
+		h = &host{name: wire.HostName(name), state: active, generation: 1}
+		s.hosts.Set(h.name, h)
+		s.hostChanged(h)
+	}
+	return h
+}
+
+// hostChanged must follow every change to a host. It first does whatever has become due.
+func (s *State) hostChanged(h *host) {
+	h.liftExpiredBars(s.now)
+	if h.state == decommissioning && s.drainIsOver(h) {
+		s.hostGoes(h, decommissioned)
+	}
+	s.revision++
+	h.revision, s.hostsRevision = s.revision, s.revision
+	s.indexHost(h)
+}
+
+// indexHost brings up to date all that is derived from a host.
+func (s *State) indexHost(h *host) {
+	s.recharge(&h.chargedBytes, h.size())
+	if h.state == decommissioning {
+		s.draining.Set(h.name, h)
+	} else {
+		s.draining.Delete(h.name)
+	}
+	s.setTimer(h)
+}
+
+// hostGoes discards all of a host's shuffle outputs in one step, so that one retry recomputes them all.
+func (s *State) hostGoes(h *host, as gavelv1.HostState) {
+	h.state, h.drain = as, drain{}
+	h.generation++
+	s.discardOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })
+}
+
+func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.DecommissionHostResponse, *gavelv1.Error) {
+	h := s.mention(r.GetHost())
+	n := &storedv1.Notice{Source: cmp.Or(r.GetSource(), DefaultSource), Id: r.GetNoticeId(), Reason: r.GetReason(), StartedUnixNanos: s.now}
+	if old, ok := h.notices.Get(n.GetSource()); ok {
+		n.StartedUnixNanos = old.GetStartedUnixNanos()
+	} else if h.notices.Len() >= MaxSources {
+		return nil, pastLimit("host %q has notices from %d sources, which is the limit", h.name, MaxSources)
+	}
+	n.DeadlineUnixNanos = after(n.GetStartedUnixNanos(), wire.DurationOr(r.GetTimeout(), defaultNoticeTimeout))
+	if s.giveNotice(h, n) {
+		s.hostChanged(h)
+	}
+	return &gavelv1.DecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
+}
+
+func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
+	old, replaces := h.notices.Get(n.GetSource())
+	switch {
+	case h.withdrawn.Contains(pairKey(n.GetSource(), n.GetId())):
+		return false
+	case replaces && old.GetId() != n.GetId():
+		h.rememberWithdrawn(old.GetSource(), old.GetId())
+	case replaces && old.GetDeadlineUnixNanos() == n.GetDeadlineUnixNanos() && old.GetReason() == n.GetReason():
+		return false
+	}
+	h.notices.Set(n.GetSource(), n)
+	switch h.state {
+	case active:
+		h.state, h.drain = decommissioning, drain{id: s.revision + 1, startedUnixNanos: s.now}
+	case lost:
+		h.state = decommissioned
+	}
+	s.discardOutputsOn(h, func(j *job) bool {
+		return j.policy().Cleanup && n.GetDeadlineUnixNanos() <= after(s.now, j.policy().Threshold)
+	})
+	return true
+}
+
+func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.RecommissionHostResponse, *gavelv1.Error) {
+	h := s.mention(r.GetHost())
+	var changed bool
+	if r.GetSource() == "" && r.GetNoticeId() == "" {
+		changed = h.state != active
+		h.reactivate()
+	} else {
+		changed = h.withdraw(cmp.Or(r.GetSource(), DefaultSource), r.GetNoticeId())
+	}
+	if changed {
+		s.hostChanged(h)
+	}
+	s.indexHost(h) // An id may have been remembered even so.
+	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
+}
+
+// withdraw takes back a source's notice: the one with this id or, given none, any.
+func (h *host) withdraw(source, id string) (changed bool) {
+	h.rememberWithdrawn(source, id)
+	n, ok := h.notices.Get(source)
+	if !ok || id != "" && id != n.GetId() {
+		return false
+	}
+	h.rememberWithdrawn(source, n.GetId())
+	if h.notices.Delete(source); h.notices.Len() == 0 {
+		h.reactivate()
+	}
+	return true
+}
+
+func (h *host) reactivate() {
+	for source, n := range h.notices.Scan {
+		h.rememberWithdrawn(source, n.GetId())
+	}
+	h.state, h.notices, h.drain = active, btree.Map[string, *storedv1.Notice]{}, drain{}
+}
+
+func (h *host) rememberWithdrawn(source, id string) {
+	if key := pairKey(source, id); id != "" && !h.withdrawn.Contains(key) {
+		h.withdrawn.Insert(key)
+		h.withdrawnBytes += int64(hostItemBytes + len(key))
+	}
+}

@@ -1,0 +1,147 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// shuffle is the partitions of one shuffle stage that one host holds or has won. With it, losing a host takes time in
+// proportion to that host's outputs.
+type shuffle struct {
+	job        *job
+	stage      *stage
+	partitions *btree.Set[int32]
+}
+
+func shuffleKey(j *job, st *stage) string {
+	return fmt.Sprintf("%d/%s", j.runID, st.name)
+}
+
+// indexOutput notes where a shuffle stage's slot lives. A slot's host never changes until it is freed.
+func (s *State) indexOutput(j *job, st *stage, sl *slot) {
+	h := s.findHost(sl.host)
+	if h == nil {
+		return
+	}
+	partitions, ok := st.partitionsByHost.Get(h.name)
+	if !ok {
+		partitions = &btree.Set[int32]{}
+		st.partitionsByHost.Set(h.name, partitions)
+		h.shuffles.Set(shuffleKey(j, st), shuffle{job: j, stage: st, partitions: partitions})
+	}
+	partitions.Insert(sl.partition)
+}
+
+// forgetOutputs follows the loss of all of a stage's slots. A drain may have been waiting for them.
+func (s *State) forgetOutputs(j *job, st *stage) {
+	names := st.partitionsByHost.Keys()
+	st.partitionsByHost.Clear()
+	for _, name := range names {
+		h := s.findHost(name)
+		h.shuffles.Delete(shuffleKey(j, st))
+		s.outputsLeft(h)
+	}
+}
+
+func (s *State) outputsLeft(h *host) {
+	if h != nil && h.state == decommissioning {
+		s.hostChanged(h)
+	}
+}
+
+func (h *host) outputsOf(j *job) (count int64) {
+	for _, sh := range h.shuffles.Scan {
+		if sh.job == j {
+			count += int64(sh.partitions.Len())
+		}
+	}
+	return count
+}
+
+// discardOutputsOn frees the winners' slots. A holder keeps its slot, as ever, but can no longer win.
+func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) {
+	for _, sh := range h.shuffles.Values() {
+		if !ofJob(sh.job) {
+			continue
+		}
+		for _, partition := range sh.partitions.Keys() {
+			if sl := sh.stage.slots.get(partition); sl.state == committed {
+				s.evict(sh.job, sh.stage, sl)
+			} else {
+				s.bar(sh.stage, sl)
+			}
+		}
+	}
+}
+
+// outputIsLost tells whether an attempt's shuffle output went with its host, before it could win.
+func (s *State) outputIsLost(st *stage, claim slot, hostGeneration uint64) bool {
+	if !st.shuffle {
+		return false
+	}
+	h := s.findHost(claim.host)
+	return h.gone() || h != nil && hostGeneration != 0 && hostGeneration < h.generation || st.failed.has(claim.partition, claim.attempt)
+}
+
+// fetchFailures counts a reading stage's attempts that failed to fetch, with no excuse.
+type fetchFailures struct {
+	epoch uint64
+	// counted is replaced and never changed, so a snapshot can share it.
+	counted []int32
+	// clearedBelow keeps a late report from counting again once the count has cleared.
+	clearedBelow int32
+}
+
+func (f *fetchFailures) clear() {
+	if len(f.counted) > 0 {
+		f.counted, f.clearedBelow = nil, slices.Max(f.counted)+1
+	}
+}
+
+func (s *State) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) (*gavelv1.ReportFetchFailureResponse, *gavelv1.Error) {
+	j, reader, err := s.currentStage(r)
+	if err != nil {
+		return nil, err
+	}
+	source, _ := j.authorizedCommittersByStage.Get(r.GetSourceStage())
+	switch {
+	case reader == nil:
+		return nil, errNotOpen(r.GetStage(), nil)
+	case source == nil:
+		return nil, errNotOpen(r.GetSourceStage(), nil)
+	case !source.shuffle:
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE, "stage %q is not a shuffle", source.name)
+	case !source.hasPartition(r.GetPartition()):
+		return nil, source.errOutOfRange(r.GetPartition())
+	}
+
+	fetched := attemptOf(r.GetAttempt())
+	if winner := source.slots.get(r.GetPartition()); winner.state == committed && winner.attempt == fetched {
+		s.evict(j, source, winner)
+		if h := s.findHost(winner.host); h != nil {
+			s.discardOutputsOn(h, func(other *job) bool { return other == j })
+			s.outputsLeft(h)
+		}
+	}
+
+	policy, f := j.policy(), &reader.fetchFailures
+	if f.epoch != j.epoch {
+		*f = fetchFailures{epoch: j.epoch}
+	}
+	loss, _ := source.failed.find(r.GetPartition(), fetched)
+	excused := policy.Excuse && loss.planned
+	late := !source.active() || !reader.active() || r.GetStageAttempt() < f.clearedBelow || slices.Contains(f.counted, r.GetStageAttempt())
+	if !excused && !late && len(f.counted) < MaxStageAttempts {
+		f.counted = append(slices.Clip(f.counted), r.GetStageAttempt())
+	}
+	s.recharge(&reader.chargedBytes, reader.size())
+	failures := int32(len(f.counted))
+	return &gavelv1.ReportFetchFailureResponse{
+		Failures: failures, Exhausted: failures >= policy.MaxConsecutiveAttempts || r.GetStageAttempt() >= policy.MaxAttempts-1,
+	}, nil
+}
