@@ -1,0 +1,5 @@
+//go:build !linux
+
+package notice
+
+func hasWriter(string) bool { return false }
