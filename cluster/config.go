@@ -17,6 +17,7 @@ const (
 	DefaultQuotaBytes      = 2 << 30
 	DefaultKeepFinished    = 30 * 24 * time.Hour
 	DefaultElectionTimeout = 500 * time.Millisecond
+	DefaultLostAfter       = 1500 * time.Millisecond
 	DefaultSnapshotBytes   = 64 << 20
 )
 
@@ -51,6 +52,9 @@ type Config struct {
 	// SnapshotBytes is how much log may gather before a snapshot replaces it. A state larger than this waits for a log
 	// of its own size.
 	SnapshotBytes int64
+	// LostAfter is how long an agent that gossip holds dead must also ignore the leader's pings before its host is
+	// lost. Gossip takes 1 to 3 seconds before that. Raise it if workers pause for longer. The leader's value counts.
+	LostAfter time.Duration
 
 	// Logger may be nil, which logs nothing.
 	Logger hclog.Logger
@@ -62,6 +66,7 @@ func (c Config) withDefaults() Config {
 	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
 	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, DefaultSnapshotBytes)
+	c.LostAfter = cmp.Or(c.LostAfter, DefaultLostAfter)
 	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
 	return c
 }
@@ -76,12 +81,16 @@ func (c Config) check() error {
 		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
 	case c.Expect == 1 && len(c.Join) > 1:
 		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
-	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0:
-		return errors.New("the expected servers, the quota, the time to keep finished jobs and the snapshot size cannot be negative")
+	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0 || c.LostAfter < 0:
+		return errors.New("the expected servers, the quota, the snapshot size and the times cannot be negative")
 	case c.ElectionTimeout < minElectionTimeout:
 		return fmt.Errorf("the election timeout must be at least %v", minElectionTimeout)
 	}
-	for _, address := range c.Join {
+	return checkJoin(c.Join)
+}
+
+func checkJoin(addresses []string) error {
+	for _, address := range addresses {
 		if _, _, err := wire.SplitAddress(address); err != nil {
 			return fmt.Errorf("cannot join: %w", err)
 		}

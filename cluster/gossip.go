@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,7 +23,8 @@ func (n *Node) enterPool() error {
 		return err
 	}
 	pool, err := gossip.Enter(gossip.Config{
-		Port: n.ports.gossip, ClusterID: n.clusterID(), Name: memberName(self), Meta: meta, OnAlive: n.heardOf, Logger: n.config.Logger,
+		Port: n.ports.gossip, ClusterID: n.clusterID(), Name: memberName(self), Meta: meta,
+		OnAlive: n.heardOf, OnMessage: n.agents.hear, Logger: n.config.Logger,
 	})
 	n.pool.Store(pool)
 	return err
@@ -35,10 +37,20 @@ func (n *Node) leavePool() {
 }
 
 func (n *Node) heardOf(member gossip.Member) {
-	peer := &storedv1.Peer{}
-	if proto.Unmarshal(member.Meta, peer) == nil && memberName(peer) == member.Name && peer.GetId() != n.id {
+	if strings.HasPrefix(member.Name, agentPrefix) {
+		n.agents.hear(member.Meta)
+	} else if peer := peerOf(member); peer != nil && peer.GetId() != n.id {
 		n.peers.learn(peer)
 	}
+}
+
+// peerOf returns nil for a member that is no server.
+func peerOf(member gossip.Member) *storedv1.Peer {
+	peer := &storedv1.Peer{}
+	if strings.HasPrefix(member.Name, agentPrefix) || proto.Unmarshal(member.Meta, peer) != nil || memberName(peer) != member.Name {
+		return nil
+	}
+	return peer
 }
 
 func (n *Node) alive(peer *storedv1.Peer) bool {

@@ -32,6 +32,7 @@ func (n *Node) keepJoined() {
 			err = n.seekCluster(self, n.survey(remote, self))
 		} else {
 			pause = pauses.NextBackOff()
+			n.agents.forgetSilent(n.pool.Load())
 			if !surveyed || self.GetLeader() == "" || slices.ContainsFunc(self.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetAlive() }) {
 				n.survey(remote, self)
 			}

@@ -48,6 +48,8 @@ func (n *Node) followLeader(r *raft.Raft) {
 			if next.Self {
 				n.workers.Go(func() { n.lapseLeases(next.Tenure) })
 				n.workers.Go(func() { n.reportElapsedTime(next.Tenure) })
+				n.workers.Go(func() { n.meetDeadlines(next.Tenure) })
+				n.workers.Go(func() { n.followAgents(next.Tenure) })
 				n.workers.Go(func() { every(next.Tenure, admitInterval, func() { n.admitServers(r) }) })
 			}
 		}
@@ -83,6 +85,15 @@ func (n *Node) lapseLeases(tenure context.Context) {
 		firstSeen = live
 		if len(lapsed) > 0 {
 			_, _ = n.propose(tenure, &fsm.Entry{Lapsed: lapsed}) // If this fails, the next check finds them again.
+		}
+	})
+}
+
+// meetDeadlines ends drains and bars on time in a cluster that is otherwise idle. Any entry would do it.
+func (n *Node) meetDeadlines(tenure context.Context) {
+	every(tenure, leaseCheckInterval, func() {
+		if n.machine.due(time.Now()) {
+			_, _ = n.propose(tenure, &fsm.Entry{})
 		}
 	})
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -116,6 +118,19 @@ func (m *machine) leases() []*fsm.Lease {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.state.Leases()
+}
+
+func (m *machine) due(now time.Time) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.state.Due(now.UnixNano())
+}
+
+// agents is by host.
+func (m *machine) agents() map[string]fsm.RecordedAgent {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return maps.Collect(m.state.Agents())
 }
 
 func (m *machine) sizes() (stateBytes int64, unsnapshotted logSize) {

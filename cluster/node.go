@@ -1,4 +1,4 @@
-// Package cluster is a Gavel server, for the gavel command or for a driver that embeds one.
+// Package cluster is a Gavel server and a host's agent, for the gavel command or for a program that embeds them.
 //
 //	node, err := cluster.Open(cluster.Config{DataDir: "state"})
 //	...
@@ -43,6 +43,9 @@ type Node struct {
 	pool  atomic.Pointer[gossip.Pool]
 	// troubles is what was last logged of each address. Only keepJoined uses it.
 	troubles map[string]string
+	agents   *agents
+	// alarm is nil unless this node leads and distrusts its own view of the agents.
+	alarm atomic.Pointer[string]
 
 	// raft is nil until the node belongs to a cluster.
 	raft          atomic.Pointer[raft.Raft]
@@ -99,7 +102,7 @@ func Open(config Config) (*Node, error) {
 func (n *Node) start() (err error) {
 	identity := n.dir.identity
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
-	n.machine, n.peers = newMachine(n.halt), newPeers(identity.GetPeers())
+	n.machine, n.peers, n.agents = newMachine(n.halt), newPeers(identity.GetPeers()), newAgents()
 	n.believe(&belief{})
 	n.router = transport.NewRouter(backend{n})
 	n.client = client.InProcess(n.router)

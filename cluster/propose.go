@@ -119,6 +119,7 @@ func (n *Node) appendEntry(r *raft.Raft, batch []*proposal) {
 	for _, p := range batch {
 		entry.Calls = append(entry.Calls, p.part.GetCalls()...)
 		entry.Lapsed = append(entry.Lapsed, p.part.GetLapsed()...)
+		entry.Agents = append(entry.Agents, p.part.GetAgents()...)
 		entry.Aging = cmp.Or(entry.Aging, p.part.GetAging())
 	}
 	answers, err := apply(r, entry)

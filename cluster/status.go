@@ -38,6 +38,9 @@ func (n *Node) Status() *gavelv1.GetStatusResponse {
 		status.Members = append(status.Members, member)
 	}
 	sortMembers(status.Members)
+	if alarm := n.alarm.Load(); alarm != nil {
+		status.Alarms = []string{*alarm}
+	}
 	switch leader := n.leader.Load(); {
 	case leader.Self:
 		status.Leader = n.Address()

@@ -48,6 +48,9 @@ func printStatus(to io.Writer, report status.Report) error {
 	} else {
 		fmt.Fprintf(to, "No leader: %s\n\n", cell(report.Problem))
 	}
+	for _, alarm := range report.Alarms {
+		fmt.Fprintf(to, "ALARM: %s\n\n", cell(alarm))
+	}
 	rows := [][]any{{"ADDRESS", "ID", "ROLE", "VOTER", "TERM", "APPLIED", "STATE", "VERSION"}}
 	var failures []string
 	for _, s := range report.Servers {

@@ -20,6 +20,8 @@ type Report struct {
 	Problem   string   `json:"problem"`
 	ClusterID string   `json:"clusterId"`
 	Servers   []Server `json:"servers"`
+	// Alarms are the leader's.
+	Alarms []string `json:"alarms"`
 }
 
 // Server is one that was named, or that another named as a member.
@@ -101,7 +103,7 @@ func summarize(answers map[string]*answer) Report {
 			}
 		}
 	}
-	report := Report{ClusterID: best.GetClusterId(), Servers: listServers(best, byID, answers)}
+	report := Report{ClusterID: best.GetClusterId(), Servers: listServers(best, byID, answers), Alarms: append([]string{}, best.GetAlarms()...)}
 	switch {
 	case best == nil:
 		report.Problem = "no server answers"

@@ -111,7 +111,7 @@ func (x *Entry) GetAgents() []*AgentReport {
 	return nil
 }
 
-// AgentReport is what the leader has learned of a host's agent.
+// AgentReport is what the leader has learned of a host's agent. It is also that agent's gossip metadata.
 type AgentReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
