@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -66,7 +65,7 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 func (s *State) takeAgentNotice(h *host, from *storedv1.AgentNotice) {
 	n := &storedv1.Notice{
 		Source: AgentSourcePrefix + from.GetSource(), Id: fmt.Sprintf("%016x", from.GetId()), Reason: from.GetReason(),
-		StartedUnixNanos: s.now, DeadlineUnixNanos: after(s.now, time.Duration(from.GetTimeoutMillis())*time.Millisecond),
+		StartedUnixNanos: s.now, DeadlineUnixNanos: afterMillis(s.now, from.GetTimeoutMillis()),
 	}
 	switch old, replaces := h.notices.Get(n.GetSource()); {
 	case from.GetId() == 0:
@@ -81,6 +80,9 @@ func (s *State) takeAgentNotice(h *host, from *storedv1.AgentNotice) {
 
 // ValidateAgentReport must pass before what came by gossip goes in an entry.
 func ValidateAgentReport(r *storedv1.AgentReport) *gavelv1.Error {
+	if hasUnknownWithin(r) { // It would stop every replica.
+		return badRequest("the report has a field that is newer than this version of Gavel")
+	}
 	agent := r.GetAgent()
 	err := cmp.Or(checkHost(r.GetHost()), checkName("name", agent.GetName()), checkName("address", agent.GetGossipAddress()),
 		checkEnum("state", int32(agent.GetState()), gavelv1.AgentState_name))

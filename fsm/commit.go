@@ -67,6 +67,9 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 		current = claim
 		current.fencingToken, current.manifest = s.fencingToken, bytes.Clone(claim.manifest)
 		s.setSlot(j, st, current)
+		if st.shuffle && s.draining.Len() > 0 {
+			s.outputArrived(j, s.findHost(claim.host))
+		}
 	}
 	return Answer{verdict: verdict, asked: claim.state, slot: current}
 }

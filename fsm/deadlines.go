@@ -20,6 +20,13 @@ func after(unixNanos int64, timeout time.Duration) int64 {
 	return unixNanos + int64(timeout)
 }
 
+func afterMillis(unixNanos, millis int64) int64 {
+	if millis < 0 || millis > never/int64(time.Millisecond) {
+		return never
+	}
+	return after(unixNanos, time.Duration(millis)*time.Millisecond)
+}
+
 func timestamp(unixNanos int64) *timestamppb.Timestamp {
 	if unixNanos == never {
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/wire"
@@ -44,6 +45,14 @@ func FuzzCalls(f *testing.F) {
 		&gavelv1.CanCommitRequest{Job: "j", Stage: "s", Partition: 1, Host: "h", HostGeneration: 2, Attempt: &gavelv1.Attempt{Epoch: 1}},
 		&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: 1, Reset_: true},
 		&gavelv1.GetStageRequest{Job: "j", Stage: "s", PageToken: "-5-1"},
+		&gavelv1.CommitRequest{Job: "j", Stage: "m", Partition: 1, Host: "H.", HostGeneration: 1, Attempt: &gavelv1.Attempt{Epoch: 1}},
+		&gavelv1.DecommissionHostRequest{Host: "h", Source: "yarn", NoticeId: "n", Reason: "r", Timeout: &durationpb.Duration{Seconds: 1}},
+		&gavelv1.RecommissionHostRequest{Host: "h", Source: "operator", NoticeId: "n"},
+		&gavelv1.ReleaseHostRequest{Job: "j", Epoch: 1, Host: "h", DrainId: 6, KeepOutputs: true},
+		&gavelv1.ExcludeHostRequest{Host: "h", Job: "j", Epoch: 1, Executor: "1", Timeout: &durationpb.Duration{Seconds: -1}},
+		&gavelv1.IncludeHostRequest{Host: "h", Job: "j", Executor: "1"},
+		&gavelv1.ListHostsRequest{Job: "j", AfterRevision: 1, PageSize: 1, PageToken: "1:aA"},
+		&gavelv1.ReportFetchFailureRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: math.MaxInt32, SourceStage: "m", Attempt: &gavelv1.Attempt{Epoch: 1}},
 	} {
 		f.Add(marshal(f, wire.NewCall(request)))
 	}
@@ -61,12 +70,15 @@ func FuzzCalls(f *testing.F) {
 		entry, err := EncodeEntry(&Entry{QuotaBytes: 1 << 30, Calls: []*gavelv1.Call{
 			wire.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d"}),
 			wire.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 2}),
+			wire.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "m", Partitions: 2, Shuffle: true}),
+			wire.NewCall(&gavelv1.CommitRequest{Job: "j", Stage: "m", Host: "h", Attempt: &gavelv1.Attempt{Epoch: 1}}),
+			wire.NewCall(&gavelv1.DecommissionHostRequest{Host: "h", NoticeId: "n"}),
 			call,
 		}})
 		if err == nil {
 			answers, err := new(State).Apply(entry)
 			require.NoError(t, err)
-			require.NotNil(t, answers[2].Result().GetResponse())
+			require.NotNil(t, answers[len(answers)-1].Result().GetResponse())
 		}
 	})
 }

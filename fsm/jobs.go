@@ -95,6 +95,9 @@ func (s *State) acquireJob(entry *Entry, r *gavelv1.AcquireJobRequest) (*gavelv1
 }
 
 func (s *State) startEpoch(j *job, r *gavelv1.AcquireJobRequest) {
+	if !j.policy().Cleanup && wire.PolicyOf(r.GetSettings()).Cleanup {
+		s.discardOutputsOnGoneHosts(j)
+	}
 	s.epoch++
 	j.epoch, j.driver, j.settings = s.epoch, r.GetDriver(), r.GetSettings()
 	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, wire.DurationOr(r.GetTtl(), DefaultTTL), 0

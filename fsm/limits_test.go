@@ -2,19 +2,26 @@ package fsm_test
 
 import (
 	"fmt"
+	"math"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
+
+func acquireWith(settings *gavelv1.JobSettings) *gavelv1.AcquireJobRequest {
+	return &gavelv1.AcquireJobRequest{Job: "j", Driver: "d", Settings: settings}
+}
 
 func TestBadCallsAreRefusedByName(t *testing.T) {
 	long, attempt := strings.Repeat("n", 513), &gavelv1.Attempt{Epoch: 1}
@@ -39,6 +46,24 @@ func TestBadCallsAreRefusedByName(t *testing.T) {
 		"wait is 2h0m0s":                          &gavelv1.GetJobRequest{Job: "j", Wait: durationpb.New(2 * time.Hour)},
 		"pageSize is negative":                    &gavelv1.ListJobsRequest{PageSize: -1},
 		"pageToken is not one":                    &gavelv1.ListJobsRequest{PageToken: "?"},
+		"host is empty":                           &gavelv1.DecommissionHostRequest{Host: "."},
+		"host is not UTF-8":                       &gavelv1.ReleaseHostRequest{Job: "j", Host: "\xff"},
+		"host has 514 bytes":                      &gavelv1.RecommissionHostRequest{Host: long + "."},
+		"source has a NUL":                        &gavelv1.DecommissionHostRequest{Host: "h", Source: "a\x00b"},
+		"source has 513 bytes":                    &gavelv1.RecommissionHostRequest{Host: "h", Source: long},
+		"noticeId has 513 bytes":                  &gavelv1.DecommissionHostRequest{Host: "h", NoticeId: long},
+		"reason has 513 bytes":                    &gavelv1.DecommissionHostRequest{Host: "h", Reason: long},
+		"reason is not UTF-8":                     &gavelv1.ExcludeHostRequest{Host: "h", Reason: "\xff"},
+		"timeout is malformed":                    &gavelv1.DecommissionHostRequest{Host: "h", Timeout: &durationpb.Duration{Seconds: 1, Nanos: -1}},
+		"executor has a NUL":                      &gavelv1.ExcludeHostRequest{Host: "h", Executor: "\x00"},
+		"though an epoch is given":                &gavelv1.IncludeHostRequest{Host: "h", Epoch: 1},
+		"wait is 3h0m0s":                          &gavelv1.ListHostsRequest{Wait: durationpb.New(3 * time.Hour)},
+		"is not one that this call gave":          &gavelv1.ListHostsRequest{PageToken: "x:aA"},
+		"sourceStage is empty":                    &gavelv1.ReportFetchFailureRequest{Job: "j", Stage: "s", Attempt: attempt},
+		"stageAttempt is negative":                &gavelv1.ReportFetchFailureRequest{Job: "j", Stage: "s", StageAttempt: -1, SourceStage: "m", Attempt: attempt},
+		"maxStageAttempts is 0":                   acquireWith(&gavelv1.JobSettings{MaxStageAttempts: new(int32(0))}),
+		"must be from 1 to 10000":                 acquireWith(&gavelv1.JobSettings{MaxConsecutiveStageAttempts: new(int32(10_001))}),
+		"Threshold is negative":                   acquireWith(&gavelv1.JobSettings{DecommissioningTimeoutThreshold: durationpb.New(-1)}),
 		"the call is empty":                       &gavelv1.BatchRequest{},
 	} {
 		failure := newMachine(t).try(request).GetError()
@@ -143,4 +168,117 @@ func TestJobsAreListedInPagesByPrefix(t *testing.T) {
 		pages, request.PageToken = append(pages, fmt.Sprint(names)), page.GetNextPageToken()
 	}
 	require.Equal(t, []string{"[b/1 b/2]", "[b/3]"}, pages)
+}
+
+func reportOf(notices ...*storedv1.AgentNotice) *storedv1.AgentReport {
+	return &storedv1.AgentReport{Host: "h", Notices: notices, Agent: &storedv1.Agent{Name: "x", GossipAddress: "unused", State: gavelv1.AgentState_AGENT_STATE_ALIVE}}
+}
+
+func (m *machine) onlyHost() *gavelv1.Host {
+	hosts := m.must(&gavelv1.ListHostsRequest{}).GetListHosts().GetHosts()
+	require.Len(m.t, hosts, 1)
+	return hosts[0]
+}
+
+func TestBadGossipNeverReachesTheLog(t *testing.T) {
+	newer := protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1)
+	for want, spoil := range map[string]func(*storedv1.AgentReport){
+		"host is empty":               func(r *storedv1.AgentReport) { r.Host = "." },
+		"name is empty":               func(r *storedv1.AgentReport) { r.Agent = nil },
+		"address is empty":            func(r *storedv1.AgentReport) { r.Agent.GossipAddress = "" },
+		"state is missing or unknown": func(r *storedv1.AgentReport) { r.Agent.State = 99 },
+		"source has a NUL":            func(r *storedv1.AgentReport) { r.Notices[0].Source = "\x00" },
+		"reason has 513 bytes":        func(r *storedv1.AgentReport) { r.Notices[0].Reason = strings.Repeat("r", 513) },
+		"the agent has 33 sources":    func(r *storedv1.AgentReport) { r.Notices = make([]*storedv1.AgentNotice, 33) },
+		// No replica could apply these.
+		"newer than this version": func(r *storedv1.AgentReport) { r.Agent.ProtoReflect().SetUnknown(newer) },
+		"has a field that is":     func(r *storedv1.AgentReport) { r.Notices[0].ProtoReflect().SetUnknown(newer) },
+	} {
+		report := reportOf(&storedv1.AgentNotice{Source: "cloud", Id: 1})
+		spoil(report)
+		_, err := fsm.EncodeEntry(&fsm.Entry{Agents: []*storedv1.AgentReport{report}})
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestSourcesOfOneHostAreLimited(t *testing.T) {
+	m := newMachine(t)
+	m.open(1)
+	for source := range fsm.MaxSources {
+		m.must(&gavelv1.DecommissionHostRequest{Host: "h", Source: fmt.Sprint(source)})
+	}
+	before := m.saved()
+	require.Contains(t, m.try(&gavelv1.DecommissionHostRequest{Host: "h"}).GetError().GetMessage(), "32 sources, which is the limit")
+	require.Equal(t, before, m.saved())
+
+	m.Report(reportOf(&storedv1.AgentNotice{Source: "cloud", Id: 1, TimeoutMillis: -1}))
+	m.must(&gavelv1.DecommissionHostRequest{Host: "h", Source: "0", NoticeId: "a known source may still speak"})
+	require.Len(t, m.onlyHost().GetNotices(), fsm.MaxSources)
+}
+
+func TestBarsOfOneHostAreLimited(t *testing.T) {
+	m := newMachine(t)
+	m.open(1)
+	var calls []*gavelv1.Call
+	for executor := range fsm.MaxBars - 1 {
+		calls = append(calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "h", Executor: fmt.Sprint(executor)}))
+	}
+	m.apply(&fsm.Entry{Calls: calls})
+	seen := m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"}).GetExcludeHost().GetHost()
+	require.False(t, seen.GetSchedulable())
+	require.Equal(t, "j", seen.GetExclusions()[0].GetJob(), "executors' bars must not crowd out the host's")
+	require.Len(t, m.onlyHost().GetExclusions(), 256)
+
+	before := m.saved()
+	require.Contains(t, m.try(&gavelv1.ExcludeHostRequest{Host: "h"}).GetError().GetMessage(), "4096 bars, which is the limit")
+	m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"})
+	require.Equal(t, before, m.saved())
+}
+
+func TestDrainWaitsForMoreJobsThanItLists(t *testing.T) {
+	m := newMachine(t)
+	for job := range 101 {
+		m.must(&gavelv1.AcquireJobRequest{Job: fmt.Sprintf("%03d", job), Driver: "d"})
+	}
+	require.Len(t, m.must(&gavelv1.DecommissionHostRequest{Host: "h"}).GetDecommissionHost().GetHost().GetWaitingFor(), 100)
+	for job := range uint64(100) {
+		m.must(&gavelv1.ReleaseHostRequest{Job: fmt.Sprintf("%03d", job), Epoch: job + 1, Host: "h"})
+	}
+	require.Equal(t, decommissioning, m.onlyHost().GetState())
+	require.Equal(t, "100", m.onlyHost().GetWaitingFor()[0].GetJob())
+}
+
+func TestTimeoutsTooLongToCountMeanNever(t *testing.T) {
+	m := newMachine(t)
+	m.open(1)
+	tenThousandYears := &durationpb.Duration{Seconds: 315_576_000_000}
+	m.must(&gavelv1.DecommissionHostRequest{Host: "h", Timeout: tenThousandYears})
+	m.must(&gavelv1.ExcludeHostRequest{Host: "h", Timeout: tenThousandYears})
+	for i, millis := range []int64{math.MinInt64, math.MaxInt64, 1 << 62} {
+		report := reportOf(&storedv1.AgentNotice{Source: fmt.Sprint(millis), Id: 1, TimeoutMillis: millis})
+		report.Agent.Sequence = uint64(i)
+		m.Report(report)
+		require.Len(t, m.onlyHost().GetNotices(), i+2)
+		require.Nil(t, m.onlyHost().GetDeadline(), "%d ms", millis)
+	}
+	for _, now := range []int64{math.MaxInt64, math.MinInt64} {
+		m.apply(&fsm.Entry{UnixNanos: now})
+		require.Equal(t, decommissioning, m.onlyHost().GetState())
+		require.Len(t, m.onlyHost().GetExclusions(), 2)
+		require.False(t, m.Due(now))
+	}
+}
+
+func TestQuotaRefusesNoNewsOfHosts(t *testing.T) {
+	m := newMachine(t)
+	epoch := m.open(1)
+	m.quota = 1
+	m.must(&gavelv1.ExcludeHostRequest{Host: "h"})
+	m.must(&gavelv1.DecommissionHostRequest{Host: "h"})
+	require.Equal(t, decommissioned, m.must(&gavelv1.ReleaseHostRequest{Job: "j", Epoch: epoch, Host: "h"}).GetReleaseHost().GetHost().GetState())
+
+	request := commitOf(0, nil)
+	request.Host = "new"
+	require.Equal(t, "resource_exhausted", m.try(request).GetError().GetCode())
+	require.Equal(t, "h", m.onlyHost().GetHost())
 }

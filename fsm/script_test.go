@@ -2,7 +2,10 @@ package fsm_test
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,6 +14,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/script"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -18,17 +22,26 @@ func TestScripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
-	for _, path := range paths {
-		scripts, err := script.Load(path)
-		require.NoError(t, err)
-		for _, s := range scripts {
-			t.Run(s.Title, func(t *testing.T) {
-				m := newMachine(t)
-				for !s.Done() {
-					require.NoError(t, s.Step(m.call))
-					m.restart()
-				}
-			})
+	// Hosts are shared by all jobs, so these cannot also run side by side on real servers, as the others do.
+	aboutHosts, err := filepath.Glob("testdata/hosts/*.txt")
+	require.NoError(t, err)
+	require.NotEmpty(t, aboutHosts)
+	for _, path := range append(paths, aboutHosts...) {
+		// A restart rebuilds every index, and so would hide a fault in their upkeep.
+		for _, restarts := range []bool{true, false} {
+			scripts, err := script.Load(path)
+			require.NoError(t, err)
+			for _, s := range scripts {
+				t.Run(fmt.Sprintf("%s/restarts=%t", s.Title, restarts), func(t *testing.T) {
+					m := newMachine(t)
+					for s.Leader = m; !s.Done(); {
+						require.NoError(t, s.Step(m.call))
+						if restarts {
+							m.restart()
+						}
+					}
+				})
+			}
 		}
 	}
 }
@@ -37,21 +50,36 @@ func TestScripts(t *testing.T) {
 type machine struct {
 	t require.TestingT
 	*fsm.State
-	quota int64
+	quota, now int64
 }
 
 func newMachine(t require.TestingT) *machine {
-	return &machine{t: t, State: &fsm.State{}, quota: 1 << 40}
+	return &machine{t: t, State: &fsm.State{}, quota: 1 << 40, now: script.Start}
 }
 
 func (m *machine) apply(entry *fsm.Entry) []fsm.Answer {
-	entry.QuotaBytes = m.quota
+	entry.QuotaBytes, entry.UnixNanos = m.quota, cmp.Or(entry.GetUnixNanos(), m.now)
 	data, err := fsm.EncodeEntry(entry)
 	require.NoError(m.t, err)
 	answers, err := m.Apply(data)
 	require.NoError(m.t, err)
 	clear(data) // The state must keep nothing of the log.
 	return answers
+}
+
+func (m *machine) SetClock(unixNanos int64) (due bool) {
+	if m.now, due = unixNanos, m.Due(unixNanos); due {
+		m.apply(&fsm.Entry{})
+	}
+	return due
+}
+
+func (m *machine) Lapse(job string) {
+	m.apply(&fsm.Entry{Lapsed: slices.DeleteFunc(m.Leases(), func(l *fsm.Lease) bool { return l.GetJob() != job })})
+}
+
+func (m *machine) Report(report *storedv1.AgentReport) {
+	m.apply(&fsm.Entry{Agents: []*storedv1.AgentReport{report}})
 }
 
 func (m *machine) call(call *gavelv1.Call) *gavelv1.Result {

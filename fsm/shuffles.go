@@ -37,6 +37,19 @@ func (s *State) indexOutput(j *job, st *stage, sl *slot) {
 	partitions.Insert(sl.partition)
 }
 
+// unindexOutput leaves no empty set behind: a restored replica would lack it, and the two must act alike.
+func (s *State) unindexOutput(j *job, st *stage, sl *slot) {
+	name := wire.HostName(sl.host)
+	partitions, ok := st.partitionsByHost.Get(name)
+	if !ok {
+		return
+	}
+	if partitions.Delete(sl.partition); partitions.Len() == 0 {
+		st.partitionsByHost.Delete(name)
+		s.findHost(name).shuffles.Delete(shuffleKey(j, st))
+	}
+}
+
 // forgetOutputs follows the loss of all of a stage's slots. A drain may have been waiting for them.
 func (s *State) forgetOutputs(j *job, st *stage) {
 	names := st.partitionsByHost.Keys()
@@ -44,14 +57,25 @@ func (s *State) forgetOutputs(j *job, st *stage) {
 	for _, name := range names {
 		h := s.findHost(name)
 		h.shuffles.Delete(shuffleKey(j, st))
-		s.outputsLeft(h)
+		s.outputsLeft(j, h)
 	}
 }
 
-func (s *State) outputsLeft(h *host) {
-	if h != nil && h.state == decommissioning {
+// outputArrived and outputsLeft change a host only if its drain starts or stops waiting for the job.
+func (s *State) outputArrived(j *job, h *host) {
+	if h.keptFor(j) && h.outputsOf(j) == 1 {
 		s.hostChanged(h)
 	}
+}
+
+func (s *State) outputsLeft(j *job, h *host) {
+	if h.keptFor(j) && h.outputsOf(j) == 0 {
+		s.hostChanged(h)
+	}
+}
+
+func (h *host) keptFor(j *job) bool {
+	return h != nil && h.drain.drainer(j).GetKeepOutputs()
 }
 
 func (h *host) outputsOf(j *job) (count int64) {
@@ -75,6 +99,15 @@ func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) {
 			} else {
 				s.bar(sh.stage, sl)
 			}
+		}
+	}
+}
+
+// discardOutputsOnGoneHosts catches up with the hosts that went while the job's settings said to keep their outputs.
+func (s *State) discardOutputsOnGoneHosts(j *job) {
+	for _, h := range s.hosts.Scan {
+		if h.gone() {
+			s.discardOutputsOn(h, func(other *job) bool { return other == j })
 		}
 	}
 }
@@ -125,7 +158,7 @@ func (s *State) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) (*gavel
 		s.evict(j, source, winner)
 		if h := s.findHost(winner.host); h != nil {
 			s.discardOutputsOn(h, func(other *job) bool { return other == j })
-			s.outputsLeft(h)
+			s.outputsLeft(j, h)
 		}
 	}
 

@@ -77,3 +77,26 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 	_, err = new(fsm.State).Apply(entry)
 	require.ErrorContains(t, err, "log entry has format 2")
 }
+
+// A restored replica's index has no trace of a host whose outputs were all discarded, so the others must not act on one.
+func TestReplicasAgreeOnAHostThatOnceHadOutputs(t *testing.T) {
+	var saved [2][]byte
+	for i := range saved {
+		m := newMachine(t)
+		epoch := m.must(acquireWith(nil)).GetAcquireJob().GetEpoch()
+		m.must(&gavelv1.AcquireJobRequest{Job: "keeps the drain going", Driver: "d"})
+		m.must(&gavelv1.StartStageRequest{Job: "j", Epoch: epoch, Stage: "s", Partitions: 1, Shuffle: true})
+		request := commitOf(0, nil)
+		request.Host = "h"
+		m.must(request)
+		m.must(&gavelv1.DiscardOutputRequest{Job: "j", Epoch: epoch, Stage: "s", Attempt: request.GetAttempt()})
+		m.must(&gavelv1.DecommissionHostRequest{Host: "h"})
+		m.must(&gavelv1.ReleaseHostRequest{Job: "j", Epoch: epoch, Host: "h", KeepOutputs: true})
+		if i == 1 {
+			m.restart()
+		}
+		m.must(&gavelv1.EndStageRequest{Job: "j", Epoch: epoch, Stage: "s"})
+		saved[i] = m.saved()
+	}
+	require.Equal(t, saved[0], saved[1])
+}

@@ -171,7 +171,7 @@ func (s *State) fail(j *job, st *stage, current slot, a attempt) slot {
 	}
 	s.evict(j, st, current)
 	if st.shuffle {
-		s.outputsLeft(s.findHost(current.host))
+		s.outputsLeft(j, s.findHost(current.host))
 	}
 	return st.slots.get(current.partition)
 }
@@ -179,9 +179,7 @@ func (s *State) fail(j *job, st *stage, current slot, a attempt) slot {
 // evict frees a slot, and bars the attempt that had it.
 func (s *State) evict(j *job, st *stage, sl slot) {
 	s.bar(st, sl)
-	if partitions, ok := st.partitionsByHost.Get(wire.HostName(sl.host)); ok {
-		partitions.Delete(sl.partition)
-	}
+	s.unindexOutput(j, st, &sl)
 	s.setSlot(j, st, slot{partition: sl.partition})
 }
 

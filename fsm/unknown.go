@@ -30,12 +30,7 @@ func checkKnown(call *gavelv1.Call) *gavelv1.Error {
 	if r := call.GetCommit(); r != nil { // Too frequent for a walk by reflection.
 		found = hasUnknown(call) || hasUnknown(r) || hasUnknown(r.GetAttempt())
 	} else {
-		found = protorange.Range(call.ProtoReflect(), func(path protopath.Values) error {
-			if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok && len(m.GetUnknown()) > 0 {
-				return errUnknownField
-			}
-			return nil
-		}) != nil
+		found = hasUnknownWithin(call)
 	}
 	if found {
 		return badRequest("the call is, or has a field that is, newer than this version of Gavel")
@@ -45,4 +40,13 @@ func checkKnown(call *gavelv1.Call) *gavelv1.Error {
 
 func hasUnknown(m proto.Message) bool {
 	return len(m.ProtoReflect().GetUnknown()) > 0
+}
+
+func hasUnknownWithin(root proto.Message) bool {
+	return protorange.Range(root.ProtoReflect(), func(path protopath.Values) error {
+		if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok && len(m.GetUnknown()) > 0 {
+			return errUnknownField
+		}
+		return nil
+	}) != nil
 }
