@@ -7,6 +7,9 @@
 //
 // A task may run many times, also at once. It must write only to the place it is given, and should stop when its
 // context ends.
+//
+// To run tasks on other machines, add executors to [Job.Hosts] and set [Stage.OnExecutors]. Tasks then keep off hosts
+// that are leaving or barred. With [Job.Shuffle], a stage reads another's outputs, and those lost with a host are rebuilt.
 package driver
 
 import "errors"
@@ -27,4 +30,15 @@ var (
 	// ErrOutputMissing means that a file is gone or altered after its stage was sealed, when no task can run again.
 	// Put it back, or start anew after [Job.Discard].
 	ErrOutputMissing = errors.New("the job's output is missing")
+
+	// ErrExecutorLost is for a task to wrap in its error, when it cannot reach its executor. That executor is removed,
+	// and the task runs again with no failure counted.
+	ErrExecutorLost = errors.New("the executor is lost")
+	// ErrHostGone is the cause with which a task's context ends when its host goes.
+	ErrHostGone = errors.New("the task's host has gone")
+	// ErrInputLost is the cause with which a task's context ends when a shuffle output that it reads is discarded.
+	ErrInputLost = errors.New("an input of the task is lost")
+	// ErrExhausted means that a stage has reached one of the job's limits on its attempts. Every commit stays, and the
+	// next driver counts anew.
+	ErrExhausted = errors.New("too many attempts at a stage have lost their input")
 )

@@ -11,6 +11,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type interceptor struct {
 
 func (i interceptor) Batch(ctx context.Context, calls []*gavelv1.Call) (results []*gavelv1.Result, _ error) {
 	for _, call := range calls {
-		if call.GetGetJob().GetWait() != nil {
+		if fsm.Wait(call) > 0 {
 			<-ctx.Done()
 		}
 		i.before(call)

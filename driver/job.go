@@ -17,6 +17,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -36,8 +37,10 @@ type Options struct {
 	TTL time.Duration
 	// Takeover replaces a live driver at once, instead of waiting as its standby.
 	Takeover bool
-	// Settings are stored with the job.
+	// Settings are the job's policy for hosts that leave. Nil means the defaults.
 	Settings *gavelv1.JobSettings
+	// ExcludeOnFailure is off if nil. It affects only stages that are [Stage.OnExecutors].
+	ExcludeOnFailure *ExcludeOnFailure
 	// OnStandby is called with the name of each driver that this one waits for.
 	OnStandby func(driver string)
 	// Logger may be nil, which logs nothing.
@@ -50,6 +53,10 @@ type Job struct {
 	name         string
 	epoch, runID uint64
 	logger       hclog.Logger
+
+	policy           wire.Policy
+	excludeOnFailure *ExcludeOnFailure
+	hosts            *Hosts
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -64,9 +71,12 @@ type Job struct {
 // Acquire returns once the caller is the job's driver, which may mean waiting for another to die or give up. It fails
 // with [ErrAlreadySucceeded] or [ErrAlreadyFailed] if the job finishes first. The context bounds the wait, and also
 // the job's own. Call [Job.Release] when done.
-func Acquire(ctx context.Context, c *client.Client, name string, options Options) (*Job, error) {
-	ttl := cmp.Or(options.TTL, fsm.DefaultTTL)
-	request := &gavelv1.AcquireJobRequest{Job: name, Ttl: durationpb.New(ttl), Settings: options.Settings}
+func Acquire(ctx context.Context, c *client.Client, name string, options Options) (_ *Job, err error) {
+	if options.ExcludeOnFailure, err = options.ExcludeOnFailure.withDefaults(); err != nil {
+		return nil, err
+	}
+	options.TTL, options.Logger = cmp.Or(options.TTL, fsm.DefaultTTL), cmp.Or(options.Logger, hclog.NewNullLogger())
+	request := &gavelv1.AcquireJobRequest{Job: name, Ttl: durationpb.New(options.TTL), Settings: options.Settings}
 	var awaited string
 	for {
 		request.Driver = newDriverName()
@@ -75,7 +85,7 @@ func Acquire(ctx context.Context, c *client.Client, name string, options Options
 		case err != nil:
 			return nil, err
 		case reply.GetAcquired():
-			return hold(ctx, c, name, reply, ttl, cmp.Or(options.Logger, hclog.NewNullLogger())), nil
+			return hold(ctx, c, name, reply, options), nil
 		case reply.GetOutcome() == gavelv1.Outcome_OUTCOME_SUCCEEDED:
 			return nil, ErrAlreadySucceeded
 		case reply.GetOutcome() != gavelv1.Outcome_OUTCOME_UNSPECIFIED:
@@ -130,12 +140,16 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.AcquireJobResponse, ttl time.Duration, logger hclog.Logger) *Job {
-	j := &Job{client: c, name: name, epoch: reply.GetEpoch(), runID: reply.GetRunId(), logger: logger, nextStageAttempts: map[string]int32{}}
+func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.AcquireJobResponse, options Options) *Job {
+	j := &Job{
+		client: c, name: name, epoch: reply.GetEpoch(), runID: reply.GetRunId(), logger: options.Logger,
+		policy: wire.PolicyOf(options.Settings), excludeOnFailure: options.ExcludeOnFailure, nextStageAttempts: map[string]int32{},
+	}
+	j.hosts = newHosts(j)
 	j.ctx, j.end = context.WithCancelCause(ctx)
-	logger.Debug("acquired the job", "job", name, "epoch", j.epoch, "run", j.runID)
+	j.logger.Debug("acquired the job", "job", name, "epoch", j.epoch, "run", j.runID)
 	j.keepers.Go(func() {
-		for sleep(j.ctx, ttl/3) == nil {
+		for sleep(j.ctx, options.TTL/3) == nil {
 			err := j.renew()
 			if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED {
 				return // Finish is still waiting for its own reply.
@@ -148,6 +162,14 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		err := watchJob(j.ctx, c, name, func(job *gavelv1.GetJobResponse) bool { return job.GetEpoch() != j.epoch })
 		j.end(cmp.Or(err, ErrFenced))
 	})
+	for _, keep := range []func() error{j.hosts.watch, j.hosts.keepReleasing} {
+		j.keepers.Go(func() {
+			// A job that is not found was deleted, which the watch above reports better.
+			if err := keep(); client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND {
+				j.end(err)
+			}
+		})
+	}
 	return j
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -14,53 +14,50 @@ import (
 )
 
 const (
-	firstRetryDelay = 100 * time.Millisecond
-	maxRetryDelay   = 10 * time.Second
-
 	// A task is slow once half of the others are done, and it has run this many times their median.
 	slowFactor          = 2
 	minSlowTime         = 200 * time.Millisecond
 	speculationInterval = 50 * time.Millisecond
 )
 
-// work runs an attempt up to its commit. It may call worked early, when only waiting for the disk is left, to let the
-// next task start.
-type work func(ctx context.Context, attempt Attempt, worked func()) (manifest []byte, err error)
-
-// scheduler runs a stage's missing partitions. One goroutine owns it, and attempts send it the changes to make.
+// scheduler runs one round of a stage's missing partitions. One goroutine owns it, and attempts send it the changes to make.
 type scheduler struct {
-	job          *Job
-	stage        Stage
-	stageAttempt int
-	work         work
-	changes      chan func()
+	job     *Job
+	stage   Stage
+	round   *round
+	work    work
+	changes chan func()
 
 	// unstarted is in order. Retries go first, so that a task that cannot succeed stops the stage early.
 	unstarted []int32
 	retries   []*task
 	active    []*task
-	// working attempts are a part of those in flight.
-	working, inFlight int
+	// working attempts are a part of those in flight. Resting tasks are waiting to be retried.
+	working, inFlight, resting int
 
 	committed, toRun int
 	durations        []time.Duration
+	failures         stageFailures
 	failure          error
 }
 
 type task struct {
-	partition                   int
-	attempts, running, failures int
-	started                     time.Time
-	won                         bool
+	partition, attempts, failures int
+	running                       []*attemptRun
+	started                       time.Time
 	// ctx ends once an attempt has won.
 	ctx    context.Context
 	cancel context.CancelFunc
 }
 
-func (j *Job) runMissing(stage Stage, stageAttempt int, slots []*gavelv1.Slot, work work) error {
+func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work) error {
+	if stage.OnExecutors {
+		j.Hosts()
+		stage.Parallel = cmp.Or(stage.Parallel, math.MaxInt)
+	}
 	stage.Parallel = cmp.Or(stage.Parallel, runtime.GOMAXPROCS(0))
 	stage.MaxAttempts = cmp.Or(stage.MaxAttempts, DefaultMaxAttempts)
-	s := &scheduler{job: j, stage: stage, stageAttempt: stageAttempt, work: work, changes: make(chan func())}
+	s := &scheduler{job: j, stage: stage, round: r, work: work, changes: make(chan func()), failures: stageFailures{}}
 	won := make([]bool, stage.Partitions)
 	for _, slot := range slots {
 		if !slot.GetCommitted() {
@@ -75,56 +72,72 @@ func (j *Job) runMissing(stage Stage, stageAttempt int, slots []*gavelv1.Slot, w
 	}
 	s.committed, s.toRun = len(slots), len(s.unstarted)
 	s.reportProgress()
-	return s.run()
+
+	tasks, endTasks := context.WithCancel(j.ctx)
+	defer endTasks()
+	s.run(tasks)
+	switch {
+	case j.ctx.Err() != nil || s.failure != nil:
+		return cmp.Or(context.Cause(j.ctx), s.failure)
+	case s.committed < stage.Partitions:
+		return errRoundCut
+	}
+	return j.hosts.stageSucceeded(s.failures)
 }
 
-func errHeld(slot *gavelv1.Slot) error {
-	return fmt.Errorf("partition %d is held by attempt %s, which may still be writing in place: "+
-		"wait for it, or clean up after it and report it failed", slot.GetPartition(), AttemptOf(slot))
-}
-
-func (s *scheduler) run() error {
+func (s *scheduler) run(ctx context.Context) {
 	var tick <-chan time.Time
 	if s.stage.Speculate {
 		tick = time.Tick(speculationInterval)
 	}
-	for {
-		// Finished work that waits for its commit is bounded too, since a crash would lose it.
-		for s.failure == nil && s.job.ctx.Err() == nil && s.working < s.stage.Parallel && s.inFlight/2 < s.stage.Parallel {
-			t := s.next()
-			if t == nil {
-				break
-			}
-			s.launch(t)
+	for warned := false; ; {
+		var hostsChanged, cut <-chan struct{}
+		if s.stage.OnExecutors {
+			hostsChanged = s.job.hosts.Changed()
 		}
-		if s.inFlight == 0 {
-			for _, t := range s.retries {
-				t.cancel()
-			}
-			return cmp.Or(context.Cause(s.job.ctx), s.failure)
+		going := s.failure == nil && s.round.intact.Err() == nil && s.committed < s.stage.Partitions
+		// Finished work that waits for its commit is bounded too, since a crash would lose it.
+		for going && s.working < s.stage.Parallel && s.inFlight/2 < s.stage.Parallel && s.launchNext(ctx) {
+			warned = false
+		}
+		if going {
+			cut = s.round.intact.Done()
+		} else if s.inFlight == 0 {
+			return
+		}
+		if s.inFlight+s.resting == 0 && !warned {
+			s.job.logger.Warn("no executor may take a task; waiting for one", "stage", s.stage.Name)
+			warned = true
 		}
 		select {
 		case change := <-s.changes:
 			change()
+		case <-hostsChanged:
+		case <-cut:
 		case <-tick:
 		}
 	}
 }
 
-func (s *scheduler) next() *task {
-	var t *task
-	switch {
-	case len(s.retries) > 0:
-		t, s.retries = s.retries[0], s.retries[1:]
-	case len(s.unstarted) > 0:
-		t, s.unstarted = &task{partition: int(s.unstarted[0])}, s.unstarted[1:]
-		t.ctx, t.cancel = context.WithCancel(s.job.ctx)
-	default:
-		return s.straggler()
+// launchNext tells whether it found a task, and a place for it.
+func (s *scheduler) launchNext(ctx context.Context) bool {
+	for i, t := range s.retries {
+		if s.launch(t) {
+			s.retries = slices.Delete(s.retries, i, i+1)
+			return true
+		}
 	}
-	t.started = time.Now()
-	s.active = append(s.active, t)
-	return t
+	if len(s.unstarted) == 0 {
+		t := s.straggler()
+		return t != nil && s.launch(t)
+	}
+	t := &task{partition: int(s.unstarted[0])}
+	if t.ctx, t.cancel = context.WithCancel(ctx); !s.launch(t) {
+		t.cancel()
+		return false
+	}
+	s.unstarted = s.unstarted[1:]
+	return true
 }
 
 func (s *scheduler) straggler() *task {
@@ -134,71 +147,61 @@ func (s *scheduler) straggler() *task {
 	slices.Sort(s.durations)
 	slow := max(minSlowTime, slowFactor*s.durations[len(s.durations)/2])
 	for _, t := range s.active {
-		if !t.won && t.running == 1 && t.failures < s.stage.MaxAttempts && time.Since(t.started) > slow {
+		if t.ctx.Err() == nil && len(t.running) == 1 && t.failures < s.stage.MaxAttempts && time.Since(t.started) > slow {
 			return t
 		}
 	}
 	return nil
 }
 
-func (s *scheduler) launch(t *task) {
-	attempt := Attempt{Partition: t.partition, Epoch: s.job.epoch, StageAttempt: s.stageAttempt, Number: t.attempts}
-	failures := t.failures
+func (s *scheduler) launch(t *task) bool {
+	a := &attemptRun{job: s.job, stage: &s.stage, round: s.round}
+	a.Attempt = Attempt{Partition: t.partition, Epoch: s.job.epoch, StageAttempt: s.round.stageAttempt, Number: t.attempts}
+	if s.stage.OnExecutors {
+		if a.placement = s.job.hosts.placeBest(t.ctx, func(e Executor) objection { return s.objection(t, e) }); a.placement == nil {
+			return false
+		}
+	}
+	if len(t.running) == 0 {
+		t.started, s.active = time.Now(), append(s.active, t)
+	}
+	t.running = append(t.running, a)
 	t.attempts++
-	t.running++
 	s.working++
 	s.inFlight++
 	go func() {
-		worked := sync.OnceFunc(func() { s.changes <- func() { s.working-- } })
-		var manifest []byte
-		var taskErr, commitErr error
-		if failures > 0 {
-			taskErr = sleep(t.ctx, min(firstRetryDelay<<min(failures-1, 10), maxRetryDelay))
-		}
-		if taskErr == nil {
-			manifest, taskErr = s.work(t.ctx, attempt, worked)
-		}
-		worked()
-		if taskErr == nil {
-			commitErr = s.commit(attempt, manifest)
-		}
-		s.changes <- func() { s.ended(t, attempt, taskErr, commitErr) }
+		result := a.run(t.ctx, s.work, sync.OnceFunc(func() { s.changes <- func() { s.working-- } }))
+		s.changes <- func() { s.ended(t, a, result) }
 	}()
+	return true
 }
 
-// commit returns nil once the partition has a winner, whichever attempt that is.
-func (s *scheduler) commit(attempt Attempt, manifest []byte) error {
-	reply, err := s.job.client.Commit(s.job.ctx, &gavelv1.CommitRequest{
-		Job: s.job.name, Stage: s.stage.Name, Partition: int32(attempt.Partition), Attempt: attempt.message(), Manifest: manifest,
-	})
-	if err != nil {
-		return fmt.Errorf("committing partition %d: %w", attempt.Partition, err)
+func (s *scheduler) objection(t *task, e Executor) objection {
+	against := s.failures.objection(s.job.excludeOnFailure, e, t.partition)
+	if len(t.running) > 0 && t.running[0].placement.on.Host == e.Host { // The host may be why the task is slow.
+		return max(against, taskWasThere)
 	}
-	switch reply.GetVerdict() {
-	case gavelv1.Verdict_VERDICT_GRANTED, gavelv1.Verdict_VERDICT_OTHER_WON:
-		s.job.logger.Debug("committed", "partition", attempt.Partition, "winner", AttemptOf(reply.GetSlot()))
-		return nil
-	case gavelv1.Verdict_VERDICT_HELD:
-		return errHeld(reply.GetSlot())
-	}
-	// Most likely a successor has started, or even finished. If so, that is the news.
-	return cmp.Or(s.job.explain(s.job.renew()), fmt.Errorf("attempt %s may not commit: %s", attempt, reply.GetVerdict()))
+	return against
 }
 
-func (s *scheduler) ended(t *task, attempt Attempt, taskErr, commitErr error) {
+func (s *scheduler) ended(t *task, a *attemptRun, result outcome) {
+	if a.placement != nil {
+		a.placement.Done()
+	}
 	s.inFlight--
-	if t.running--; t.running == 0 {
+	if t.running = slices.DeleteFunc(t.running, func(other *attemptRun) bool { return other == a }); len(t.running) == 0 {
 		s.active = slices.DeleteFunc(s.active, func(other *task) bool { return other == t })
 	}
 	switch {
-	case t.won || t.ctx.Err() != nil:
-	case taskErr != nil:
-		s.failed(t, attempt, taskErr)
-	case commitErr != nil:
+	case t.ctx.Err() != nil:
+	case result.fatal != nil:
 		t.cancel()
-		s.failure = cmp.Or(s.failure, commitErr)
+		s.failure = cmp.Or(s.failure, result.fatal)
+	case result.failed != nil:
+		s.failed(t, a, result.failed)
+	case result.lost != nil:
+		s.retry(t, 0)
 	default:
-		t.won = true
 		t.cancel()
 		s.durations = append(s.durations, time.Since(t.started))
 		s.committed++
@@ -206,21 +209,40 @@ func (s *scheduler) ended(t *task, attempt Attempt, taskErr, commitErr error) {
 	}
 }
 
-func (s *scheduler) failed(t *task, attempt Attempt, err error) {
+func (s *scheduler) failed(t *task, a *attemptRun, err error) {
 	t.failures++
+	if a.placement != nil {
+		s.failures.add(a.placement.on.Executor, t.partition, time.Now())
+	}
 	_, permanent := errors.AsType[permanentError](err)
-	failure := &TaskError{Attempt: attempt, Failures: t.failures, Err: err}
-	failure.Final = permanent || t.running == 0 && t.failures >= s.stage.MaxAttempts
-	switch {
-	case failure.Final:
+	failure := &TaskError{Attempt: a.Attempt, Failures: t.failures, Err: err}
+	if failure.Final = permanent || len(t.running) == 0 && t.failures >= s.stage.MaxAttempts; failure.Final {
 		t.cancel()
 		s.failure = cmp.Or(s.failure, error(failure))
-	case t.running == 0:
-		s.retries = append(s.retries, t)
+	} else {
+		s.retry(t, retryDelay(t.failures))
 	}
 	if s.stage.OnFailure != nil {
 		s.stage.OnFailure(failure)
 	}
+}
+
+// retry queues a task after a rest, unless another of its attempts is still running. It keeps its place among the
+// stage's Parallel meanwhile, but has no executor yet: one chosen now might be draining by then.
+func (s *scheduler) retry(t *task, rest time.Duration) {
+	if len(t.running) > 0 {
+		return
+	}
+	s.resting++
+	s.working++
+	go func() {
+		if sleep(t.ctx, rest) == nil {
+			select {
+			case s.changes <- func() { s.resting, s.working, s.retries = s.resting-1, s.working-1, append(s.retries, t) }:
+			case <-t.ctx.Done():
+			}
+		}
+	}()
 }
 
 func (s *scheduler) reportProgress() {

@@ -1,9 +1,9 @@
 package driver
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
@@ -22,9 +22,15 @@ type Stage struct {
 	// output are never mixed.
 	Fingerprint string
 
-	// Parallel is how many tasks run at once. The default is the number of CPUs.
+	// Sources are the shuffles that the tasks read. No task starts until all of those are complete.
+	Sources []*Shuffle
+	// OnExecutors gives each task one of the executors added to [Job.Hosts], on a host that may take it. With none,
+	// the stage waits. Without this, tasks run in the driver, whatever becomes of its host.
+	OnExecutors bool
+
+	// Parallel is how many tasks run at once. The default is the number of CPUs, or all the executors' slots.
 	Parallel int
-	// MaxAttempts is how often one task may fail under this driver. After that no new task starts, and those that are
+	// MaxAttempts is how often one task may fail in one attempt at the stage. After that no new task starts, and those that are
 	// running finish and commit.
 	MaxAttempts int
 	// Speculate gives a slow task a second attempt once no other task is waiting. The first to commit wins.
@@ -34,59 +40,13 @@ type Stage struct {
 	// OnFailure is told of each failed attempt. The two are called from one goroutine, and may be nil.
 	OnProgress func(committed int)
 	OnFailure  func(*TaskError)
+
+	shuffle bool
 }
 
-// Attempt is one run of a partition's task. No two attempts of a job's stage are equal.
-type Attempt struct {
-	Partition int
-	Epoch     uint64
-	// StageAttempt and Number count from 0.
-	StageAttempt, Number int
-}
-
-// String is a name for the attempt that is safe in a path.
-func (a Attempt) String() string {
-	return fmt.Sprintf("p%d-e%d-s%d-n%d", a.Partition, a.Epoch, a.StageAttempt, a.Number)
-}
-
-func (a Attempt) message() *gavelv1.Attempt {
-	return &gavelv1.Attempt{Epoch: a.Epoch, StageAttempt: int32(a.StageAttempt), Number: int32(a.Number)}
-}
-
-// AttemptOf is the attempt that holds or has won a slot.
-func AttemptOf(slot *gavelv1.Slot) Attempt {
-	a := slot.GetAttempt()
-	return Attempt{Partition: int(slot.GetPartition()), Epoch: a.GetEpoch(), StageAttempt: int(a.GetStageAttempt()), Number: int(a.GetNumber())}
-}
-
-// TaskError is the failure of an attempt.
-type TaskError struct {
-	Attempt Attempt
-	// Failures counts the task's failed attempts so far. Final is set if it gets no more.
-	Failures int
-	Final    bool
-	Err      error
-}
-
-func (e *TaskError) Error() string {
-	return fmt.Sprintf("partition %d failed on attempt %d: %v", e.Attempt.Partition, e.Failures, e.Err)
-}
-
-func (e *TaskError) Unwrap() error { return e.Err }
-
-// Permanent marks a task's error as one that another attempt would only repeat.
-func Permanent(err error) error {
-	return permanentError{err}
-}
-
-type permanentError struct{ error }
-
-func (e permanentError) Unwrap() error { return e.error }
-
-// Run runs the partitions that have no winner, and returns every winner, in order. A task writes to a place of its
-// attempt's own, makes that durable, and returns a manifest that names it. It must never delete that output afterwards.
+// Run runs the partitions that have no winner, and returns every winner, in order.
 // Run leaves the stage open, for the caller to seal or end through the client.
-func (j *Job) Run(stage Stage, task func(ctx context.Context, attempt Attempt) (manifest []byte, err error)) ([]*gavelv1.Slot, error) {
+func (j *Job) Run(stage Stage, task TaskFunc) ([]*gavelv1.Slot, error) {
 	found, stageAttempt, err := j.start(stage)
 	if err != nil {
 		return nil, j.explain(err)
@@ -94,9 +54,7 @@ func (j *Job) Run(stage Stage, task func(ctx context.Context, attempt Attempt) (
 	if state := found.GetState(); state != gavelv1.StageState_STAGE_STATE_OPEN && state != gavelv1.StageState_STAGE_STATE_SEALED {
 		return nil, errStopped(stage.Name, found)
 	}
-	err = j.runMissing(stage, stageAttempt, found.GetSlots(), func(ctx context.Context, attempt Attempt, _ func()) ([]byte, error) {
-		return task(ctx, attempt)
-	})
+	err = j.runRounds(stage, stageAttempt, found.GetSlots(), task.work)
 	if err == nil {
 		found, err = j.read(stage)
 	}
@@ -114,6 +72,9 @@ func (j *Job) start(stage Stage) (found *gavelv1.GetStageResponse, stageAttempt 
 	if stage.Parallel < 0 || stage.MaxAttempts < 0 {
 		return nil, 0, errors.New("a stage's Parallel and MaxAttempts cannot be negative")
 	}
+	if slices.ContainsFunc(stage.Sources, func(source *Shuffle) bool { return source == nil || source.job != j }) {
+		return nil, 0, errors.New("a stage's Sources must be shuffles of the same Job")
+	}
 	j.mu.Lock()
 	next := j.nextStageAttempts[stage.Name]
 	j.nextStageAttempts[stage.Name]++
@@ -121,6 +82,7 @@ func (j *Job) start(stage Stage) (found *gavelv1.GetStageResponse, stageAttempt 
 
 	_, err = j.client.StartStage(j.ctx, &gavelv1.StartStageRequest{
 		Job: j.name, Epoch: j.epoch, Stage: stage.Name, StageAttempt: next, Partitions: int32(stage.Partitions), Fingerprint: stage.Fingerprint,
+		Shuffle: stage.shuffle,
 	})
 	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_SHAPE_CHANGED {
 		return nil, 0, fmt.Errorf("%w: %w", ErrChanged, err)
@@ -150,6 +112,8 @@ func (s Stage) checkSame(found *gavelv1.GetStageResponse) error {
 		return errStopped(s.Name, found)
 	case int(found.GetPartitions()) != s.Partitions:
 		return fmt.Errorf("%w: %q has %d partitions, not %d", ErrChanged, s.Name, found.GetPartitions(), s.Partitions)
+	case found.GetShuffle() != s.shuffle:
+		return fmt.Errorf("%w: %q has shuffle %t, not %t", ErrChanged, s.Name, found.GetShuffle(), s.shuffle)
 	case found.GetFingerprint() != s.Fingerprint:
 		return fmt.Errorf("%w: %q has fingerprint %.200q, not %.200q", ErrChanged, s.Name, found.GetFingerprint(), s.Fingerprint)
 	}

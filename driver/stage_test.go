@@ -17,7 +17,7 @@ import (
 
 var errBroken = errors.New("broken")
 
-func nameAsManifest(_ context.Context, attempt driver.Attempt) ([]byte, error) {
+func nameAsManifest(_ context.Context, attempt driver.Task) ([]byte, error) {
 	return []byte(attempt.String()), nil
 }
 
@@ -33,7 +33,7 @@ func TestFailedTaskIsRetriedAndTheNextDriverRunsOnlyWhatIsMissing(t *testing.T) 
 	c := newCluster(t)
 	stage := driver.Stage{Name: "s", Partitions: 3, Parallel: 3, MaxAttempts: 2}
 	var failures []string
-	gaveUp := make(chan struct{})
+	retried, gaveUp := make(chan struct{}), make(chan struct{})
 	stage.OnFailure = func(f *driver.TaskError) {
 		if f.Attempt.Partition == 1 {
 			if failures = append(failures, fmt.Sprint(f.Failures, f.Final)); f.Final {
@@ -41,8 +41,14 @@ func TestFailedTaskIsRetriedAndTheNextDriverRunsOnlyWhatIsMissing(t *testing.T) 
 			}
 		}
 	}
-	_, err := takeOver(t, c, "j").Run(stage, func(ctx context.Context, a driver.Attempt) ([]byte, error) {
-		if a.Partition == 1 || a.Partition == 0 && a.Number == 0 {
+	_, err := takeOver(t, c, "j").Run(stage, func(ctx context.Context, a driver.Task) ([]byte, error) {
+		switch {
+		case a.Partition == 1 && a.Number == 1:
+			<-retried
+			return nil, errBroken
+		case a.Partition == 0 && a.Number == 1:
+			close(retried)
+		case a.Partition < 2:
 			return nil, errBroken
 		}
 		<-gaveUp // A task that is running when another gives up still commits.
@@ -65,7 +71,7 @@ func TestPermanentFailureStartsNothingMoreAndARerunGetsNewAttempts(t *testing.T)
 	t.Parallel()
 	job, stage := takeOver(t, newCluster(t), "j"), driver.Stage{Name: "s", Partitions: 1}
 	runs := 0
-	_, err := job.Run(stage, func(context.Context, driver.Attempt) ([]byte, error) {
+	_, err := job.Run(stage, func(context.Context, driver.Task) ([]byte, error) {
 		runs++
 		return nil, driver.Permanent(errBroken)
 	})
@@ -81,7 +87,7 @@ func TestExactlyParallelTasksRunAtOnce(t *testing.T) {
 	var running atomic.Int32
 	var firstWave sync.WaitGroup
 	firstWave.Add(4)
-	_, err := takeOver(t, newCluster(t), "j").Run(driver.Stage{Name: "s", Partitions: 200, Parallel: 4}, func(ctx context.Context, a driver.Attempt) ([]byte, error) {
+	_, err := takeOver(t, newCluster(t), "j").Run(driver.Stage{Name: "s", Partitions: 200, Parallel: 4}, func(ctx context.Context, a driver.Task) ([]byte, error) {
 		defer running.Add(-1)
 		assert.LessOrEqual(t, running.Add(1), int32(4))
 		if a.Partition < 4 {
@@ -96,7 +102,7 @@ func TestExactlyParallelTasksRunAtOnce(t *testing.T) {
 func TestSpeculationOvertakesAStuckAttemptWhoseLateCommitLoses(t *testing.T) {
 	t.Parallel()
 	stage := driver.Stage{Name: "s", Partitions: 4, Parallel: 2, Speculate: true}
-	winners, err := takeOver(t, newCluster(t), "j").Run(stage, func(ctx context.Context, a driver.Attempt) ([]byte, error) {
+	winners, err := takeOver(t, newCluster(t), "j").Run(stage, func(ctx context.Context, a driver.Task) ([]byte, error) {
 		if a.Partition == 0 && a.Number == 0 {
 			<-ctx.Done()
 		}
@@ -110,7 +116,7 @@ func TestFencedDriverCommitsNothing(t *testing.T) {
 	t.Parallel()
 	c, stage := newCluster(t), driver.Stage{Name: "s", Partitions: 1}
 	var successor *driver.Job
-	_, err := takeOver(t, intercept(t, c, func(*gavelv1.Call) {}), "j").Run(stage, func(ctx context.Context, a driver.Attempt) ([]byte, error) {
+	_, err := takeOver(t, intercept(t, c, func(*gavelv1.Call) {}), "j").Run(stage, func(ctx context.Context, a driver.Task) ([]byte, error) {
 		successor = takeOver(t, c, "j")
 		return nameAsManifest(ctx, a)
 	})

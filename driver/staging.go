@@ -24,19 +24,6 @@ const (
 	fileWorkers = 8
 )
 
-// Task is an attempt that writes files.
-type Task struct {
-	Attempt
-	// Dir is an empty directory of the attempt's own, as an absolute path. If the attempt wins, each file under it is
-	// published at the same relative path. Files must be complete when the task returns.
-	Dir string
-}
-
-// TempPath is a free path of the attempt's own, beside Dir. What is left there is not published, and is swept.
-func (t Task) TempPath() string {
-	return t.Dir + ".tmp"
-}
-
 // staging is the directory of one stage's attempts: OUT/_gavel/staging/CLUSTER/RUN/STAGE.
 type staging string
 

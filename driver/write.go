@@ -111,7 +111,7 @@ func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 		if err := durable.MkdirAll(string(w.staging), 0o777); err != nil {
 			return err
 		}
-		if err := w.job.runMissing(w.stage, stageAttempt, winners, w.attempt); err != nil {
+		if err := w.job.runRounds(w.stage, stageAttempt, winners, w.attempt); err != nil {
 			return err
 		}
 		found, err := w.job.read(w.stage)
@@ -178,8 +178,8 @@ func (w *writer) reserveNames(files []File) error {
 	return w.names.add(files)
 }
 
-func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (packed []byte, err error) {
-	task := Task{Attempt: attempt, Dir: w.staging.path(attempt.String())}
+func (w *writer) attempt(ctx context.Context, task Task, worked func()) (packed []byte, err error) {
+	task.Dir = w.staging.path(task.String())
 	// Not MkdirAll: a deposed driver must not bring back a directory that was swept.
 	if err := os.Mkdir(task.Dir, 0o777); absent(err) {
 		return nil, Permanent(fmt.Errorf("the staging directory is gone: %w", err))
@@ -202,7 +202,7 @@ func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (p
 
 	var input string
 	if w.output.Input != nil {
-		input = w.output.Input(attempt.Partition)
+		input = w.output.Input(task.Partition)
 	}
 	files, err := flush(task, input)
 	if err == nil {
@@ -214,5 +214,5 @@ func (w *writer) attempt(ctx context.Context, attempt Attempt, worked func()) (p
 	if err := w.reserveNames(files); err != nil {
 		return nil, Permanent(err)
 	}
-	return pack(manifest{Files: files}, string(w.staging), attempt.String()+".manifest")
+	return pack(manifest{Files: files}, string(w.staging), task.String()+".manifest")
 }

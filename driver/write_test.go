@@ -120,7 +120,7 @@ func TestManifestCannotNameAFileOutside(t *testing.T) {
 		``:             "has no manifest",
 	} {
 		job, stage := takeOver(t, c, "j"), driver.Stage{Name: "s", Partitions: 1}
-		_, err := job.Run(stage, func(context.Context, driver.Attempt) ([]byte, error) { return []byte(manifest), nil })
+		_, err := job.Run(stage, func(context.Context, driver.Task) ([]byte, error) { return []byte(manifest), nil })
 		require.NoError(t, err)
 		_, err = job.Write(stage, out, nil)
 		require.ErrorContains(t, err, want)

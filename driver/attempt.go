@@ -1,0 +1,103 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+const (
+	firstRetryDelay = 100 * time.Millisecond
+	maxRetryDelay   = 10 * time.Second
+)
+
+// work runs an attempt up to its commit. It may call worked early, when only waiting for the disk is left, to let the
+// next task start.
+type work func(ctx context.Context, task Task, worked func()) (manifest []byte, err error)
+
+// attemptRun is one attempt, on its own goroutine.
+type attemptRun struct {
+	job   *Job
+	stage *Stage
+	round *round
+	Attempt
+	// placement is nil for a task that runs in the driver.
+	placement *Placement
+}
+
+// outcome is how an attempt ended. With nothing set, the partition has a winner, whichever attempt that is.
+type outcome struct {
+	// failed is the task's own failure.
+	failed error
+	// lost is what stopped the task through no fault of its own. It runs again, and nothing is counted.
+	lost error
+	// fatal ends the stage.
+	fatal error
+}
+
+func retryDelay(failures int) time.Duration {
+	return min(firstRetryDelay<<min(failures-1, 10), maxRetryDelay)
+}
+
+func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome {
+	task := Task{Attempt: a.Attempt, Inputs: a.round.inputs}
+	if a.placement != nil {
+		ctx, task.Executor = a.placement.ctx, a.placement.Executor
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	keep := context.AfterFunc(a.round.intact, func() { cancel(context.Cause(a.round.intact)) })
+	task.fetched = func() { keep() }
+	done := func() {
+		task.Fetched()
+		worked()
+	}
+
+	manifest, err := work(ctx, task, done)
+	done()
+	fetch, isFetch := errors.AsType[*FetchError](err)
+	switch {
+	case ctx.Err() != nil: // A task that was told to stop may have returned early, or blame the wrong thing.
+		return outcome{lost: context.Cause(ctx)}
+	case errors.Is(err, ErrExecutorLost) && a.placement != nil:
+		a.job.logger.Warn("an executor is lost", "host", task.Executor.Host, "executor", task.Executor.ID, "error", err)
+		a.job.hosts.remove(func(e *executor) bool { return e == a.placement.on })
+		return outcome{lost: err}
+	case isFetch:
+		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, fetch)}
+	case err != nil:
+		return outcome{failed: err}
+	}
+	return a.commit(manifest)
+}
+
+func (a *attemptRun) commit(manifest []byte) outcome {
+	j := a.job
+	request := &gavelv1.CommitRequest{Job: j.name, Stage: a.stage.Name, Partition: int32(a.Partition), Attempt: a.message(), Manifest: manifest}
+	if a.placement != nil {
+		request.Host, request.HostGeneration = a.placement.Executor.Host, a.placement.HostGeneration
+	}
+	reply, err := j.client.Commit(j.ctx, request)
+	switch verdict := reply.GetVerdict(); {
+	case err != nil:
+		return outcome{fatal: fmt.Errorf("committing partition %d: %w", a.Partition, err)}
+	case verdict == gavelv1.Verdict_VERDICT_GRANTED || verdict == gavelv1.Verdict_VERDICT_OTHER_WON:
+		j.logger.Debug("committed", "partition", a.Partition, "winner", AttemptOf(reply.GetSlot()))
+		return outcome{}
+	case verdict == gavelv1.Verdict_VERDICT_HELD:
+		return outcome{fatal: errHeld(reply.GetSlot())}
+	case verdict == gavelv1.Verdict_VERDICT_FAILED && a.stage.shuffle && a.placement != nil:
+		return outcome{lost: ErrHostGone}
+	}
+	// Most likely a successor has started, or even finished. If so, that is the news.
+	return outcome{fatal: cmp.Or(j.explain(j.renew()), fmt.Errorf("attempt %s may not commit: %s", a.Attempt, reply.GetVerdict()))}
+}
+
+func errHeld(slot *gavelv1.Slot) error {
+	return fmt.Errorf("partition %d is held by attempt %s, which may still be writing in place: "+
+		"wait for it, or clean up after it and report it failed", slot.GetPartition(), AttemptOf(slot))
+}

@@ -1,0 +1,153 @@
+package driver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// ExcludeOnFailure keeps tasks away from executors and hosts where they fail, by Spark's rules. Each number is "at
+// least", and zero means Spark's default. Only a task's own failures count: not a kill, a failed fetch or a lost executor.
+type ExcludeOnFailure struct {
+	// Failed attempts of one task bar that task from the executor (1), and from its host (2).
+	TaskAttemptsPerExecutor, TaskAttemptsPerHost int
+	// Distinct failed tasks bar the executor (2), and executors so barred their host (2), for that stage attempt.
+	StageTasksPerExecutor, StageExecutorsPerHost int
+	// The same for the whole job (2 and 2), counting only stage attempts that then succeeded. These bars are stored in
+	// Gavel, and the next driver inherits them.
+	JobTasksPerExecutor, JobExecutorsPerHost int
+	// Timeout is the life of a job's bar, and of each failure that counts towards one. The default is an hour.
+	Timeout time.Duration
+	// FetchFailure lets one failed fetch bar the serving host for the job.
+	FetchFailure bool
+}
+
+func (x *ExcludeOnFailure) withDefaults() (*ExcludeOnFailure, error) {
+	if x == nil {
+		return nil, nil
+	}
+	filled := *x
+	filled.TaskAttemptsPerExecutor, filled.Timeout = cmp.Or(x.TaskAttemptsPerExecutor, 1), cmp.Or(x.Timeout, time.Hour)
+	least := filled.TaskAttemptsPerExecutor
+	for _, limit := range []*int{
+		&filled.TaskAttemptsPerHost, &filled.StageTasksPerExecutor, &filled.StageExecutorsPerHost, &filled.JobTasksPerExecutor, &filled.JobExecutorsPerHost,
+	} {
+		*limit = cmp.Or(*limit, 2)
+		least = min(least, *limit)
+	}
+	if least < 0 || filled.Timeout < 0 {
+		return nil, errors.New("the numbers in ExcludeOnFailure cannot be negative")
+	}
+	return &filled, nil
+}
+
+// stageFailures is one stage attempt's, by host, executor and partition.
+type stageFailures map[string]map[Executor]map[int]tally
+
+type tally struct {
+	count int
+	last  time.Time
+}
+
+func (f stageFailures) add(e Executor, partition int, now time.Time) {
+	if f[e.Host] == nil {
+		f[e.Host] = map[Executor]map[int]tally{}
+	}
+	if f[e.Host][e] == nil {
+		f[e.Host][e] = map[int]tally{}
+	}
+	f[e.Host][e][partition] = tally{count: f[e.Host][e][partition].count + 1, last: now}
+}
+
+func (f stageFailures) objection(limits *ExcludeOnFailure, e Executor, partition int) objection {
+	if limits == nil {
+		return none
+	}
+	var attemptsOnHost, barredExecutors int
+	for _, tasks := range f[e.Host] {
+		if attemptsOnHost += tasks[partition].count; len(tasks) >= limits.StageTasksPerExecutor {
+			barredExecutors++
+		}
+	}
+	switch tasks := f[e.Host][e]; {
+	case len(tasks) >= limits.StageTasksPerExecutor || barredExecutors >= limits.StageExecutorsPerHost:
+		return stageFailedThere
+	case tasks[partition].count >= limits.TaskAttemptsPerExecutor || attemptsOnHost >= limits.TaskAttemptsPerHost:
+		return taskWasThere
+	}
+	return none
+}
+
+// jobFailures has the time of each distinct task's failure on each executor.
+type jobFailures map[Executor][]time.Time
+
+// add takes in a stage attempt that succeeded, and returns the executors that have reached the limit.
+func (f jobFailures) add(limits *ExcludeOnFailure, stage stageFailures, now time.Time) (reached []Executor) {
+	for _, executors := range stage {
+		for e, tasks := range executors {
+			for failed := range maps.Values(tasks) {
+				f[e] = append(f[e], failed.last)
+			}
+			f[e] = slices.DeleteFunc(f[e], func(at time.Time) bool { return now.Sub(at) > limits.Timeout })
+			if len(f[e]) >= limits.JobTasksPerExecutor {
+				reached = append(reached, e)
+				delete(f, e)
+			}
+		}
+	}
+	slices.SortFunc(reached, func(a, b Executor) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID)) })
+	return reached
+}
+
+// stageSucceeded stores the bars that a stage attempt's failures have earned.
+func (h *Hosts) stageSucceeded(failures stageFailures) error {
+	limits := h.job.excludeOnFailure
+	if limits == nil {
+		return nil
+	}
+	h.mu.Lock()
+	reached := h.failures.add(limits, failures, time.Now())
+	h.mu.Unlock()
+	for _, e := range reached {
+		if err := h.bar(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor)); err != nil {
+			return err
+		}
+		barred := slices.DeleteFunc(h.Get(e.Host).GetExclusions(), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
+		if len(barred) >= limits.JobExecutorsPerHost {
+			if err := h.bar(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are barred", len(barred))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// bar stores a job's bar on an executor or, given no id, on a host. It does nothing if no other would be left.
+func (h *Hosts) bar(target Executor, reason string) error {
+	h.mu.Lock()
+	othersLeft := slices.ContainsFunc(h.executors, func(e *executor) bool {
+		return (e.Host != target.Host || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none
+	})
+	h.mu.Unlock()
+	j := h.job
+	if !othersLeft {
+		j.logger.Warn("not barring the job's last usable executor or host", "host", target.Host, "executor", target.ID, "reason", reason)
+		return nil
+	}
+	reply, err := j.client.ExcludeHost(j.ctx, &gavelv1.ExcludeHostRequest{
+		Host: target.Host, Executor: target.ID, Job: j.name, Epoch: j.epoch, Timeout: durationpb.New(j.excludeOnFailure.Timeout), Reason: reason,
+	})
+	if err != nil {
+		return fmt.Errorf("barring host %q: %w", target.Host, err)
+	}
+	j.logger.Warn("barred for the job", "host", target.Host, "executor", target.ID, "reason", reason)
+	h.learn(reply.GetHost())
+	return nil
+}

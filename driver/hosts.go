@@ -1,0 +1,155 @@
+package driver
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// Hosts is a job's live view of where tasks may go. It is safe for concurrent use.
+//
+// It also releases each decommissioning host, once the job has no [Placement] and no shuffle output there. The
+// driver's own host is kept until the job ends.
+type Hosts struct {
+	job *Job
+	// ready is closed once the first list has come.
+	ready chan struct{}
+
+	mu       sync.Mutex
+	byName   map[string]*gavelv1.Host
+	draining map[string]*gavelv1.Host
+	changed  chan struct{}
+	// used has each host that this driver has had an executor or a task on.
+	used map[string]map[*Placement]bool
+	// released is the id of the last drain of each host that this driver let go of.
+	released  map[string]uint64
+	executors []*executor
+	failures  jobFailures
+}
+
+func newHosts(j *Job) *Hosts {
+	return &Hosts{
+		job: j, ready: make(chan struct{}), changed: make(chan struct{}), failures: jobFailures{}, released: map[string]uint64{},
+		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{}, used: map[string]map[*Placement]bool{},
+	}
+}
+
+// Hosts returns once the view is filled, or the job's context has ended.
+func (j *Job) Hosts() *Hosts {
+	select {
+	case <-j.hosts.ready:
+	case <-j.ctx.Done():
+	}
+	return j.hosts
+}
+
+// Get describes a host as this job sees it. One that the cluster has never heard of is active.
+func (h *Hosts) Get(name string) *gavelv1.Host {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return proto.CloneOf(h.get(wire.HostName(name)))
+}
+
+func (h *Hosts) get(name string) *gavelv1.Host {
+	if host := h.byName[name]; host != nil {
+		return host
+	}
+	return &gavelv1.Host{Host: name, State: gavelv1.HostState_HOST_STATE_ACTIVE, Generation: 1, Schedulable: true}
+}
+
+// Changed is closed at the next change of a host, an executor or a placement. Take it before looking at those.
+func (h *Hosts) Changed() <-chan struct{} {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.changed
+}
+
+func (h *Hosts) announce() {
+	close(h.changed)
+	h.changed = make(chan struct{})
+}
+
+func (h *Hosts) watch() error {
+	request := &gavelv1.ListHostsRequest{Job: h.job.name}
+	for {
+		list, err := h.job.client.ListAllHosts(h.job.ctx, request)
+		if err != nil {
+			return err
+		}
+		h.learn(list.GetHosts()...)
+		if request.GetWait() == nil {
+			close(h.ready)
+		}
+		request.AfterRevision, request.Wait = list.GetRevision(), durationpb.New(watchFor)
+	}
+}
+
+func (h *Hosts) learn(hosts ...*gavelv1.Host) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, host := range hosts {
+		name := host.GetHost()
+		if host.GetRevision() <= h.byName[name].GetRevision() {
+			continue
+		}
+		if h.used[name] != nil && host.GetState() != h.get(name).GetState() {
+			h.job.logger.Info("a host has changed", "host", name, "state", host.GetState())
+		}
+		h.byName[name] = host
+		if delete(h.draining, name); host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING {
+			h.draining[name] = host
+		}
+		for p := range h.used[name] {
+			if p.HostGeneration != host.GetGeneration() {
+				p.cancel(ErrHostGone)
+			}
+		}
+	}
+	h.announce()
+}
+
+func (h *Hosts) keepReleasing() error {
+	own, _ := os.Hostname() // With no name, it is not among the hosts.
+	for {
+		changed := h.Changed()
+		for calls := range slices.Chunk(h.letGo(wire.HostName(own)), fsm.MaxBatchCalls) {
+			// A call is refused only if the driver is fenced, which it learns in any case.
+			if _, err := h.job.client.Batch(h.job.ctx, &gavelv1.BatchRequest{Calls: calls}); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-changed:
+		case <-h.job.ctx.Done():
+			return context.Cause(h.job.ctx)
+		}
+	}
+}
+
+// letGo decides under the same lock as a placement. So a task that starts just as a drain begins is waited for.
+func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for name, host := range h.draining {
+		blacklisted := slices.ContainsFunc(host.GetExclusions(), func(e *gavelv1.Exclusion) bool {
+			return e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING
+		})
+		stillWanted := len(h.used[name]) > 0 || h.used[name] != nil && !blacklisted
+		if name == own || stillWanted || h.released[name] == host.GetDrainId() {
+			continue
+		}
+		h.released[name] = host.GetDrainId()
+		calls = append(calls, wire.NewCall(&gavelv1.ReleaseHostRequest{
+			Job: h.job.name, Epoch: h.job.epoch, Host: name, DrainId: host.GetDrainId(), KeepOutputs: true,
+		}))
+	}
+	return calls
+}

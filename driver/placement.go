@@ -1,0 +1,160 @@
+package driver
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// Executor is a process that runs tasks. Reaching it is up to the driver.
+type Executor struct {
+	// Host is the name that the host's agent, or YARN, or an operator uses.
+	Host string
+	// ID tells it from the host's other executors. If it is empty, a bar on the executor is a bar on the host.
+	ID string
+}
+
+func (e Executor) canonical() Executor {
+	return Executor{Host: wire.HostName(e.Host), ID: e.ID}
+}
+
+// executor is one that was added. given is how the driver spelt it.
+type executor struct {
+	Executor
+	given       Executor
+	slots, busy int
+}
+
+// AddExecutor offers an executor to the stages that are [Stage.OnExecutors], for this many tasks at once.
+// For one that is there already, it only sets that number.
+func (h *Hosts) AddExecutor(e Executor, slots int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	defer h.announce()
+	for _, known := range h.executors {
+		if known.Executor == e.canonical() {
+			known.slots = slots
+			return
+		}
+	}
+	h.executors = append(h.executors, &executor{Executor: e.canonical(), given: e, slots: slots})
+	h.markUsed(e.canonical().Host)
+}
+
+// RemoveExecutor starts no more tasks there. Those that are running go on, and its host keeps its shuffle outputs.
+func (h *Hosts) RemoveExecutor(e Executor) {
+	h.remove(func(known *executor) bool { return known.Executor == e.canonical() })
+}
+
+func (h *Hosts) remove(which func(*executor) bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.executors = slices.DeleteFunc(h.executors, which)
+	h.announce()
+}
+
+func (h *Hosts) markUsed(host string) {
+	if h.used[host] == nil {
+		h.used[host] = map[*Placement]bool{}
+	}
+}
+
+// Placement is one task's use of a host. Until Done, the host's drain waits for it.
+type Placement struct {
+	Executor Executor
+	// HostGeneration goes in the task's commit.
+	HostGeneration uint64
+
+	on     *executor
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	done   func()
+}
+
+// Context ends when the host goes, with [ErrHostGone] as its cause.
+func (p *Placement) Context() context.Context { return p.ctx }
+
+// Done comes after the task has committed or failed.
+func (p *Placement) Done() { p.done() }
+
+// Place is for a driver that schedules tasks itself. It returns nil if anything bars the executor or its host.
+func (h *Hosts) Place(ctx context.Context, e Executor) *Placement {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.objection(e.canonical()) != none {
+		return nil
+	}
+	return h.occupy(ctx, &executor{Executor: e.canonical(), given: e})
+}
+
+func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
+	p := &Placement{Executor: e.given, HostGeneration: h.get(e.Host).GetGeneration(), on: e}
+	p.ctx, p.cancel = context.WithCancelCause(ctx)
+	p.done = sync.OnceFunc(func() {
+		p.cancel(nil)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		e.busy--
+		delete(h.used[e.Host], p)
+		h.announce()
+	})
+	e.busy++
+	h.markUsed(e.Host)
+	h.used[e.Host][p] = true
+	return p
+}
+
+// objection is how strongly a task should keep away from an executor. All but the last yield when there is nowhere
+// better, so failures never bar a job from its last usable host.
+type objection int
+
+const (
+	none objection = iota
+	taskWasThere
+	stageFailedThere
+	jobFailedThere
+	forbidden
+)
+
+func (h *Hosts) objection(e Executor) (worst objection) {
+	host := h.byName[e.Host]
+	if host.GetDrainId() != 0 && h.released[e.Host] == host.GetDrainId() {
+		return forbidden
+	}
+	for _, exclusion := range host.GetExclusions() {
+		switch {
+		case exclusion.GetExecutor() != "" && exclusion.GetExecutor() != e.ID:
+		case exclusion.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_JOB:
+			worst = jobFailedThere
+		default:
+			return forbidden
+		}
+	}
+	return worst
+}
+
+// placeBest picks the least busy of the least objectionable executors. It returns nil if all of those are full.
+func (h *Hosts) placeBest(ctx context.Context, taskObjects func(Executor) objection) *Placement {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var best *executor
+	least := jobFailedThere
+	for _, e := range h.executors {
+		against := max(h.objection(e.Executor), taskObjects(e.Executor))
+		if against > least || e.slots <= 0 {
+			continue
+		} else if against < least {
+			best, least = nil, against
+		}
+		if e.busy < e.slots && (best == nil || e.busy*best.slots < best.busy*e.slots) {
+			best = e
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return h.occupy(ctx, best)
+}

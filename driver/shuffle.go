@@ -1,0 +1,202 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// Shuffle is a stage whose outputs stay on the hosts that made them, for later stages to fetch. It runs when a reader
+// needs it, and runs again whatever was lost with a host.
+//
+// Its tasks must give the same output every time: readers that have committed are not run again, so they may have
+// read an output that the others see recomputed.
+type Shuffle struct {
+	job   *Job
+	stage Stage
+	task  TaskFunc
+
+	mu      sync.Mutex
+	started bool
+}
+
+// Shuffle describes a shuffle stage, to be named in other stages' Sources. It runs nothing yet.
+func (j *Job) Shuffle(stage Stage, task TaskFunc) *Shuffle {
+	stage.shuffle = true
+	return &Shuffle{job: j, stage: stage, task: task}
+}
+
+// End drops the outputs, which lets their hosts finish draining before the job does. Nothing can read or rebuild them
+// afterwards, so call it only when no stage that depends on them, even through another shuffle, can run again.
+func (s *Shuffle) End() error {
+	_, err := s.job.client.EndStage(s.job.ctx, &gavelv1.EndStageRequest{Job: s.job.name, Epoch: s.job.epoch, Stage: s.stage.Name})
+	return s.job.explain(err)
+}
+
+// FetchError is a task's error when it cannot get one of its [Task.Inputs]. It is no failure of the task: all the job's
+// outputs on that host are rebuilt, and the reading stage starts again.
+type FetchError struct {
+	// The output is Inputs[Source][Partition].
+	Source, Partition int
+	Err               error
+}
+
+func (e *FetchError) Error() string {
+	return fmt.Sprintf("cannot fetch partition %d of source %d: %v", e.Partition, e.Source, e.Err)
+}
+
+func (e *FetchError) Unwrap() error { return e.Err }
+
+// complete returns the stage at a moment when every partition had a winner.
+func (s *Shuffle) complete() (found *gavelv1.GetStageResponse, ran bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for j := s.job; ; ran = true {
+		if s.started {
+			if found, err = j.read(s.stage); err != nil || s.isComplete(found) {
+				return found, ran, err
+			}
+		}
+		var stageAttempt int
+		if found, stageAttempt, err = j.restart(s.stage); err != nil {
+			return nil, ran, err
+		}
+		s.started = true
+		if err := j.runRounds(s.stage, stageAttempt, found.GetSlots(), s.task.work); err != nil {
+			return nil, ran, fmt.Errorf("stage %q: %w", s.stage.Name, err)
+		}
+	}
+}
+
+// isComplete counts the slots, since a host may go between two pages.
+func (s *Shuffle) isComplete(found *gavelv1.GetStageResponse) bool {
+	winners := 0
+	for _, slot := range found.GetSlots() {
+		if slot.GetCommitted() {
+			winners++
+		}
+	}
+	return winners == s.stage.Partitions
+}
+
+// restart is start, within the job's limit on a stage's attempts.
+func (j *Job) restart(stage Stage) (*gavelv1.GetStageResponse, int, error) {
+	found, stageAttempt, err := j.start(stage)
+	if limit := int(j.policy.MaxAttempts); err == nil && stageAttempt >= limit {
+		err = fmt.Errorf("%w: stage %q has had all of its %d attempts", ErrExhausted, stage.Name, limit)
+	}
+	return found, stageAttempt, err
+}
+
+// runRounds runs a stage's missing partitions. Each time that an input is lost, it rebuilds all that are lost, and
+// goes on under a new stage attempt.
+func (j *Job) runRounds(stage Stage, stageAttempt int, slots []*gavelv1.Slot, work work) error {
+	for {
+		err := j.runRound(stage, stageAttempt, slots, work)
+		if !errors.Is(err, errRoundCut) {
+			return err
+		}
+		j.logger.Info("a stage has lost input, and will start again", "stage", stage.Name, "attempt", stageAttempt)
+		var found *gavelv1.GetStageResponse
+		if found, stageAttempt, err = j.restart(stage); err != nil {
+			return err
+		}
+		slots = found.GetSlots()
+	}
+}
+
+// errRoundCut means that a round ended with partitions missing, only because its inputs are no longer whole.
+var errRoundCut = errors.New("the round was cut short")
+
+// round is one stage attempt's inputs. intact ends, with ErrInputLost, when one is lost.
+type round struct {
+	stageAttempt int
+	inputs       [][]*gavelv1.Slot
+	intact       context.Context
+	cut          context.CancelCauseFunc
+}
+
+func (j *Job) runRound(stage Stage, stageAttempt int, slots []*gavelv1.Slot, work work) error {
+	r := &round{stageAttempt: stageAttempt}
+	r.intact, r.cut = context.WithCancelCause(j.ctx)
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	defer r.cut(nil)
+	if len(slots) < stage.Partitions {
+		sources, err := completeAll(stage.Sources)
+		if err != nil {
+			return err
+		}
+		for i, found := range sources {
+			r.inputs = append(r.inputs, found.GetSlots())
+			watchers.Go(func() {
+				stage.Sources[i].awaitLoss(r.intact, found)
+				r.cut(ErrInputLost)
+			})
+		}
+	}
+	return j.runMissing(stage, r, slots, work)
+}
+
+// completeAll looks again after any source has run, since another may have lost outputs meanwhile.
+func completeAll(sources []*Shuffle) ([]*gavelv1.GetStageResponse, error) {
+	all := make([]*gavelv1.GetStageResponse, len(sources))
+	for i := 0; i < len(sources); i++ {
+		found, ran, err := sources[i].complete()
+		if err != nil {
+			return nil, err
+		}
+		if all[i] = found; ran && i > 0 {
+			i = -1
+		}
+	}
+	return all, nil
+}
+
+// awaitLoss returns once a winner is no longer what it was. It also returns on an error, which the next round meets again.
+func (s *Shuffle) awaitLoss(ctx context.Context, whole *gavelv1.GetStageResponse) {
+	request := &gavelv1.GetStageRequest{Job: s.job.name, Stage: s.stage.Name, AfterRevision: whole.GetRevision(), Wait: durationpb.New(watchFor)}
+	for {
+		changes, err := s.job.client.GetWholeStage(ctx, request)
+		if err != nil || changes.GetState() != gavelv1.StageState_STAGE_STATE_OPEN || changes.GetPartitions() != whole.GetPartitions() {
+			return
+		}
+		for _, slot := range changes.GetSlots() {
+			if slot.GetPartition() >= whole.GetPartitions() || !proto.Equal(slot.GetAttempt(), whole.GetSlots()[slot.GetPartition()].GetAttempt()) {
+				return
+			}
+		}
+		request.AfterRevision = changes.GetRevision()
+	}
+}
+
+// reportFetchFailure returns nil if the stage may try again.
+func (j *Job) reportFetchFailure(stage Stage, r *round, failure *FetchError) error {
+	if failure.Source < 0 || failure.Source >= len(r.inputs) || failure.Partition < 0 || failure.Partition >= len(r.inputs[failure.Source]) {
+		return fmt.Errorf("a task of stage %q names an input that it does not have: %w", stage.Name, failure)
+	}
+	defer r.cut(ErrInputLost)
+	output := r.inputs[failure.Source][failure.Partition]
+	reply, err := j.client.ReportFetchFailure(j.ctx, &gavelv1.ReportFetchFailureRequest{
+		Job: j.name, Epoch: j.epoch, Stage: stage.Name, StageAttempt: int32(r.stageAttempt),
+		SourceStage: stage.Sources[failure.Source].stage.Name, Partition: output.GetPartition(), Attempt: output.GetAttempt(),
+	})
+	if err != nil {
+		return err
+	}
+	j.logger.Warn("a fetch failed", "stage", stage.Name, "host", output.GetHost(), "counted", reply.GetFailures(), "error", failure.Err)
+	if reply.GetExhausted() {
+		return fmt.Errorf("%w: stage %q has had %d attempts, of which %d count; the last: %w", ErrExhausted, stage.Name, r.stageAttempt+1, reply.GetFailures(), failure)
+	}
+	if j.excludeOnFailure != nil && j.excludeOnFailure.FetchFailure && output.GetHost() != "" {
+		return j.hosts.bar(Executor{Host: wire.HostName(output.GetHost())}, "a fetch from it failed")
+	}
+	return nil
+}
