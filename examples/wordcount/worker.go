@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/cluster"
+)
+
+// worker stands for one host. It runs tasks, serves their shuffle files, and embeds the host's agent.
+type worker struct {
+	host, address, dir string
+	notice, delay      time.Duration
+	silent             bool
+}
+
+func (w *worker) run(servers []string) (err error) {
+	told, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if w.dir, err = os.MkdirTemp("", "wordcount"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(w.dir)
+	listener, err := net.Listen("tcp", w.address)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: w.routes(), ReadHeaderTimeout: time.Minute}
+	defer server.Close()
+	go func() { _ = server.Serve(listener) }()
+	log.Printf("listening on %s", w.address)
+	if w.silent {
+		<-told.Done()
+		time.Sleep(w.notice)
+		return nil
+	}
+
+	// The shuffle files go with this process, so each start counts as a reboot.
+	agent, err := cluster.OpenAgent(cluster.AgentConfig{Host: w.host, Join: servers, BootID: rand.Text()})
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	<-told.Done()
+	stop() // A second signal ends the process at once.
+	agent.Decommission(w.notice, "told to stop")
+	log.Printf("leaving within %s", w.notice)
+	return awaitRelease(servers, agent.Host(), w.notice)
+}
+
+// awaitRelease returns once no job needs the host, or its time is up.
+func awaitRelease(servers []string, name string, notice time.Duration) error {
+	gavel, err := client.New(client.Config{Servers: servers})
+	if err != nil {
+		return err
+	}
+	defer gavel.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), notice)
+	defer cancel()
+	for request := (&gavelv1.ListHostsRequest{Wait: durationpb.New(notice)}); ; {
+		changed, err := gavel.ListAllHosts(ctx, request)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, host := range changed.GetHosts() {
+			if host.GetHost() == name && host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONED {
+				return nil
+			}
+		}
+		request.AfterRevision = changed.GetRevision()
+	}
+}
