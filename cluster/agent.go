@@ -116,6 +116,7 @@ func OpenAgent(config AgentConfig) (*Agent, error) {
 	life, end := context.WithCancel(context.Background())
 	a.end = end
 	a.workers.Go(func() { a.link.keepJoined(life) })
+	a.workers.Go(func() { every(life, reminderInterval, a.link.remind) })
 	for _, source := range config.Notices {
 		a.workers.Go(func() { a.watch(life, source) })
 	}

@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	// An agent repeats its word to each server this often. A server whose gossip had forgotten it then seeks it out.
-	reminderInterval   = 2 * time.Second
-	agentSurveyTimeout = time.Second
+	// An agent repeats its word to each server this often. The leader seeks out one that is late, or that its gossip had forgotten.
+	reminderInterval    = time.Second
+	agentRejoinInterval = 2 * time.Second
+	agentSurveyTimeout  = time.Second
 )
 
 // link carries an agent's word to the servers, in two ways: straight to each, which is quick, and in the agent's gossip
@@ -90,18 +91,24 @@ func (l *link) close(how func(*gossip.Pool)) {
 	l.port.Close()
 }
 
+func (l *link) remind() {
+	pool, servers := l.current()
+	for _, server := range servers {
+		if pool != nil && !l.gossipOnly.Load() {
+			pool.SendPacket(server, l.word.encode())
+		}
+	}
+}
+
 // keepJoined also heals a long partition, which memberlist alone never does.
 func (l *link) keepJoined(life context.Context) {
 	remote := wire.NewRemote()
 	defer remote.Close()
 	var logged string
-	for pause := joiningInterval; life.Err() == nil; pause = min(2*pause, reminderInterval) {
+	for pause := joiningInterval; life.Err() == nil; pause = min(2*pause, agentRejoinInterval) {
 		pool, servers := l.current()
 		alive := 0
 		for _, server := range servers {
-			if !l.gossipOnly.Load() {
-				pool.SendPacket(server, l.word.encode())
-			}
 			if pool.Has(server.Name) {
 				alive++
 			}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -130,6 +132,42 @@ func TestWhatAnAgentsEndDoesToItsHost(t *testing.T) {
 	f.await("h1", "ACTIVE ALIVE 2")
 	f.await("h2", "DECOMMISSIONED ALIVE 2")
 	require.EqualValues(t, 3, f.outputs())
+}
+
+func TestAgentThatOnlyTheLeaderCannotReachIsNotLost(t *testing.T) {
+	f := smallFleet(t)
+	witness := f.agents(4)[0]
+	// Others reach the agent through a relay, at another loopback address.
+	bind := netip.MustParseAddrPort(testcluster.Addresses(t, 1)[0])
+	relay, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 2), Port: int(bind.Port())})
+	if err != nil {
+		t.Skip("there is no second loopback address: ", err)
+	}
+	defer relay.Close()
+	var blocked atomic.Value
+	go func() {
+		for packet := make([]byte, 1<<16); ; {
+			n, from, err := relay.ReadFromUDP(packet)
+			if err != nil {
+				return
+			} else if from.String() != blocked.Load() {
+				_, _ = relay.WriteToUDPAddrPort(packet[:n], bind)
+			}
+		}
+	}()
+	agent := f.open(cluster.AgentConfig{Host: "far", Bind: bind.String(), Advertise: "127.0.0.2"})
+	f.await("far", "ACTIVE ALIVE 1")
+	agent.GossipOnly(true)
+	blocked.Store(f.nodes[testcluster.Leader(t, f.nodes)].Status().GetGossipAddress())
+
+	// Two real deaths, one after the other, take longer than a false one would.
+	witness.Crash()
+	f.await("h0", "LOST DEAD 2")
+	witness = f.open(cluster.AgentConfig{Host: "h0"})
+	f.await("h0", "ACTIVE ALIVE 2")
+	witness.Crash()
+	f.await("h0", "LOST DEAD 3")
+	f.await("far", "ACTIVE ALIVE 1")
 }
 
 func TestRebootThatIsQuickerThanGossipStillLosesTheOutputs(t *testing.T) {

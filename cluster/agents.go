@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -37,18 +36,20 @@ type agents struct {
 
 	mu     sync.Mutex
 	byName map[string]heardAgent
+	// signs has the time of each agent's last sign of life, even if its word never came.
+	signs map[string]time.Time
 }
 
 type heardAgent struct {
 	// report is never changed. Its timeouts count from when it was first heard.
-	report      *storedv1.AgentReport
-	first, last time.Time
+	report *storedv1.AgentReport
+	first  time.Time
 	// recorded is set once the state was seen to name this agent. If it then names another, this one is no longer news.
 	recorded bool
 }
 
 func newAgents() *agents {
-	return &agents{news: make(chan struct{}, 1), byName: map[string]heardAgent{}}
+	return &agents{news: make(chan struct{}, 1), byName: map[string]heardAgent{}, signs: map[string]time.Time{}}
 }
 
 // hear drops fields that this version lacks: in the log, they would stop the replicas.
@@ -60,8 +61,9 @@ func (a *agents) hear(message []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	heard := a.byName[report.GetAgent().GetName()]
-	if heard.last = time.Now(); heard.report == nil || report.GetAgent().GetSequence() > heard.report.GetAgent().GetSequence() {
-		heard.report, heard.first = report, heard.last
+	a.signs[report.GetAgent().GetName()] = time.Now()
+	if heard.report == nil || report.GetAgent().GetSequence() > heard.report.GetAgent().GetSequence() {
+		heard.report, heard.first = report, time.Now()
 		select {
 		case a.news <- struct{}{}:
 		default:
@@ -73,9 +75,24 @@ func (a *agents) hear(message []byte) {
 func (a *agents) forgetSilent(pool *gossip.Pool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	maps.DeleteFunc(a.byName, func(name string, heard heardAgent) bool {
-		return time.Since(heard.last) > keepSilentFor && !pool.Has(name)
-	})
+	for name, last := range a.signs {
+		if time.Since(last) > keepSilentFor && !pool.Has(name) {
+			delete(a.signs, name)
+			delete(a.byName, name)
+		}
+	}
+}
+
+func (a *agents) sawAlive(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.signs[name] = time.Now()
+}
+
+func (a *agents) silentFor(name string) time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Since(a.signs[name])
 }
 
 // beside lists the agents in the order in which they started, having noted which of them the state names.

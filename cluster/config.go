@@ -17,11 +17,14 @@ const (
 	DefaultQuotaBytes      = 2 << 30
 	DefaultKeepFinished    = 30 * 24 * time.Hour
 	DefaultElectionTimeout = 500 * time.Millisecond
-	DefaultLostAfter       = 1500 * time.Millisecond
+	DefaultLostAfter       = 3500 * time.Millisecond
 	DefaultSnapshotBytes   = 64 << 20
 )
 
-const minElectionTimeout = 10 * time.Millisecond
+const (
+	minElectionTimeout = 10 * time.Millisecond
+	minLostAfter       = 2 * time.Second
+)
 
 // Config describes a node. Only DataDir is required: with nothing else, the node is a cluster of one with no port.
 type Config struct {
@@ -52,8 +55,8 @@ type Config struct {
 	// SnapshotBytes is how much log may gather before a snapshot replaces it. A state larger than this waits for a log
 	// of its own size.
 	SnapshotBytes int64
-	// LostAfter is how long an agent that gossip holds dead must also ignore the leader's pings before its host is
-	// lost. Gossip takes 1 to 3 seconds before that. Raise it if workers pause for longer. The leader's value counts.
+	// LostAfter is how long an agent may be silent before its host is lost: at least 2 seconds, since it speaks once
+	// a second. Raise it if workers pause for longer. The leader's value counts.
 	LostAfter time.Duration
 
 	// Logger may be nil, which logs nothing.
@@ -81,10 +84,12 @@ func (c Config) check() error {
 		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
 	case c.Expect == 1 && len(c.Join) > 1:
 		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
-	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0 || c.LostAfter < 0:
+	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0:
 		return errors.New("the expected servers, the quota, the snapshot size and the times cannot be negative")
 	case c.ElectionTimeout < minElectionTimeout:
 		return fmt.Errorf("the election timeout must be at least %v", minElectionTimeout)
+	case c.LostAfter < minLostAfter:
+		return fmt.Errorf("the silence after which a host is lost must be at least %v", minLostAfter)
 	}
 	return checkJoin(c.Join)
 }

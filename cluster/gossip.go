@@ -24,7 +24,7 @@ func (n *Node) enterPool() error {
 	}
 	pool, err := gossip.Enter(gossip.Config{
 		Port: n.ports.gossip, ClusterID: n.clusterID(), Name: memberName(self), Meta: meta,
-		OnAlive: n.heardOf, OnMessage: n.agents.hear, Logger: n.config.Logger,
+		Eager: true, OnAlive: n.heardOf, OnMessage: n.agents.hear, OnVouched: n.agents.sawAlive, Logger: n.config.Logger,
 	})
 	n.pool.Store(pool)
 	return err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
@@ -20,10 +19,12 @@ const (
 	pingsAtOnce    = 256
 	meetingsAtOnce = 4
 	censusTries    = 2
+	// lateAfter is the silence after which the leader starts to ping an agent.
+	lateAfter = reminderInterval + 2*gossip.PingTimeout
 )
 
-// rollCall is the leader's own check on gossip. A host is lost only if its agent is dead in gossip, ignores the leader
-// too, and most of the other agents answer. An agent is alive only once it has answered.
+// rollCall is how the leader finds the dead. A host is lost only if its agent has fallen silent, ignores the leader's
+// pings and those of other members, and most of the other agents answer. An agent is alive only once it has answered.
 type rollCall struct {
 	*Node
 	tenure context.Context
@@ -43,53 +44,69 @@ func (n *Node) takeRollCalls(tenure context.Context, pool *gossip.Pool) {
 
 func (r *rollCall) round() {
 	recorded := r.machine.agents()
-	var arriving, missing []*storedv1.AgentReport
+	var arriving, late []*storedv1.AgentReport
 	for _, h := range r.agents.beside(recorded) {
 		if r.isArriving(h, recorded[h.host()]) {
 			arriving = append(arriving, h.reportAs(agentAlive))
 		}
 	}
 	for host, current := range recorded {
-		if current.GetState() == agentAlive && !r.pool.Has(current.GetName()) {
-			missing = append(missing, deathOf(host, current))
+		switch {
+		case current.GetState() != agentAlive:
+		case r.agents.silentFor(current.GetName()) > lateAfter:
+			late = append(late, deathOf(host, current))
+		default:
+			r.bringBack(current.Agent)
 		}
 	}
-	silent := map[*storedv1.AgentReport]bool{}
-	for _, report := range r.silentOf(slices.Concat(arriving, missing)) {
-		silent[report] = true
-	}
-	needed := max(1, int(r.config.LostAfter/gossip.PingTimeout))
-
-	var arrived, overdue []*storedv1.AgentReport
 	misses := map[string]int{}
-	for _, report := range slices.Concat(arriving, missing) {
-		agent := report.GetAgent()
-		alive := agent.GetState() == agentAlive
-		if !silent[report] {
-			r.bringBack(agent)
-			if alive {
-				arrived = append(arrived, report)
-			}
-			continue
-		}
-		count := r.misses[agent.GetName()] + 1
-		if misses[agent.GetName()] = count; !alive && count >= needed {
-			overdue = append(overdue, report)
-		} else if alive && count == 2*needed && r.pool.Has(agent.GetName()) {
-			r.config.Logger.Warn("an agent gossips, but does not answer this server on UDP", "host", report.GetHost(), "address", agent.GetGossipAddress())
-		}
+	for _, report := range r.silentOf(slices.Concat(arriving, late)) {
+		misses[report.GetAgent().GetName()] = r.misses[report.GetAgent().GetName()] + 1
 	}
 	r.misses = misses
-	r.record(r.tenure, arrived)
-	if len(overdue) > 0 {
+	r.welcome(arriving)
+	if overdue := r.pursue(late); len(overdue) > 0 {
 		r.declareDead(overdue, recorded)
-	} else if len(missing) == 0 {
+	} else if len(late) == 0 {
 		r.setAlarm("")
 	}
 }
 
+func (r *rollCall) missesAllowed() int {
+	return int((r.config.LostAfter - lateAfter) / gossip.PingTimeout)
+}
+
+func (r *rollCall) welcome(arriving []*storedv1.AgentReport) {
+	r.record(r.tenure, slices.DeleteFunc(arriving, func(report *storedv1.AgentReport) bool {
+		agent := report.GetAgent()
+		if r.misses[agent.GetName()] == 2*r.missesAllowed() && r.agents.silentFor(agent.GetName()) < lateAfter {
+			r.config.Logger.Warn("an agent speaks, but does not answer this server on UDP", "host", report.GetHost(), "address", agent.GetGossipAddress())
+		}
+		return r.misses[agent.GetName()] > 0
+	}))
+}
+
+// pursue has other members try the agents that ignore the leader, and returns those whose time is up.
+func (r *rollCall) pursue(late []*storedv1.AgentReport) (overdue []*storedv1.AgentReport) {
+	var sought []gossip.Member
+	for _, report := range late {
+		switch misses := r.misses[report.GetAgent().GetName()]; {
+		case misses >= r.missesAllowed():
+			overdue = append(overdue, report)
+		case misses > 0:
+			sought = append(sought, memberOf(report.GetAgent()))
+		}
+	}
+	r.pool.AskAround(sought)
+	return overdue
+}
+
+func memberOf(agent *storedv1.Agent) gossip.Member {
+	return gossip.Member{Name: agent.GetName(), Address: agent.GetGossipAddress()}
+}
+
 func (r *rollCall) isArriving(h heardAgent, current fsm.RecordedAgent) bool {
-	if h.stopped() || !r.pool.Has(h.agent().GetName()) && time.Since(h.last) > 2*reminderInterval {
+	if h.stopped() || !r.pool.Has(h.agent().GetName()) && r.agents.silentFor(h.agent().GetName()) > lateAfter {
 		return false
 	}
 	if current.GetName() == h.agent().GetName() {
@@ -104,7 +121,7 @@ func deathOf(host string, current fsm.RecordedAgent) *storedv1.AgentReport {
 	return &storedv1.AgentReport{Host: host, Agent: agent}
 }
 
-// bringBack puts an agent that answers back into gossip.
+// bringBack puts an agent that lives back into gossip.
 func (r *rollCall) bringBack(agent *storedv1.Agent) {
 	if !r.pool.Has(agent.GetName()) {
 		r.meetings.TryGo(func() error {
@@ -137,7 +154,9 @@ func (r *rollCall) declareDead(overdue []*storedv1.AgentReport, recorded map[str
 	}
 	r.setAlarm("")
 	// Once more, in case the network healed during the census.
-	dead := r.silentOf(overdue)
+	dead := slices.DeleteFunc(r.silentOf(overdue), func(report *storedv1.AgentReport) bool {
+		return r.tenure.Err() != nil || r.agents.silentFor(report.GetAgent().GetName()) < lateAfter
+	})
 	for _, report := range dead {
 		r.config.Logger.Warn("a host's agent is dead", "host", report.GetHost(), "address", report.GetAgent().GetGossipAddress())
 	}
@@ -155,12 +174,13 @@ func (r *rollCall) silentOf(reports []*storedv1.AgentReport) (silent []*storedv1
 	var mu sync.Mutex
 	for _, report := range reports {
 		pings.Go(func() error {
-			agent := report.GetAgent()
-			if r.tenure.Err() == nil && !r.pool.Ping(gossip.Member{Name: agent.GetName(), Address: agent.GetGossipAddress()}) {
-				mu.Lock()
-				defer mu.Unlock()
-				silent = append(silent, report)
+			if r.tenure.Err() == nil && r.pool.Ping(memberOf(report.GetAgent())) {
+				r.agents.sawAlive(report.GetAgent().GetName())
+				return nil
 			}
+			mu.Lock()
+			defer mu.Unlock()
+			silent = append(silent, report)
 			return nil
 		})
 	}

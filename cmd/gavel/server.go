@@ -32,7 +32,7 @@ For three servers, give each the same --join and --expect, and start them in any
 	flags.DurationVar(&config.KeepFinished, "keep-finished", cluster.DefaultKeepFinished, "how long a finished job is remembered")
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
 	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
-	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent that gossip holds dead must also ignore the leader before its host is lost")
+	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent may be silent before its host is lost")
 	level := addLogLevel(command, hclog.Info)
 	_ = command.MarkFlagDirname("data-dir")
 

@@ -1,24 +1,24 @@
-// Package gossip is memberlist, set up alike for servers and agents.
+// Package gossip is memberlist, set up for servers and agents.
 package gossip
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"log"
-	"net"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/memberlist"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
 	// MaxMetaBytes bounds what a member says of itself.
 	MaxMetaBytes = memberlist.MetaMaxSize
-	// PingTimeout is how long [Pool.Ping] waits.
+	// PingTimeout is how long [Pool.Ping] waits in an eager member.
 	PingTimeout = 150 * time.Millisecond
 
 	probeInterval = 300 * time.Millisecond
@@ -39,11 +39,16 @@ type Config struct {
 	ClusterID string
 	Name      string
 	Meta      []byte
+	// Eager finds the dead within about two seconds, and is only for a few members. If all were, then on starved
+	// machines each false suspicion would cause enough gossip to cause more.
+	Eager bool
 
 	// OnAlive is told of each other member that joins, returns or changes its metadata.
 	OnAlive func(Member)
 	// OnMessage gets what another member sent to this one. The bytes are good until it returns.
 	OnMessage func([]byte)
+	// OnVouched gets the name of a member that another has reached. See [Pool.AskAround].
+	OnVouched func(name string)
 	Logger    hclog.Logger
 }
 
@@ -52,8 +57,11 @@ type Pool struct {
 	config Config
 	list   *memberlist.Memberlist
 	meta   atomic.Pointer[[]byte]
-	// living holds the names of the other members that are not known dead.
-	living sync.Map
+	// living holds, by name, the other members that are not known dead.
+	living  sync.Map
+	answers errgroup.Group
+	// created is closed once list is set. Messages may come before that.
+	created chan struct{}
 }
 
 // quiet keeps memberlist to the debug level: it calls routine events errors.
@@ -63,7 +71,9 @@ func quiet(logger hclog.Logger) *log.Logger {
 
 // Enter starts to gossip, so far with nobody.
 func Enter(config Config) (*Pool, error) {
-	p := &Pool{config: config}
+	p := &Pool{config: config, created: make(chan struct{})}
+	defer close(p.created)
+	p.answers.SetLimit(questionsAtOnce)
 	if err := p.setMeta(config.Meta); err != nil {
 		return nil, err
 	}
@@ -72,9 +82,10 @@ func Enter(config Config) (*Pool, error) {
 	c.Transport = config.Port.borrow()
 	c.AdvertiseAddr, c.AdvertisePort = config.Port.Address.IP.String(), config.Port.Address.Port
 	c.Delegate, c.Events, c.Logger = delegate{p}, delegate{p}, quiet(config.Logger)
-	// Gossip may be hasty, since a death that it reports decides nothing until the leader has checked it.
-	c.ProbeInterval, c.ProbeTimeout, c.SuspicionMult, c.AwarenessMaxMultiplier = probeInterval, PingTimeout, 2, 1
-	c.GossipInterval, c.TCPTimeout = 100*time.Millisecond, 2*time.Second
+	if config.Eager { // A death that gossip reports decides nothing until the leader has checked it.
+		c.ProbeInterval, c.ProbeTimeout, c.SuspicionMult, c.AwarenessMaxMultiplier = probeInterval, PingTimeout, 2, 1
+	}
+	c.GossipInterval, c.RetransmitMult, c.TCPTimeout = 100*time.Millisecond, 3, 2*time.Second
 	c.EnableCompression = false // It costs more than all else in a packet this small.
 	var err error
 	if p.list, err = memberlist.Create(c); err != nil {
@@ -114,41 +125,14 @@ func (p *Pool) Meet(address string) {
 
 // Announce replaces this member's metadata, and waits a short while for that to be sent out.
 func (p *Pool) Announce(meta []byte) error {
+	if bytes.Equal(meta, *p.meta.Load()) {
+		return nil
+	}
 	if err := p.setMeta(meta); err != nil {
 		return err
 	}
 	_ = p.list.UpdateNode(spreadPatience) // It only times out, and the news spreads even so.
 	return nil
-}
-
-// Send gives one member a message over TCP.
-func (p *Pool) Send(to Member, message []byte) error {
-	node, err := nodeOf(to)
-	if err != nil {
-		return err
-	}
-	return p.list.SendReliable(node, message)
-}
-
-// SendPacket is Send in one UDP packet, which may be lost.
-func (p *Pool) SendPacket(to Member, message []byte) {
-	if node, err := nodeOf(to); err == nil {
-		_ = p.list.SendBestEffort(node, message)
-	}
-}
-
-// Ping tells whether that very member answers within [PingTimeout], whatever gossip thinks of it.
-func (p *Pool) Ping(to Member) bool {
-	address, err := netip.ParseAddrPort(to.Address)
-	if err == nil {
-		_, err = p.list.Ping(to.Name, net.UDPAddrFromAddrPort(address))
-	}
-	return err == nil
-}
-
-func nodeOf(m Member) (*memberlist.Node, error) {
-	address, err := netip.ParseAddrPort(m.Address)
-	return &memberlist.Node{Name: m.Name, Addr: address.Addr().AsSlice(), Port: address.Port()}, err
 }
 
 // Leave says goodbye, and stops.
@@ -169,15 +153,9 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	if node.Name == d.config.Name {
 		return
 	}
-	d.living.Store(node.Name, true)
-	if d.config.OnAlive != nil {
-		d.config.OnAlive(Member{Name: node.Name, Address: node.Address(), Meta: node.Meta})
-	}
-}
-
-func (d delegate) NotifyMsg(message []byte) {
-	if d.config.OnMessage != nil {
-		d.config.OnMessage(message)
+	member := Member{Name: node.Name, Address: node.Address(), Meta: node.Meta}
+	if d.living.Store(node.Name, member); d.config.OnAlive != nil {
+		d.config.OnAlive(member)
 	}
 }
 
