@@ -1,0 +1,108 @@
+package hostctl
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/notice"
+)
+
+// Source is another system's list of the hosts that are leaving.
+type Source struct {
+	// Name owns the notices: a sync gives and withdraws only those of this name.
+	Name   string
+	reason string
+	// read also tells which of the hosts that are not leaving may go back to work.
+	read func(context.Context) (leaving []notice.Leaving, isBack func(host string) bool, _ error)
+}
+
+// ExcludeFile is YARN's exclude file. A host that it does not list is back.
+func ExcludeFile(path string) Source {
+	read := func(ctx context.Context) ([]notice.Leaving, func(string) bool, error) {
+		leaving, err := notice.ReadExcludeFile(ctx, path)
+		return leaving, func(string) bool { return true }, err
+	}
+	return Source{Name: "yarn-exclude", reason: "in YARN's exclude file", read: read}
+}
+
+// ResourceManager is YARN's list of nodes. Only a running host is back, since YARN also forgets those that have gone.
+func ResourceManager(urls []string) Source {
+	read := func(ctx context.Context) ([]notice.Leaving, func(string) bool, error) {
+		leaving, running, err := notice.ReadResourceManager(ctx, urls...)
+		return leaving, func(host string) bool {
+			_, found := slices.BinarySearch(running, host)
+			return found
+		}, err
+	}
+	return Source{Name: "yarn-url", reason: "reported by YARN's ResourceManager", read: read}
+}
+
+// Sync makes a source's notices match its list, and returns the hosts that it changed. It keeps no state of its own.
+// If the list cannot be read, it changes nothing.
+func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ error) {
+	// The cluster is read first. A notice is then withdrawn only on the word of a list that is newer than it, however
+	// long the cluster took to answer, and whatever a second copy of this command did meanwhile.
+	list, err := c.List(ctx, "")
+	if err != nil {
+		return outcome, err
+	}
+	leaving, isBack, err := source.read(ctx)
+	if err != nil {
+		return outcome, fmt.Errorf("no host was changed: %w", err)
+	}
+
+	known, listed, id := byName(list), map[string]bool{}, rand.Text()
+	var requests []hostRequest
+	for _, l := range leaving {
+		name := wire.HostName(l.Host)
+		if listed[name] = true; known[name] == nil {
+			outcome.Unknown = append(outcome.Unknown, name)
+		}
+		if n := NoticeFrom(known[name], source.Name); n == nil || timeoutOf(n) != l.Timeout {
+			requests = append(requests, &gavelv1.DecommissionHostRequest{
+				Host: name, Source: source.Name, NoticeId: id, Timeout: durationpb.New(l.Timeout), Reason: source.reason,
+			})
+		}
+	}
+	for _, host := range list.GetHosts() {
+		if name, n := host.GetHost(), NoticeFrom(host, source.Name); n != nil && !listed[name] && isBack(name) {
+			// With the id, a late copy of this call spares a newer notice.
+			requests = append(requests, &gavelv1.RecommissionHostRequest{Host: name, Source: source.Name, NoticeId: n.GetNoticeId()})
+		}
+	}
+
+	for part := range slices.Chunk(requests, fsm.MaxBatchCalls) {
+		hosts, failure := c.send(ctx, part)
+		outcome.Hosts, err = append(outcome.Hosts, hosts...), errors.Join(err, failure)
+		if len(hosts) == 0 { // The next part would fare no better.
+			break
+		}
+	}
+	return outcome, err
+}
+
+// NoticeFrom returns nil if the source has no notice on the host.
+func NoticeFrom(host *gavelv1.Host, source string) *gavelv1.Notice {
+	for _, n := range host.GetNotices() {
+		if n.GetSource() == source {
+			return n
+		}
+	}
+	return nil
+}
+
+func timeoutOf(n *gavelv1.Notice) time.Duration {
+	if n.GetDeadline() == nil {
+		return notice.Never
+	}
+	return n.GetDeadline().AsTime().Sub(n.GetStartedAt().AsTime())
+}
