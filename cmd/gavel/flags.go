@@ -5,11 +5,15 @@ import (
 	"io"
 	"math"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/gavel/gavel/notice"
 )
 
 // addressList is HOST:PORT,HOST:PORT. A repeated flag adds to it.
@@ -25,11 +29,54 @@ func (l *addressList) Set(text string) error {
 	if !l.given {
 		*l.addresses, l.given = nil, true
 	}
-	*l.addresses = append(*l.addresses, strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })...)
+	*l.addresses = append(*l.addresses, splitList(text)...)
 	if len(*l.addresses) == 0 {
 		// Most likely an unset shell variable. Taken as no flag, it would quietly make a cluster of one.
 		return fmt.Errorf("no address was given")
 	}
+	return nil
+}
+
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+// nonEmpty is a string whose absence means something else, which an unset shell variable must not ask for.
+type nonEmpty string
+
+func (s *nonEmpty) Type() string   { return "string" }
+func (s *nonEmpty) String() string { return string(*s) }
+
+func (s *nonEmpty) Set(text string) error {
+	if *s = nonEmpty(text); text == "" {
+		return fmt.Errorf("it is empty")
+	}
+	return nil
+}
+
+// timeoutFlag is a duration, or "never". It holds nil until it is set, which leaves the default to the cluster.
+type timeoutFlag struct{ value *durationpb.Duration }
+
+func (t *timeoutFlag) Type() string { return "duration" }
+
+func (t *timeoutFlag) String() string {
+	switch {
+	case t.value == nil:
+		return ""
+	case t.value.AsDuration() < 0:
+		return "never"
+	}
+	return t.value.AsDuration().String()
+}
+
+func (t *timeoutFlag) Set(text string) error {
+	timeout, err := time.ParseDuration(text)
+	if strings.EqualFold(text, "never") {
+		timeout = notice.Never
+	} else if err != nil || timeout < 0 {
+		return fmt.Errorf("give a duration such as 90s or 1h30m, 0, or never")
+	}
+	t.value = durationpb.New(timeout)
 	return nil
 }
 

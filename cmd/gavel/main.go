@@ -71,6 +71,7 @@ func newRoot() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return readEnvironment(command.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.AddCommand(newAgentCommand(), newHostCommand())
 	root.AddCommand(newRunCommand(), newServerCommand(), newDevCommand(), newStatusCommand(), newJobCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",

@@ -4,9 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/hostctl"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -18,11 +20,16 @@ type remote struct {
 }
 
 func addRemoteFlags(command *cobra.Command, timeout time.Duration) *remote {
+	r := addServerFlags(command, timeout)
+	command.PersistentFlags().BoolVar(&r.json, "json", false, "print JSON")
+	return r
+}
+
+func addServerFlags(command *cobra.Command, timeout time.Duration) *remote {
 	r := &remote{servers: []string{wire.DefaultAddress}}
 	flags := command.PersistentFlags()
 	flags.Var(&addressList{addresses: &r.servers}, "servers", "the API addresses of the cluster's servers")
 	flags.DurationVar(&r.timeout, "connect-timeout", timeout, "how long to wait for an answer")
-	flags.BoolVar(&r.json, "json", false, "print JSON")
 	return r
 }
 
@@ -35,4 +42,17 @@ func (r *remote) with(ctx context.Context, do func(context.Context, *client.Clie
 	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	return do(ctx, c)
+}
+
+// withHosts bounds each answer instead of the whole command, which may wait for hours. The logger may be nil.
+func (r *remote) withHosts(logger hclog.Logger, do func(hostctl.Cluster) error) error {
+	if r.timeout <= 0 {
+		return usagef("--connect-timeout must be positive")
+	}
+	c, err := client.New(client.Config{Servers: r.servers, Logger: logger})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return do(hostctl.Cluster{Client: c, Patience: r.timeout})
 }

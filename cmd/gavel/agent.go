@@ -1,0 +1,69 @@
+package main
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/notice"
+)
+
+func newAgentCommand() *cobra.Command {
+	clouds := map[string]func(baseURL string) (notice.Source, error){"ec2": notice.EC2, "gce": notice.GCE, "azure": notice.Azure}
+	var config cluster.AgentConfig
+	var cloud, cloudURL, drainFile string
+	command := &cobra.Command{
+		Use:   "agent --join A,B,C [--host NAME] [--bind HOST:PORT] [flags]",
+		Short: "Speak for this host: announce that it is leaving, and let its death be noticed",
+		Long: `Speak for this host: announce that it is leaving, and let its death be noticed.
+
+If the agent dies, its host is lost. If it is stopped by a signal, a host that was decommissioning is
+decommissioned, and any other stays as it is.`,
+		Example:               "  gavel agent --bind w1.example:7602 --join a.example:7600,b.example:7600,c.example:7600 --drain-file /run/gavel.drain",
+		Args:                  usage(cobra.NoArgs),
+		DisableFlagsInUseLine: true,
+	}
+	flags := command.Flags()
+	flags.Var((*nonEmpty)(&config.Host), "host", "the `NAME` by which drivers know this machine (default: its host name)")
+	flags.Var((*nonEmpty)(&config.Bind), "bind", "gossip's `HOST:PORT`, TCP and UDP (default: a free port on loopback)")
+	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this agent (default: the bound one)")
+	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers (required)")
+	flags.Var((*nonEmpty)(&config.BootID), "boot-id", "an `ID` that changes whenever this host's shuffle outputs vanish (default: Linux's boot id)")
+	flags.Var((*nonEmpty)(&cloud), "notice", "watch this `CLOUD`'s metadata service: ec2, gce or azure")
+	flags.Var((*nonEmpty)(&cloudURL), "notice-url", "with --notice: the metadata service's `URL` (default: the cloud's own)")
+	flags.Var((*nonEmpty)(&drainFile), "drain-file", "give notice for as long as a file is at `PATH`")
+	level := addLogLevel(command, hclog.Info)
+	_ = command.RegisterFlagCompletionFunc("notice", cobra.FixedCompletions(slices.Sorted(maps.Keys(clouds)), cobra.ShellCompDirectiveNoFileComp))
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		switch {
+		case len(config.Join) == 0:
+			return usagef("give the servers' API addresses with --join")
+		case cloud == "" && cloudURL != "":
+			return usagef("--notice-url needs --notice")
+		case cloud != "" && clouds[cloud] == nil:
+			return usagef("--notice must be ec2, gce or azure, not %q", cloud)
+		case cloud != "":
+			source, err := clouds[cloud](cloudURL)
+			if err != nil {
+				return usagef("--notice-url: %w", err)
+			}
+			config.Notices = append(config.Notices, source)
+		}
+		if drainFile != "" {
+			config.Notices = append(config.Notices, notice.File(drainFile))
+		}
+		config.Logger = level.logger(command.ErrOrStderr())
+		agent, err := cluster.OpenAgent(config)
+		if err != nil {
+			return err
+		}
+		<-command.Context().Done()
+		return agent.Close()
+	}
+	command.AddCommand(newDrainCommand())
+	return command
+}

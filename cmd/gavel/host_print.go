@@ -1,0 +1,147 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
+	rows := [][]any{{"HOST", "STATE", "DEADLINE", "GENERATION", "AGENT", "SCHEDULABLE", "BARRED BY"}}
+	for _, host := range hosts {
+		agent := "-"
+		if host.GetAgent() != gavelv1.AgentState_AGENT_STATE_UNSPECIFIED {
+			agent = enumWord(host.GetAgent())
+		}
+		schedulable := map[bool]string{true: "yes", false: "no"}[host.GetSchedulable()]
+		rows = append(rows, []any{host.GetHost(), enumWord(host.GetState()), countdown(host), host.GetGeneration(), agent, schedulable, causes(host)})
+	}
+	return printTable(to, rows)
+}
+
+func hostsJSON(hosts []*gavelv1.Host) []apiJSON {
+	listed := make([]apiJSON, len(hosts))
+	for i, host := range hosts {
+		listed[i] = apiJSON{host}
+	}
+	return listed
+}
+
+func isDraining(host *gavelv1.Host) bool {
+	return host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING
+}
+
+func countdown(host *gavelv1.Host) string {
+	switch {
+	case !isDraining(host):
+		return "-"
+	case host.GetDeadline() == nil:
+		return "never"
+	}
+	deadline := host.GetDeadline().AsTime()
+	return fmt.Sprintf("%s (in %v)", localTime(deadline), max(time.Until(deadline), 0).Round(time.Second))
+}
+
+// causes names each with what it takes to lift it: a notice's source, or a bar's job and executor.
+func causes(host *gavelv1.Host) string {
+	var all []string
+	for _, e := range host.GetExclusions() {
+		switch {
+		case e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_OPERATOR || e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_JOB:
+			all = append(all, describeBar(e))
+		case len(host.GetNotices()) == 0:
+			all = append(all, "its agent's death")
+		default:
+			for _, n := range host.GetNotices() {
+				all = append(all, "notice from "+cell(n.GetSource())+because(n.GetReason()))
+			}
+		}
+	}
+	if len(all) == 0 {
+		return "-"
+	}
+	return strings.Join(all, "; ")
+}
+
+func describeBar(e *gavelv1.Exclusion) string {
+	text := "exclusion"
+	if e.GetExecutor() != "" {
+		text += " of executor " + cell(e.GetExecutor())
+	}
+	if e.GetJob() != "" {
+		text += " for job " + cell(e.GetJob())
+	}
+	if e.GetDeadline() != nil {
+		text += " until " + localTime(e.GetDeadline().AsTime())
+	}
+	return text + because(e.GetReason())
+}
+
+func because(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return " (" + cell(reason) + ")"
+}
+
+func warnOfBars(to io.Writer, hosts []*gavelv1.Host) {
+	for _, host := range hosts {
+		if len(host.GetExclusions()) > 0 {
+			fmt.Fprintf(to, "gavel: warning: %s is still barred by: %s\n", cell(host.GetHost()), causes(host))
+		}
+	}
+}
+
+func warnOfUnknown(to io.Writer, names []string) {
+	const shown = 10
+	if len(names) == 0 {
+		return
+	}
+	text := fmt.Sprintf("%q", names[0])
+	for _, name := range names[1:min(len(names), shown)] {
+		text += fmt.Sprintf(", %q", name)
+	}
+	if len(names) > shown {
+		text += fmt.Sprintf(" and %d more", len(names)-shown)
+	}
+	fmt.Fprintf(to, "gavel: warning: the cluster had never heard of %s. A name must be the one that drivers use.\n", text)
+}
+
+// showWaits prints a host's line only when it has changed, so it has a date and no countdown.
+func showWaits(to io.Writer) func([]*gavelv1.Host) {
+	last := map[string]string{}
+	return func(hosts []*gavelv1.Host) {
+		for _, host := range hosts {
+			if name, line := host.GetHost(), describeWait(host); line != last[name] {
+				last[name] = line
+				fmt.Fprintln(to, cell(name), line)
+			}
+		}
+	}
+}
+
+func describeWait(host *gavelv1.Host) string {
+	if !isDraining(host) {
+		return "is " + enumWord(host.GetState()) + "."
+	}
+	var jobs []string
+	for _, w := range host.GetWaitingFor() {
+		outputs := count(int(w.GetOutputs()), "shuffle output")
+		switch {
+		case w.GetReleased():
+			jobs = append(jobs, fmt.Sprintf("job %s (still needs %s)", cell(w.GetJob()), outputs))
+		case w.GetOutputs() > 0:
+			jobs = append(jobs, fmt.Sprintf("job %s (not released, %s)", cell(w.GetJob()), outputs))
+		default:
+			jobs = append(jobs, fmt.Sprintf("job %s (not released)", cell(w.GetJob())))
+		}
+	}
+	until := "with no deadline"
+	if host.GetDeadline() != nil {
+		until = "until " + localTime(host.GetDeadline().AsTime())
+	}
+	return fmt.Sprintf("waits for %s, %s.", strings.Join(jobs, ", "), until)
+}
