@@ -59,6 +59,8 @@ type Config struct {
 	// a second. Raise it if workers pause for longer. The leader's value counts.
 	LostAfter time.Duration
 
+	// Clock dates the log's entries, and so sets hosts' deadlines. Nil is the system's. Leases never read it.
+	Clock func() time.Time
 	// Logger may be nil, which logs nothing.
 	Logger hclog.Logger
 }
@@ -70,6 +72,9 @@ func (c Config) withDefaults() Config {
 	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, DefaultSnapshotBytes)
 	c.LostAfter = cmp.Or(c.LostAfter, DefaultLostAfter)
+	if c.Clock == nil {
+		c.Clock = time.Now
+	}
 	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
 	return c
 }

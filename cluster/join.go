@@ -22,7 +22,7 @@ const (
 // keepJoined finds the node a cluster if it has none, and then keeps it in that cluster's gossip: memberlist alone
 // never heals a long partition.
 func (n *Node) keepJoined() {
-	remote := wire.NewRemote()
+	remote := wire.NewRemoteFrom(n.ports.ip())
 	defer remote.Close()
 	pauses := backoff.ExponentialBackOff{InitialInterval: joiningInterval / 4, MaxInterval: rejoinInterval, Multiplier: 1.5, RandomizationFactor: 0.2}
 	n.troubles = map[string]string{}

@@ -92,7 +92,7 @@ func (n *Node) lapseLeases(tenure context.Context) {
 // meetDeadlines ends drains and bars on time in a cluster that is otherwise idle. Any entry would do it.
 func (n *Node) meetDeadlines(tenure context.Context) {
 	every(tenure, leaseCheckInterval, func() {
-		if n.machine.due(time.Now()) {
+		if n.machine.due(n.config.Clock()) {
 			_, _ = n.propose(tenure, &fsm.Entry{})
 		}
 	})

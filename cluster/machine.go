@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +26,8 @@ type machine struct {
 
 	mu    sync.RWMutex
 	state *fsm.State
+	// index is that of the last entry applied. It is 0 after a restore, which is not told its own.
+	index uint64
 	// broken is why an entry could not be applied. No later one is.
 	broken error
 	// changed is closed, and replaced, whenever the state moves.
@@ -53,6 +57,7 @@ func (m *machine) Apply(log *raft.Log) any {
 		m.halt(m.broken)
 		return m.broken
 	}
+	m.index = log.Index
 	m.unsnapshotted.entries++
 	m.unsnapshotted.bytes += int64(len(log.Data)) + entryOverheadBytes
 	m.announce()
@@ -83,7 +88,7 @@ func (m *machine) Restore(from io.ReadCloser) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state, m.unsnapshotted = state, logSize{}
+	m.state, m.index, m.unsnapshotted = state, 0, logSize{}
 	m.announce()
 	return nil
 }
@@ -92,6 +97,18 @@ type snapshot struct{ *fsm.Snapshot }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error { return s.Save(sink) }
 func (snapshot) Release()                               {}
+
+func (m *machine) hash() (index uint64, hash string, err error) {
+	m.mu.Lock()
+	index, frozen := m.index, m.state.Snapshot()
+	m.mu.Unlock()
+	if index == 0 {
+		return 0, "", nil
+	}
+	digest := sha256.New()
+	err = frozen.Save(digest)
+	return index, hex.EncodeToString(digest.Sum(nil)), err
+}
 
 // read answers a read, once what it watches has changed or its patience has ended.
 func (m *machine) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.Answer, error) {

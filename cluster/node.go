@@ -104,7 +104,7 @@ func (n *Node) start() (err error) {
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
 	n.machine, n.peers, n.agents = newMachine(n.halt), newPeers(identity.GetPeers()), newAgents()
 	n.believe(&belief{})
-	n.router = transport.NewRouter(backend{n})
+	n.router = transport.NewRouter(backend{n}, n.ports.ip())
 	n.client = client.InProcess(n.router)
 
 	if n.clusterID() == "" && len(n.config.Join) == 0 {
@@ -202,6 +202,8 @@ type backend struct{ *Node }
 
 func (b backend) ClusterID() string        { return b.clusterID() }
 func (b backend) Leader() transport.Leader { return b.leader.Load().Leader }
+
+func (b backend) HashState() (uint64, string, error) { return b.machine.hash() }
 
 func (b backend) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
 	return b.execute(ctx, calls)

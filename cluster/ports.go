@@ -99,6 +99,14 @@ func (at place) listenGossip(bind string) (*gossip.Port, error) {
 	return gossip.Listen(local, advertise, at.logger)
 }
 
+// ip is the one that the API is bound to, or nil for a node with no ports.
+func (p *ports) ip() net.IP {
+	if p == nil {
+		return nil
+	}
+	return p.api.Addr().(*net.TCPAddr).IP
+}
+
 func (p *ports) close() {
 	for _, listener := range []net.Listener{p.api, p.raft} {
 		if listener != nil {

@@ -115,7 +115,7 @@ func (n *Node) gather(next *proposal) []*proposal {
 }
 
 func (n *Node) appendEntry(r *raft.Raft, batch []*proposal) {
-	entry := &fsm.Entry{UnixNanos: time.Now().UnixNano(), QuotaBytes: n.config.QuotaBytes}
+	entry := &fsm.Entry{UnixNanos: n.config.Clock().UnixNano(), QuotaBytes: n.config.QuotaBytes}
 	for _, p := range batch {
 		entry.Calls = append(entry.Calls, p.part.GetCalls()...)
 		entry.Lapsed = append(entry.Lapsed, p.part.GetLapsed()...)

@@ -122,7 +122,7 @@ func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.D
 	h := s.mention(r.GetHost())
 	n := &storedv1.Notice{Source: cmp.Or(r.GetSource(), DefaultSource), Id: r.GetNoticeId(), Reason: r.GetReason(), StartedUnixNanos: s.now}
 	if old, ok := h.notices.Get(n.GetSource()); ok {
-		n.StartedUnixNanos = old.GetStartedUnixNanos()
+		n.StartedUnixNanos = min(old.GetStartedUnixNanos(), s.now) // Zero means at once, even if the clock went back.
 	} else if h.notices.Len() >= MaxSources {
 		return nil, pastLimit("host %q has notices from %d sources, which is the limit", h.name, MaxSources)
 	}

@@ -98,7 +98,7 @@ func (r *Router) answer(ctx context.Context, received *body, header http.Header)
 	request, forwarded := received.message, header.Get(wire.ForwardedHeader) != ""
 	switch request := request.(type) {
 	case *gavelv1.GetStatusRequest:
-		return r.node.Status(), nil
+		return r.status(request)
 	case *gavelv1.BatchRequest:
 		results, err := r.batch(ctx, request.GetCalls(), forwarded)
 		return &gavelv1.BatchResponse{Results: results}, err
@@ -111,4 +111,11 @@ func (r *Router) answer(ctx context.Context, received *body, header http.Header)
 		return nil, failure
 	}
 	return wire.Unwrap(results[0]), nil
+}
+
+func (r *Router) status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetStatusResponse, err error) {
+	if status = r.node.Status(); request.GetHashState() {
+		status.HashedIndex, status.StateHash, err = r.node.HashState()
+	}
+	return status, err
 }

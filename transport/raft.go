@@ -11,6 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -91,7 +93,7 @@ func (s *stream) dial(id string) (net.Conn, error) {
 	if address == "" {
 		return nil, fmt.Errorf("the address of server %s is not known", id)
 	}
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(s.ctx, "tcp", address)
+	conn, err := wire.DialFrom(s.Listener.Addr().(*net.TCPAddr).IP).Within(s.ctx, dialTimeout, address)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"slices"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
@@ -30,6 +34,7 @@ type Node interface {
 	// Execute runs valid calls on the leader. After an error, any of them may still take effect.
 	Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
 	Status() *gavelv1.GetStatusResponse
+	HashState() (index uint64, hash string, err error)
 }
 
 // Leader is a server's belief about who leads.
@@ -47,9 +52,9 @@ type Router struct {
 	remote *wire.Remote
 }
 
-// NewRouter returns a Router, which must be closed.
-func NewRouter(node Node) *Router {
-	return &Router{node: node, remote: wire.NewRemote()}
+// NewRouter returns a Router, which must be closed. own is the address that the node's API is bound to, if any.
+func NewRouter(node Node, own net.IP) *Router {
+	return &Router{node: node, remote: wire.NewRemoteFrom(own)}
 }
 
 // Close drops the connections to other servers.
@@ -102,16 +107,17 @@ func (r *Router) batch(ctx context.Context, calls []*gavelv1.Call, forwarded boo
 	return results, nil
 }
 
-// route may send the calls more than once, which every call allows.
+// route tries again only if nothing can have changed yet. So a request takes effect at most once, and an answer tells
+// all that it did.
 func (r *Router) route(ctx context.Context, calls []*gavelv1.Call, forwarded bool) ([]*gavelv1.Result, error) {
-	started := time.Now()
+	started, writes := time.Now(), slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) })
 	for {
 		leader := r.node.Leader()
 		if forwarded && !leader.Self {
 			return nil, errors.New("this server no longer leads")
 		}
 		results, err := r.try(ctx, leader, calls)
-		if err == nil || time.Since(started) > leaderPatience {
+		if err == nil || time.Since(started) > leaderPatience || writes && !certainlyNotRun(err) {
 			return results, err
 		}
 		select {
@@ -139,6 +145,12 @@ func (r *Router) try(ctx context.Context, leader Leader, calls []*gavelv1.Call) 
 		}
 		return reply.Results, nil
 	default:
-		return nil, fmt.Errorf("there is no leader: %s", r.node.Status().GetProblem())
+		return nil, fmt.Errorf("%w: %s", errNoLeader, r.node.Status().GetProblem())
 	}
+}
+
+var errNoLeader = errors.New("there is no leader")
+
+func certainlyNotRun(err error) bool {
+	return errors.Is(err, errNoLeader) || errors.Is(err, raft.ErrNotLeader) || wire.NeverSent(err)
 }

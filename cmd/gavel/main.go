@@ -2,114 +2,11 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"io"
 	"os"
-	"os/signal"
-	"runtime"
-	"strings"
-	"syscall"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-
-	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/version"
-)
-
-const (
-	exitFailure     = 1
-	exitUsage       = 2
-	exitInterrupted = 130
+	"github.com/gavel/gavel/internal/cli"
 )
 
 func main() {
-	os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr))
-}
-
-func execute(args []string, stdout, stderr io.Writer) int {
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // As under nohup.
-		signals = append(signals, syscall.SIGHUP)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), signals...)
-	defer stop()
-	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
-
-	root := newRoot()
-	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	command, err := root.ExecuteContextC(ctx)
-	_, isUsage := errors.AsType[usageError](err)
-	switch {
-	case err == nil:
-		return 0
-	case ctx.Err() != nil:
-		fmt.Fprintln(stderr, "gavel: interrupted")
-		return exitInterrupted
-	case isUsage || command.CalledAs() == "":
-		fmt.Fprintf(stderr, "gavel: %s\nSee '%s --help'.\n", printable(err.Error()), command.CommandPath())
-		return exitUsage
-	default:
-		fmt.Fprintf(stderr, "gavel: %s\n", printable(err.Error()))
-		return exitFailure
-	}
-}
-
-func newRoot() *cobra.Command {
-	root := &cobra.Command{
-		Use:   "gavel",
-		Short: "Exactly-once output for batch jobs",
-		Long: "Gavel decides which attempt of a batch task commits its output, and remembers it when drivers and servers die.\n\n" +
-			"Every flag can also be set by a variable: --data-dir by GAVEL_DATA_DIR, and so on.",
-		Version:           version.String(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return readEnvironment(command.Flags()) },
-	}
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(newAgentCommand(), newHostCommand())
-	root.AddCommand(newRunCommand(), newServerCommand(), newDevCommand(), newStatusCommand(), newJobCommand(), &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  usage(cobra.NoArgs),
-		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprintf(command.OutOrStdout(), "gavel %s (data format %d, %s, %s/%s)\n",
-				version.String(), fsm.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-		},
-	})
-	return root
-}
-
-// readEnvironment sets the flags that were not given from their GAVEL_ variables.
-func readEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		name := "GAVEL_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		_, isCobras := flag.Annotations[cobra.FlagSetByCobraAnnotation]
-		if value := os.Getenv(name); value != "" && !flag.Changed && !isCobras {
-			if invalid := flags.Set(flag.Name, value); invalid != nil {
-				err = usagef("%s: %w", name, invalid)
-			}
-		}
-	})
-	return err
-}
-
-// usageError is a mistake on the command line.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error {
-	return usageError{fmt.Errorf(format, args...)}
-}
-
-func usage(check cobra.PositionalArgs) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		if err := check(command, args); err != nil {
-			return usageError{err}
-		}
-		return nil
-	}
+	os.Exit(cli.Program{Stdout: os.Stdout, Stderr: os.Stderr}.Run(os.Args[1:]))
 }

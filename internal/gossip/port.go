@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/memberlist"
+
+	"github.com/gavel/gavel/internal/wire"
 )
 
 // Port is a TCP and a UDP socket of one number. It stays open from one pool to the next.
@@ -19,12 +21,13 @@ type Port struct {
 	Address *net.TCPAddr
 
 	sockets  *memberlist.NetTransport
+	dial     wire.DialFunc
 	lastSent atomic.Pointer[time.Time]
 }
 
 // Listen binds local, and tells others to use the host advertise.
 func Listen(local *net.TCPAddr, advertise string, logger hclog.Logger) (p *Port, err error) {
-	p = &Port{}
+	p = &Port{dial: wire.DialFrom(local.IP)}
 	for tries := 1; ; tries++ {
 		p.sockets, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
 			BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: quiet(logger),
@@ -86,7 +89,7 @@ func (t *poolTransport) WriteTo(packet []byte, address string) (time.Time, error
 }
 
 func (t *poolTransport) DialTimeout(address string, timeout time.Duration) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(t.life, "tcp", address)
+	conn, err := t.port.dial.Within(t.life, timeout, address)
 	if err != nil {
 		return nil, err
 	}

@@ -35,9 +35,14 @@ type Remote struct {
 
 // NewRemote returns a Remote that dials directly, whatever proxy the environment names.
 func NewRemote() *Remote {
+	return NewRemoteFrom(nil)
+}
+
+// NewRemoteFrom is NewRemote for a server. See [DialFrom].
+func NewRemoteFrom(own net.IP) *Remote {
 	return &Remote{http: &http.Client{
 		// HTTP/1.1 drops the connection of a request that timed out, so the next try never queues behind a dead peer.
-		Transport:     &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute},
+		Transport:     &http.Transport{DialContext: DialFrom(own), MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
@@ -77,8 +82,16 @@ func (r *Remote) Batch(ctx context.Context, address, clusterID string, forwarded
 
 // Status asks one server for its own view.
 func (r *Remote) Status(ctx context.Context, address string) (*gavelv1.GetStatusResponse, error) {
-	request := connect.NewRequest(&gavelv1.GetStatusRequest{})
-	response, err := post[gavelv1.GetStatusResponse](ctx, r, address, gavelv1connect.ClusterServiceGetStatusProcedure, request)
+	return r.status(ctx, address, &gavelv1.GetStatusRequest{})
+}
+
+// HashedStatus is Status with the state's hash.
+func (r *Remote) HashedStatus(ctx context.Context, address string) (*gavelv1.GetStatusResponse, error) {
+	return r.status(ctx, address, &gavelv1.GetStatusRequest{HashState: true})
+}
+
+func (r *Remote) status(ctx context.Context, address string, request *gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error) {
+	response, err := post[gavelv1.GetStatusResponse](ctx, r, address, gavelv1connect.ClusterServiceGetStatusProcedure, connect.NewRequest(request))
 	if err != nil {
 		return nil, err
 	}

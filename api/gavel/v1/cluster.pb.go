@@ -150,7 +150,9 @@ func (x *Member) GetAlive() bool {
 }
 
 type GetStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also give state_hash, which takes as long as a snapshot does.
+	HashState     bool `protobuf:"varint,1,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +187,13 @@ func (*GetStatusRequest) Descriptor() ([]byte, []int) {
 	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *GetStatusRequest) GetHashState() bool {
+	if x != nil {
+		return x.HashState
+	}
+	return false
+}
+
 type GetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Made with the data directory, and lost with it.
@@ -211,7 +220,11 @@ type GetStatusResponse struct {
 	StateBytes int64 `protobuf:"varint,14,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
 	QuotaBytes int64 `protobuf:"varint,15,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
 	// What needs an operator's eye, for people. The leader raises one when most agents fall silent at once.
-	Alarms        []string `protobuf:"bytes,16,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	Alarms []string `protobuf:"bytes,16,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	// The SHA-256, in hex, of the state after the entry at hashed_index. Servers of one version agree at equal indexes.
+	// Empty unless asked for, and until this server has applied an entry since its last start or snapshot from the leader.
+	StateHash     string `protobuf:"bytes,17,opt,name=state_hash,json=stateHash,proto3" json:"state_hash,omitempty"`
+	HashedIndex   uint64 `protobuf:"varint,18,opt,name=hashed_index,json=hashedIndex,proto3" json:"hashed_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,6 +371,20 @@ func (x *GetStatusResponse) GetAlarms() []string {
 	return nil
 }
 
+func (x *GetStatusResponse) GetStateHash() string {
+	if x != nil {
+		return x.StateHash
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetHashedIndex() uint64 {
+	if x != nil {
+		return x.HashedIndex
+	}
+	return 0
+}
+
 var File_gavel_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_cluster_proto_rawDesc = "" +
@@ -367,8 +394,10 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x14\n" +
-	"\x05alive\x18\x04 \x01(\bR\x05alive\"\x12\n" +
-	"\x10GetStatusRequest\"\xf1\x03\n" +
+	"\x05alive\x18\x04 \x01(\bR\x05alive\"1\n" +
+	"\x10GetStatusRequest\x12\x1d\n" +
+	"\n" +
+	"hash_state\x18\x01 \x01(\bR\thashState\"\xb3\x04\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -389,7 +418,10 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"stateBytes\x12\x1f\n" +
 	"\vquota_bytes\x18\x0f \x01(\x03R\n" +
 	"quotaBytes\x12\x16\n" +
-	"\x06alarms\x18\x10 \x03(\tR\x06alarms*f\n" +
+	"\x06alarms\x18\x10 \x03(\tR\x06alarms\x12\x1d\n" +
+	"\n" +
+	"state_hash\x18\x11 \x01(\tR\tstateHash\x12!\n" +
+	"\fhashed_index\x18\x12 \x01(\x04R\vhashedIndex*f\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fROLE_JOINING\x10\x01\x12\x11\n" +

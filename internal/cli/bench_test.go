@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -28,7 +28,7 @@ func BenchmarkRunAgainstXargs(b *testing.B) {
 	files["list"] = list.String()
 	testcluster.WriteFiles(b, dir, files)
 	binary := filepath.Join(b.TempDir(), "gavel")
-	require.NoError(b, exec.Command("go", "build", "-o", binary, ".").Run())
+	require.NoError(b, exec.Command("go", "build", "-o", binary, "../../cmd/gavel").Run())
 
 	timed := func(args ...string) time.Duration {
 		var stderr bytes.Buffer

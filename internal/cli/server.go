@@ -1,6 +1,8 @@
-package main
+package cli
 
 import (
+	"time"
+
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
@@ -8,8 +10,8 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-func newServerCommand() *cobra.Command {
-	config := cluster.Config{QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes}
+func newServerCommand(clock func() time.Time) *cobra.Command {
+	config := cluster.Config{QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes, Clock: clock}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR [--bind HOST:PORT] [--join A,B,C --expect 3]",
 		Short: "Run a server",

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 		holder.left.Store(int32(n))
 		stderr = holder
 	}
-	os.Exit(execute(os.Args[1:], os.Stdout, stderr))
+	os.Exit(Program{Stdout: os.Stdout, Stderr: stderr}.Run(os.Args[1:]))
 }
 
 // holdVariable is "N TEXT". The goroutine that logs TEXT for the Nth time prints heldMark, and waits for SIGUSR1.
