@@ -54,6 +54,7 @@ func atEveryPoint(t *testing.T, meanwhile func(r rivals, point string), wantErr 
 		}
 		sleeper := intercept(t, r.client, func(call *gavelv1.Call) { reach(fmt.Sprintf("%T", call.GetRequest())) })
 		job := acquire(t, sleeper, "j", driver.Options{TTL: 1 << 50, Logger: onStep{hclog.NewNullLogger(), reach}})
+		job.Hosts() // Its first list is a call too, on another goroutine.
 		armed.Store(true)
 		err := r.write(job, "a", "b")
 		armed.Store(false)

@@ -32,6 +32,7 @@ func (i interceptor) Batch(ctx context.Context, calls []*gavelv1.Call) (results 
 	for _, call := range calls {
 		if fsm.Wait(call) > 0 {
 			<-ctx.Done()
+			return nil, ctx.Err()
 		}
 		i.before(call)
 		request := wire.Unwrap(call)
