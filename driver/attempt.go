@@ -91,7 +91,8 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	case verdict == gavelv1.Verdict_VERDICT_HELD:
 		return outcome{fatal: errHeld(reply.GetSlot())}
 	case verdict == gavelv1.Verdict_VERDICT_FAILED && a.stage.shuffle && a.placement != nil:
-		return outcome{lost: ErrHostGone}
+		// With a view that lags, the next attempt would go to the same host.
+		return outcome{lost: ErrHostGone, fatal: j.hosts.catchUp(0)}
 	}
 	// Most likely a successor has started, or even finished. If so, that is the news.
 	return outcome{fatal: cmp.Or(j.explain(j.renew()), fmt.Errorf("attempt %s may not commit: %s", a.Attempt, reply.GetVerdict()))}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -27,6 +28,8 @@ type Hosts struct {
 	byName   map[string]*gavelv1.Host
 	draining map[string]*gavelv1.Host
 	changed  chan struct{}
+	// revision is that of the newest whole list.
+	revision uint64
 	// used has each host that this driver has had an executor or a task on.
 	used map[string]map[*Placement]bool
 	// released is the id of the last drain of each host that this driver let go of.
@@ -78,18 +81,30 @@ func (h *Hosts) announce() {
 }
 
 func (h *Hosts) watch() error {
-	request := &gavelv1.ListHostsRequest{Job: h.job.name}
-	for {
-		list, err := h.job.client.ListAllHosts(h.job.ctx, request)
-		if err != nil {
-			return err
-		}
-		h.learn(list.GetHosts()...)
-		if request.GetWait() == nil {
-			close(h.ready)
-		}
-		request.AfterRevision, request.Wait = list.GetRevision(), durationpb.New(watchFor)
+	err := h.catchUp(0)
+	if err == nil {
+		close(h.ready)
 	}
+	for err == nil {
+		err = h.catchUp(watchFor)
+	}
+	return err
+}
+
+// catchUp learns of every change that came before the call. If there is none, it waits this long for one.
+func (h *Hosts) catchUp(wait time.Duration) error {
+	h.mu.Lock()
+	request := &gavelv1.ListHostsRequest{Job: h.job.name, AfterRevision: h.revision, Wait: durationpb.New(wait)}
+	h.mu.Unlock()
+	list, err := h.job.client.ListAllHosts(h.job.ctx, request)
+	if err != nil {
+		return err
+	}
+	h.learn(list.GetHosts()...)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.revision = max(h.revision, list.GetRevision())
+	return nil
 }
 
 func (h *Hosts) learn(hosts ...*gavelv1.Host) {

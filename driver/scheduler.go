@@ -52,7 +52,10 @@ type task struct {
 
 func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work) error {
 	if stage.OnExecutors {
-		j.Hosts()
+		// The round may be due to a host's notice, which the watch has yet to bring.
+		if err := j.hosts.catchUp(0); err != nil {
+			return err
+		}
 		stage.Parallel = cmp.Or(stage.Parallel, math.MaxInt)
 	}
 	stage.Parallel = cmp.Or(stage.Parallel, runtime.GOMAXPROCS(0))
