@@ -52,13 +52,12 @@ func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome 
 	defer cancel(nil)
 	keep := context.AfterFunc(a.round.intact, func() { cancel(context.Cause(a.round.intact)) })
 	task.fetched = func() { keep() }
-	done := func() {
+
+	manifest, err := work(ctx, task, func() {
 		task.Fetched()
 		worked()
-	}
-
-	manifest, err := work(ctx, task, done)
-	done()
+	})
+	task.Fetched()
 	fetch, isFetch := errors.AsType[*FetchError](err)
 	switch {
 	case ctx.Err() != nil: // A task that was told to stop may have returned early, or blame the wrong thing.
@@ -72,6 +71,7 @@ func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome 
 	case err != nil:
 		return outcome{failed: err}
 	}
+	worked()
 	return a.commit(manifest)
 }
 

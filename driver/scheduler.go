@@ -172,9 +172,14 @@ func (s *scheduler) launch(t *task) bool {
 	t.attempts++
 	s.working++
 	s.inFlight++
+	// An attempt that fails keeps its place until that is known, or one more task would start in between.
+	makeRoom := sync.OnceFunc(func() { s.working-- })
 	go func() {
-		result := a.run(t.ctx, s.work, sync.OnceFunc(func() { s.changes <- func() { s.working-- } }))
-		s.changes <- func() { s.ended(t, a, result) }
+		result := a.run(t.ctx, s.work, func() { s.changes <- makeRoom })
+		s.changes <- func() {
+			makeRoom()
+			s.ended(t, a, result)
+		}
 	}()
 	return true
 }
