@@ -62,12 +62,12 @@ func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome 
 	switch {
 	case ctx.Err() != nil: // A task that was told to stop may have returned early, or blame the wrong thing.
 		return outcome{lost: context.Cause(ctx)}
+	case isFetch: // An ErrExecutorLost inside it is about the serving executor.
+		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, fetch)}
 	case errors.Is(err, ErrExecutorLost) && a.placement != nil:
 		a.job.logger.Warn("an executor is lost", "host", task.Executor.Host, "executor", task.Executor.ID, "error", err)
-		a.job.hosts.remove(func(e *executor) bool { return e == a.placement.on })
+		a.job.hosts.remove(func(e *executor) bool { return e == a.placement.on && e.offers == a.placement.offers })
 		return outcome{lost: err}
-	case isFetch:
-		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, fetch)}
 	case err != nil:
 		return outcome{failed: err}
 	}

@@ -38,7 +38,7 @@ var (
 	ErrHostGone = errors.New("the task's host has gone")
 	// ErrInputLost is the cause with which a task's context ends when a shuffle output that it reads is discarded.
 	ErrInputLost = errors.New("an input of the task is lost")
-	// ErrExhausted means that a stage has reached one of the job's limits on its attempts. Every commit stays, and the
-	// next driver counts anew.
-	ErrExhausted = errors.New("too many attempts at a stage have lost their input")
+	// ErrExhausted means that a stage has reached one of the job's limits on its attempts, or that one task has lost 100
+	// executors. Every commit stays, and the next driver counts anew.
+	ErrExhausted = errors.New("too many attempts have lost their input or their executor")
 )

@@ -26,10 +26,12 @@ type executor struct {
 	Executor
 	given       Executor
 	slots, busy int
+	// offers counts the times it was added again. It may have restarted then, so an older task cannot say it is lost.
+	offers int
 }
 
 // AddExecutor offers an executor to the stages that are [Stage.OnExecutors], for this many tasks at once.
-// For one that is there already, it only sets that number.
+// For one that is there already, it sets that number, and outweighs an [ErrExecutorLost] from a task begun earlier.
 func (h *Hosts) AddExecutor(e Executor, slots int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -37,6 +39,7 @@ func (h *Hosts) AddExecutor(e Executor, slots int) {
 	for _, known := range h.executors {
 		if known.Executor == e.canonical() {
 			known.slots = slots
+			known.offers++
 			return
 		}
 	}
@@ -69,6 +72,7 @@ type Placement struct {
 	HostGeneration uint64
 
 	on     *executor
+	offers int
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	done   func()
@@ -91,7 +95,7 @@ func (h *Hosts) Place(ctx context.Context, e Executor) *Placement {
 }
 
 func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
-	p := &Placement{Executor: e.given, HostGeneration: h.get(e.Host).GetGeneration(), on: e}
+	p := &Placement{Executor: e.given, HostGeneration: h.get(e.Host).GetGeneration(), on: e, offers: e.offers}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	p.done = sync.OnceFunc(func() {
 		p.cancel(nil)

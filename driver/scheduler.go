@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"runtime"
 	"slices"
@@ -18,6 +19,9 @@ const (
 	slowFactor          = 2
 	minSlowTime         = 200 * time.Millisecond
 	speculationInterval = 50 * time.Millisecond
+	// maxLosses ends a task that takes down every executor it is given. It is high, since an innocent one may meet many
+	// dead executors in a row.
+	maxLosses = 100
 )
 
 // scheduler runs one round of a stage's missing partitions. One goroutine owns it, and attempts send it the changes to make.
@@ -42,9 +46,10 @@ type scheduler struct {
 }
 
 type task struct {
-	partition, attempts, failures int
-	running                       []*attemptRun
-	started                       time.Time
+	partition, attempts int
+	failures, losses    int
+	running             []*attemptRun
+	started             time.Time
 	// ctx ends once an attempt has won.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -124,11 +129,17 @@ func (s *scheduler) run(ctx context.Context) {
 
 // launchNext tells whether it found a task, and a place for it.
 func (s *scheduler) launchNext(ctx context.Context) bool {
+	// Tasks that never failed all object to the same executors. Asking for each would be slow after many hosts go.
+	full := false
 	for i, t := range s.retries {
+		if full && t.failures == 0 {
+			continue
+		}
 		if s.launch(t) {
 			s.retries = slices.Delete(s.retries, i, i+1)
 			return true
 		}
+		full = full || t.failures == 0
 	}
 	if len(s.unstarted) == 0 {
 		t := s.straggler()
@@ -208,7 +219,7 @@ func (s *scheduler) ended(t *task, a *attemptRun, result outcome) {
 	case result.failed != nil:
 		s.failed(t, a, result.failed)
 	case result.lost != nil:
-		s.retry(t, 0)
+		s.lost(t, result.lost)
 	default:
 		t.cancel()
 		s.durations = append(s.durations, time.Since(t.started))
@@ -233,6 +244,15 @@ func (s *scheduler) failed(t *task, a *attemptRun, err error) {
 	if s.stage.OnFailure != nil {
 		s.stage.OnFailure(failure)
 	}
+}
+
+func (s *scheduler) lost(t *task, err error) {
+	if t.losses++; t.losses < maxLosses {
+		s.retry(t, 0)
+		return
+	}
+	t.cancel()
+	s.failure = cmp.Or(s.failure, fmt.Errorf("%w: partition %d has lost %d executors; the last: %w", ErrExhausted, t.partition, t.losses, err))
 }
 
 // retry queues a task after a rest, unless another of its attempts is still running. It keeps its place among the
