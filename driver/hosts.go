@@ -30,8 +30,9 @@ type Hosts struct {
 	changed  chan struct{}
 	// revision is that of the newest whole list.
 	revision uint64
-	// used has each host that this driver has had an executor or a task on.
-	used map[string]map[*Placement]bool
+	placed   map[string]map[*Placement]bool
+	// selfScheduled has each host that was given to Place. Nothing says when the driver is done with one.
+	selfScheduled map[string]bool
 	// released is the id of the last drain of each host that this driver let go of.
 	released  map[string]uint64
 	executors []*executor
@@ -41,7 +42,8 @@ type Hosts struct {
 func newHosts(j *Job) *Hosts {
 	return &Hosts{
 		job: j, ready: make(chan struct{}), changed: make(chan struct{}), failures: jobFailures{}, released: map[string]uint64{},
-		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{}, used: map[string]map[*Placement]bool{},
+		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{},
+		placed: map[string]map[*Placement]bool{}, selfScheduled: map[string]bool{},
 	}
 }
 
@@ -115,14 +117,14 @@ func (h *Hosts) learn(hosts ...*gavelv1.Host) {
 		if host.GetRevision() <= h.byName[name].GetRevision() {
 			continue
 		}
-		if h.used[name] != nil && host.GetState() != h.get(name).GetState() {
+		if host.GetState() != h.get(name).GetState() && h.mayUse(name) {
 			h.job.logger.Info("a host has changed", "host", name, "state", host.GetState())
 		}
 		h.byName[name] = host
 		if delete(h.draining, name); host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING {
 			h.draining[name] = host
 		}
-		for p := range h.used[name] {
+		for p := range h.placed[name] {
 			if p.HostGeneration != host.GetGeneration() {
 				p.cancel(ErrHostGone)
 			}
@@ -157,8 +159,7 @@ func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
 		blacklisted := slices.ContainsFunc(host.GetExclusions(), func(e *gavelv1.Exclusion) bool {
 			return e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING
 		})
-		stillWanted := len(h.used[name]) > 0 || h.used[name] != nil && !blacklisted
-		if name == own || stillWanted || h.released[name] == host.GetDrainId() {
+		if name == own || h.released[name] == host.GetDrainId() || len(h.placed[name]) > 0 || !blacklisted && h.mayUse(name) {
 			continue
 		}
 		h.released[name] = host.GetDrainId()
@@ -167,4 +168,15 @@ func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
 		}))
 	}
 	return calls
+}
+
+func (h *Hosts) mayUse(name string) bool {
+	return h.selfScheduled[name] || slices.ContainsFunc(h.executors, func(e *executor) bool { return e.Host == name })
+}
+
+// givenUp tells whether the driver has released a draining host, which may then go at any moment. One that stays for
+// the job's outputs does not count: once its blacklisting ends, the job and the drain could wait for each other.
+func (h *Hosts) givenUp(host *gavelv1.Host) bool {
+	return host.GetDrainId() != 0 && h.released[host.GetHost()] == host.GetDrainId() &&
+		!slices.ContainsFunc(host.GetWaitingFor(), func(w *gavelv1.DrainWait) bool { return w.GetJob() == h.job.name && w.GetReleased() })
 }

@@ -44,7 +44,6 @@ func (h *Hosts) AddExecutor(e Executor, slots int) {
 		}
 	}
 	h.executors = append(h.executors, &executor{Executor: e.canonical(), given: e, slots: slots})
-	h.markUsed(e.canonical().Host)
 }
 
 // RemoveExecutor starts no more tasks there. Those that are running go on, and its host keeps its shuffle outputs.
@@ -57,12 +56,6 @@ func (h *Hosts) remove(which func(*executor) bool) {
 	defer h.mu.Unlock()
 	h.executors = slices.DeleteFunc(h.executors, which)
 	h.announce()
-}
-
-func (h *Hosts) markUsed(host string) {
-	if h.used[host] == nil {
-		h.used[host] = map[*Placement]bool{}
-	}
 }
 
 // Placement is one task's use of a host. Until Done, the host's drain waits for it.
@@ -91,6 +84,7 @@ func (h *Hosts) Place(ctx context.Context, e Executor) *Placement {
 	if h.objection(e.canonical()) != none {
 		return nil
 	}
+	h.selfScheduled[e.canonical().Host] = true
 	return h.occupy(ctx, &executor{Executor: e.canonical(), given: e})
 }
 
@@ -102,12 +96,14 @@ func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		e.busy--
-		delete(h.used[e.Host], p)
+		delete(h.placed[e.Host], p)
 		h.announce()
 	})
 	e.busy++
-	h.markUsed(e.Host)
-	h.used[e.Host][p] = true
+	if h.placed[e.Host] == nil {
+		h.placed[e.Host] = map[*Placement]bool{}
+	}
+	h.placed[e.Host][p] = true
 	return p
 }
 
@@ -125,7 +121,7 @@ const (
 
 func (h *Hosts) objection(e Executor) (worst objection) {
 	host := h.byName[e.Host]
-	if host.GetDrainId() != 0 && h.released[e.Host] == host.GetDrainId() {
+	if h.givenUp(host) {
 		return forbidden
 	}
 	for _, exclusion := range host.GetExclusions() {
