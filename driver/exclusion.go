@@ -107,47 +107,46 @@ func (f jobFailures) add(limits *ExcludeOnFailure, stage stageFailures, now time
 }
 
 // stageSucceeded stores the bars that a stage attempt's failures have earned.
-func (h *Hosts) stageSucceeded(failures stageFailures) error {
+func (h *Hosts) stageSucceeded(failures stageFailures) {
 	limits := h.job.excludeOnFailure
 	if limits == nil {
-		return nil
+		return
 	}
 	h.mu.Lock()
 	reached := h.failures.add(limits, failures, time.Now())
 	h.mu.Unlock()
 	for _, e := range reached {
-		if err := h.bar(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor)); err != nil {
-			return err
-		}
+		h.bar(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor))
 		barred := slices.DeleteFunc(h.Get(e.Host).GetExclusions(), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
 		if len(barred) >= limits.JobExecutorsPerHost {
-			if err := h.bar(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are barred", len(barred))); err != nil {
-				return err
-			}
+			h.bar(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are barred", len(barred)))
 		}
 	}
-	return nil
 }
 
 // bar stores a job's bar on an executor or, given no id, on a host. It does nothing if no other would be left.
-func (h *Hosts) bar(target Executor, reason string) error {
+// A bar only saves work, so one that is refused does not fail the stage.
+func (h *Hosts) bar(target Executor, reason string) {
+	h.barring.Lock()
+	defer h.barring.Unlock()
 	h.mu.Lock()
 	othersLeft := slices.ContainsFunc(h.executors, func(e *executor) bool {
 		return (e.Host != target.Host || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none
 	})
 	h.mu.Unlock()
 	j := h.job
+	logger := j.logger.With("host", target.Host, "executor", target.ID, "reason", reason)
 	if !othersLeft {
-		j.logger.Warn("not barring the job's last usable executor or host", "host", target.Host, "executor", target.ID, "reason", reason)
-		return nil
+		logger.Warn("not barring the job's last usable executor or host")
+		return
 	}
 	reply, err := j.client.ExcludeHost(j.ctx, &gavelv1.ExcludeHostRequest{
 		Host: target.Host, Executor: target.ID, Job: j.name, Epoch: j.epoch, Timeout: durationpb.New(j.excludeOnFailure.Timeout), Reason: reason,
 	})
 	if err != nil {
-		return fmt.Errorf("barring host %q: %w", target.Host, err)
+		logger.Warn("cannot store a bar", "error", err)
+		return
 	}
-	j.logger.Warn("barred for the job", "host", target.Host, "executor", target.ID, "reason", reason)
+	logger.Warn("barred for the job")
 	h.learn(reply.GetHost())
-	return nil
 }

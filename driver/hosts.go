@@ -23,6 +23,8 @@ type Hosts struct {
 	job *Job
 	// ready is closed once the first list has come.
 	ready chan struct{}
+	// barring keeps two bars from each leaving the other's host as the last usable one.
+	barring sync.Mutex
 
 	mu       sync.Mutex
 	byName   map[string]*gavelv1.Host

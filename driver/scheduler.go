@@ -90,7 +90,8 @@ func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work
 	case s.committed < stage.Partitions:
 		return errRoundCut
 	}
-	return j.hosts.stageSucceeded(s.failures)
+	j.hosts.stageSucceeded(s.failures)
+	return nil
 }
 
 func (s *scheduler) run(ctx context.Context) {

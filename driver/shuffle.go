@@ -196,7 +196,7 @@ func (j *Job) reportFetchFailure(stage Stage, r *round, failure *FetchError) err
 		return fmt.Errorf("%w: stage %q has had %d attempts, of which %d count; the last: %w", ErrExhausted, stage.Name, r.stageAttempt+1, reply.GetFailures(), failure)
 	}
 	if j.excludeOnFailure != nil && j.excludeOnFailure.FetchFailure && output.GetHost() != "" {
-		return j.hosts.bar(Executor{Host: wire.HostName(output.GetHost())}, "a fetch from it failed")
+		j.hosts.bar(Executor{Host: wire.HostName(output.GetHost())}, "a fetch from it failed")
 	}
 	return nil
 }
