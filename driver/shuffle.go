@@ -83,7 +83,7 @@ func (s *Shuffle) isComplete(found *gavelv1.GetStageResponse) bool {
 			winners++
 		}
 	}
-	return winners == s.stage.Partitions
+	return winners == s.stage.Partitions && found.GetState() == gavelv1.StageState_STAGE_STATE_OPEN
 }
 
 // restart is start, within the job's limit on a stage's attempts.
