@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
 )
 
 // SetSparkConf fills Settings and ExcludeOnFailure from Spark's and EMR's keys, in Spark's notation. It ignores other
@@ -26,8 +27,8 @@ func (o *Options) SetSparkConf(conf map[string]string) error {
 	c.time("spark.decommissioning.timeout.threshold", "s", func(v time.Duration) { s.DecommissioningTimeoutThreshold = durationpb.New(v) })
 	c.flag("spark.resourceManager.cleanupExpiredHost", func(v bool) { s.CleanupExpiredHost = &v })
 	c.flag("spark.stage.attempt.ignoreOnDecommissionFetchFailure", func(v bool) { s.IgnoreDecommissionFetchFailure = &v })
-	c.count("spark.stage.maxConsecutiveAttempts", func(v int32) { s.MaxConsecutiveStageAttempts = &v })
-	c.count("spark.stage.maxAttempts", func(v int32) { s.MaxStageAttempts = &v })
+	c.countTo(fsm.MaxStageAttempts, "spark.stage.maxConsecutiveAttempts", func(v int32) { s.MaxConsecutiveStageAttempts = &v })
+	c.countTo(fsm.MaxStageAttempts, "spark.stage.maxAttempts", func(v int32) { s.MaxStageAttempts = &v })
 
 	x, enabled := *cmp.Or(o.ExcludeOnFailure, &ExcludeOnFailure{}), o.ExcludeOnFailure != nil
 	for _, prefix := range []string{"spark.blacklist.", "spark.excludeOnFailure."} { // The newer spelling wins.
@@ -69,10 +70,14 @@ func (c *sparkConf) flag(key string, set func(bool)) {
 }
 
 func (c *sparkConf) count(key string, set func(int32)) {
-	c.read(key, "a whole number from 1", func(text string) bool {
+	c.countTo(math.MaxInt32, key, set)
+}
+
+func (c *sparkConf) countTo(most int64, key string, set func(int32)) {
+	c.read(key, fmt.Sprintf("a whole number from 1 to %d", most), func(text string) bool {
 		n, err := strconv.ParseInt(text, 10, 32)
 		set(int32(n))
-		return err == nil && n > 0
+		return err == nil && n > 0 && n <= most
 	})
 }
 
