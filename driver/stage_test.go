@@ -69,7 +69,7 @@ func TestFailedTaskIsRetriedAndTheNextDriverRunsOnlyWhatIsMissing(t *testing.T) 
 
 func TestPermanentFailureStartsNothingMoreAndARerunGetsNewAttempts(t *testing.T) {
 	t.Parallel()
-	job, stage := takeOver(t, newCluster(t), "j"), driver.Stage{Name: "s", Partitions: 1}
+	job, stage := takeOver(t, newCluster(t), "j"), driver.Stage{Name: "s", Partitions: 2, Parallel: 1}
 	runs := 0
 	_, err := job.Run(stage, func(context.Context, driver.Task) ([]byte, error) {
 		runs++
@@ -79,7 +79,7 @@ func TestPermanentFailureStartsNothingMoreAndARerunGetsNewAttempts(t *testing.T)
 	require.Equal(t, 1, runs)
 	winners, err := job.Run(stage, nameAsManifest)
 	require.NoError(t, err)
-	require.Equal(t, []string{"p0-e1-s1-n0"}, manifests(winners))
+	require.Equal(t, []string{"p0-e1-s1-n0", "p1-e1-s1-n0"}, manifests(winners))
 }
 
 func TestExactlyParallelTasksRunAtOnce(t *testing.T) {
