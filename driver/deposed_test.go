@@ -58,6 +58,7 @@ func atEveryPoint(t *testing.T, meanwhile func(r rivals, point string), wantErr 
 		armed.Store(true)
 		err := r.write(job, "a", "b")
 		armed.Store(false)
+		require.NoError(t, sleeper.Close()) // A commit that the driver gave up on may still be in reach.
 
 		require.Equal(t, want, testcluster.ReadFiles(t, r.out.Dir), "after waking at %s", points[sleepAt])
 		if points[sleepAt] == "marked" {

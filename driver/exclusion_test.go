@@ -18,14 +18,11 @@ func excluding(limits driver.ExcludeOnFailure) driver.Options {
 	return driver.Options{ExcludeOnFailure: &limits}
 }
 
-// failsOn fails on each executor whose name starts with a prefix.
-func failsOn(prefix string) task {
-	return func(_ context.Context, task driver.Task) error {
-		if strings.HasPrefix(where(task), prefix) {
-			return errBroken
-		}
-		return nil
+func failsOnA(_ context.Context, task driver.Task) error {
+	if task.Executor.Host == "a" {
+		return errBroken
 	}
+	return nil
 }
 
 // bars lists the job's stored bars, as the cluster has them.
@@ -59,7 +56,7 @@ func TestTaskKeepsAwayFromWhereItFailed(t *testing.T) {
 			f := newFleet(t, c.options, "a/1", "a/2", "a/3", "b/1")
 			stage := remote("s", 1)
 			stage.MaxAttempts = 4
-			require.Equal(t, name == "off", f.try(stage, failsOn("a")) != nil)
+			require.Equal(t, name == "off", f.try(stage, failsOnA) != nil)
 			require.Equal(t, c.want, f.ran("s"))
 			require.Empty(t, f.bars(), "one task's failures are not distinct")
 		})
@@ -87,7 +84,7 @@ func TestStageKeepsAwayFromWhereItsTasksFailed(t *testing.T) {
 				if where(task) == "a/2" {
 					f.Hosts().RemoveExecutor(executor("a/1")) // Dead, it still counts against its host.
 				}
-				return failsOn("a")(ctx, task)
+				return failsOnA(ctx, task)
 			})
 			onA := slices.DeleteFunc(f.ran("s"), func(e string) bool { return e == "b/1" })
 			require.Equal(t, c.want, strings.Join(onA, " "))
@@ -101,7 +98,7 @@ func TestJobBarsExecutorsThenTheirHostAndTheNextDriverInheritsThem(t *testing.T)
 	f := newFleet(t, excluding(driver.ExcludeOnFailure{TaskAttemptsPerHost: 1, Timeout: 5 * time.Hour}), "a/1", "a/2", "a/3", "b/1")
 	for i, want := range [][]string{nil, {"a/1"}, {"a/1"}, {"a", "a/2", "a/1"}} {
 		f.run(remote(fmt.Sprint("success", i), 1), nil) // It lifts nothing, and clears no count.
-		f.run(remote(fmt.Sprint("failure", i), 1), failsOn("a"))
+		f.run(remote(fmt.Sprint("failure", i), 1), failsOnA)
 		require.ElementsMatch(t, want, f.bars(), "after %d failures", i+1)
 		if want != nil {
 			f.Hosts().RemoveExecutor(executor("a/1")) // Its bar outlives it.
@@ -154,7 +151,7 @@ func TestOnlyATasksOwnFailureInAStageThatSucceededCounts(t *testing.T) {
 	}))
 	require.Empty(t, f.bars())
 
-	f.run(remote("own", 1), failsOn("a"))
+	f.run(remote("own", 1), failsOnA)
 	require.Equal(t, []string{"a", "a/1"}, f.bars())
 }
 
@@ -168,7 +165,7 @@ func TestFailureExpires(t *testing.T) {
 	})
 	// The rest before a retry outlasts this timeout.
 	f := fleetOf(t, c, acquire(t, watched, "j", excluding(driver.ExcludeOnFailure{JobTasksPerExecutor: 1, Timeout: time.Millisecond})), "a", "b")
-	f.run(remote("s", 1), failsOn("a"))
+	f.run(remote("s", 1), failsOnA)
 	require.Equal(t, []string{"a", "b"}, f.ran("s"))
 }
 
@@ -207,7 +204,7 @@ func TestFailedFetchesBarTheServingHostsButNotTheLast(t *testing.T) {
 func TestBarThatIsRefusedDoesNotFailTheStage(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, excluding(driver.ExcludeOnFailure{JobTasksPerExecutor: 1}), "a/"+strings.Repeat("long", 200), "b")
-	require.Equal(t, []string{"b"}, hostsOf(f.run(remote("s", 1), failsOn("a"))))
+	require.Equal(t, []string{"b"}, hostsOf(f.run(remote("s", 1), failsOnA)))
 }
 
 func TestNegativeLimitIsRefused(t *testing.T) {
