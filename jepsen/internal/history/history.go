@@ -1,0 +1,86 @@
+// Package history is the record of a run: all that the checks and the report need.
+package history
+
+import (
+	"time"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// History is a whole run. Every time in it counts from the run's start, on one monotonic clock.
+type History struct {
+	Run    Run
+	Ops    []Op
+	Faults []Fault
+	Hashes []Hash
+	// Outputs are the directories that the end-to-end workload published.
+	Outputs []Output
+	// Problems are violations that need no checker, such as a server's panic.
+	Problems []Problem
+}
+
+// Run says what was asked for, and how far it came.
+type Run struct {
+	Seed      uint64
+	Workloads []string
+	// Faulty is how long faults were injected.
+	Faulty time.Duration
+	// Healed is when the last fault was undone. Zero means that the run was cut short.
+	Healed time.Duration
+}
+
+// Op is one copy of one call, sent to one server. A copy takes effect at most once.
+type Op struct {
+	// Key names the ops that can affect each other. Those of different keys are checked apart.
+	Key            string
+	Client, Server int
+	Start, End     time.Duration
+	Call           *gavelv1.Call
+	// Result is a response or a refusal. It is nil if none came: the call may then take effect at any time after Start, or never.
+	Result *gavelv1.Result
+	// Failure is why there is no Result.
+	Failure string `json:",omitempty"`
+	// NeverSent means that there was no connection, so the call has no effect.
+	NeverSent bool `json:",omitempty"`
+}
+
+// Fault is one injected fault, from its start until it was undone.
+type Fault struct {
+	// Kind is its name on the command line. Detail says whom it hit.
+	Kind, Detail string
+	Start, End   time.Duration
+}
+
+// Hash is one server's state after one log entry.
+type Hash struct {
+	Server int
+	Index  uint64
+	Hash   string
+}
+
+// Output is a directory that "gavel run" published, beside what the cluster had said of its winners.
+type Output struct {
+	Job        string
+	Partitions int
+	End        time.Duration
+	// Winners has the names of all attempts that were ever seen as a partition's winner, by partition.
+	Winners map[int][]string
+	// Files has the content of every file outside _gavel, by path.
+	Files map[string]string
+}
+
+// Problem is something that must never happen.
+type Problem struct {
+	At   time.Duration
+	Text string
+}
+
+// Finding is one check's result. It holds if it has no Violations.
+type Finding struct {
+	Check string
+	// Summary says how much was checked.
+	Summary    string
+	Violations []string
+	// Picture is a whole HTML page that shows the first violation, or nil.
+	Picture []byte
+}
