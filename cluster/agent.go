@@ -44,6 +44,7 @@ type AgentConfig struct {
 	Advertise string
 	// BootID must change whenever the host's shuffle outputs vanish. The default is Linux's boot id. A worker that
 	// keeps its outputs in memory, or in a container's own disk, should give a new random one at each start.
+	// A host needs only one agent. If it has more, they must agree on this, or each passes for a reboot.
 	BootID string
 	// Notices are up to 4 places where the agent learns that its host is leaving. Each name is up to 12 bytes.
 	Notices []notice.Source

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -69,7 +70,7 @@ func (f *fleet) agents(count int) (agents []*cluster.Agent) {
 }
 
 func summary(h *gavelv1.Host) string {
-	return fmt.Sprint(strings.TrimPrefix(h.GetState().String(), "HOST_STATE_"), " ", strings.TrimPrefix(h.GetAgent().String(), "AGENT_STATE_"), " ", h.GetGeneration())
+	return fmt.Sprint(strings.TrimPrefix(h.GetState().String(), "HOST_STATE_"), " ", strings.TrimPrefix(h.GetAgentState().String(), "AGENT_STATE_"), " ", h.GetGeneration())
 }
 
 // await watches for a host's state, its agent's, and its generation.
@@ -170,6 +171,26 @@ func TestAgentThatOnlyTheLeaderCannotReachIsNotLost(t *testing.T) {
 	f.await("far", "ACTIVE ALIVE 1")
 }
 
+func TestHostWithTwoAgentsHeedsBothAndOutlivesEither(t *testing.T) {
+	f := smallFleet(t)
+	first := f.agents(1)[0]
+	path := filepath.Join(t.TempDir(), "drain")
+	require.NoError(t, notice.WriteFile(path, time.Hour, ""))
+	second := f.open(cluster.AgentConfig{Host: "h0", Notices: []notice.Source{notice.File(path)}})
+	f.await("h0", "DECOMMISSIONING ALIVE 1")
+	require.NoError(t, os.Remove(path))
+	f.await("h0", "ACTIVE ALIVE 1")
+
+	first.Decommission(time.Hour, "")
+	f.await("h0", "DECOMMISSIONING ALIVE 1")
+	first.Recommission()
+	f.await("h0", "ACTIVE ALIVE 1")
+	second.Crash()
+	testcluster.WaitFor(t, "the first to take over", func() bool { return f.nodes[0].HasRecorded(first) })
+	f.await("h0", "ACTIVE ALIVE 1")
+	require.EqualValues(t, 1, f.outputs())
+}
+
 func TestRebootThatIsQuickerThanGossipStillLosesTheOutputs(t *testing.T) {
 	f := smallFleet(t)
 	before := f.open(cluster.AgentConfig{Host: "h0", BootID: "first"})
@@ -236,6 +257,7 @@ func TestMostAgentsFallingSilentRaisesAnAlarmAndDiscardsNothing(t *testing.T) {
 	}
 	crashing.Wait()
 	testcluster.WaitFor(t, "the alarm", func() bool { return strings.Contains(fmt.Sprint(f.alarms()), "3 of 5 agents") })
+	require.Contains(t, fmt.Sprint(f.alarms()), ": h0 h1 h2]")
 	require.EqualValues(t, 5, f.outputs())
 
 	// With two back, the third's silence is believed.

@@ -58,6 +58,7 @@ func (a *agents) hear(message []byte) {
 	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, report) != nil || fsm.ValidateAgentReport(report) != nil {
 		return
 	}
+	report.Replaces, report.NoticesOnly = nil, false
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	heard := a.byName[report.GetAgent().GetName()]
@@ -126,9 +127,9 @@ func (h heardAgent) startedAfter(recorded fsm.RecordedAgent) bool {
 }
 
 // reportAs gives the agent's word for the log, with the time that is left on each notice.
-func (h heardAgent) reportAs(state gavelv1.AgentState) *storedv1.AgentReport {
+func (h heardAgent) reportAs(state gavelv1.AgentState, current fsm.RecordedAgent) *storedv1.AgentReport {
 	report := proto.CloneOf(h.report)
-	report.Agent.State = state
+	report.Agent.State, report.Replaces = state, new(current.GetName())
 	for _, n := range report.GetNotices() {
 		if millis := min(n.GetTimeoutMillis(), math.MaxInt64/int64(time.Millisecond)); millis > 0 {
 			n.TimeoutMillis = millisLeft(time.Duration(millis)*time.Millisecond, h.first)
@@ -150,9 +151,13 @@ func (n *Node) followAgents(tenure context.Context) {
 		}
 	}
 	n.workers.Go(func() { n.takeRollCalls(tenure, pool) })
-	for tenure.Err() == nil {
+	for relayed := map[string]uint64{}; tenure.Err() == nil; {
 		recorded := n.machine.agents()
-		n.record(tenure, newsOf(n.agents.beside(recorded), recorded, pool))
+		heard := n.agents.beside(recorded)
+		n.record(tenure, newsOf(heard, recorded, pool))
+		if reports, through := n.newsOfSecondAgents(heard, recorded, relayed); n.record(tenure, reports) {
+			relayed = through
+		}
 		select {
 		case <-tenure.Done():
 		case <-n.agents.news:
@@ -177,16 +182,42 @@ func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gos
 		case h.stopped() && current.GetState() == agentAlive && pool.Has(current.GetName()):
 			continue // A second agent came and went, and the first is still there.
 		}
-		reports = append(reports, h.reportAs(state))
+		reports = append(reports, h.reportAs(state, current))
 	}
 	return reports
 }
 
-// record does not retry: whatever is still missing is found again.
-func (n *Node) record(tenure context.Context, reports []*storedv1.AgentReport) {
-	for part := range slices.Chunk(reports, reportsPerEntry) {
-		if _, err := n.propose(tenure, &fsm.Entry{Agents: part}); err != nil {
-			return
+// newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed and through have,
+// by name, the sequence that the state has had, before and after.
+func (n *Node) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm.RecordedAgent, relayed map[string]uint64) (reports []*storedv1.AgentReport, through map[string]uint64) {
+	through = map[string]uint64{}
+	for _, h := range heard {
+		name, current := h.agent().GetName(), recorded[h.host()]
+		last, known := relayed[name]
+		switch {
+		case current.GetName() == name:
+			through[name] = current.GetSequence()
+		case h.stopped() || h.startedAfter(current) || n.agents.silentFor(name) > lateAfter:
+		default:
+			through[name] = h.agent().GetSequence()
+			report := h.reportAs(agentAlive, current)
+			if report.NoticesOnly = true; !known { // Its "no notice" may be older than the other agent's notice.
+				report.Notices = slices.DeleteFunc(report.Notices, func(n *storedv1.AgentNotice) bool { return n.GetId() == 0 })
+			}
+			if through[name] > last && len(report.GetNotices()) > 0 {
+				reports = append(reports, report)
+			}
 		}
 	}
+	return reports, through
+}
+
+// record does not retry: whatever is still missing is found again.
+func (n *Node) record(tenure context.Context, reports []*storedv1.AgentReport) (all bool) {
+	for part := range slices.Chunk(reports, reportsPerEntry) {
+		if _, err := n.propose(tenure, &fsm.Entry{Agents: part}); err != nil {
+			return false
+		}
+	}
+	return true
 }

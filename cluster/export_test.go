@@ -26,3 +26,8 @@ func (n *Node) HasHeardNotice(host string) bool {
 	}
 	return false
 }
+
+// HasRecorded tells whether the state names this agent as its host's.
+func (n *Node) HasRecorded(a *Agent) bool {
+	return n.machine.agents()[a.Host()].GetName() == a.word.name()
+}

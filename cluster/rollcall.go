@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,7 @@ const (
 	pingsAtOnce    = 256
 	meetingsAtOnce = 4
 	censusTries    = 2
+	hostsInAlarm   = 50
 	// lateAfter is the silence after which the leader starts to ping an agent.
 	lateAfter = reminderInterval + 2*gossip.PingTimeout
 )
@@ -47,7 +49,7 @@ func (r *rollCall) round() {
 	var arriving, late []*storedv1.AgentReport
 	for _, h := range r.agents.beside(recorded) {
 		if r.isArriving(h, recorded[h.host()]) {
-			arriving = append(arriving, h.reportAs(agentAlive))
+			arriving = append(arriving, h.reportAs(agentAlive, recorded[h.host()]))
 		}
 	}
 	for host, current := range recorded {
@@ -112,7 +114,9 @@ func (r *rollCall) isArriving(h heardAgent, current fsm.RecordedAgent) bool {
 	if current.GetName() == h.agent().GetName() {
 		return current.GetState() == agentDead
 	}
-	return h.startedAfter(current) || current.GetState() != agentAlive
+	// A host lives as long as any of its agents does.
+	nearlyDead := r.misses[current.GetName()] >= max(1, r.missesAllowed()-2)
+	return h.startedAfter(current) || current.GetState() != agentAlive || nearlyDead
 }
 
 func deathOf(host string, current fsm.RecordedAgent) *storedv1.AgentReport {
@@ -148,7 +152,7 @@ func (r *rollCall) declareDead(overdue []*storedv1.AgentReport, recorded map[str
 	}
 	if mostOf(silent, expected) {
 		r.setAlarm(fmt.Sprintf("%d of %d agents fell silent together, so no host is declared lost and no output is discarded. "+
-			"Check the leader's network. If the hosts are really gone, decommission them with a timeout of 0", len(silent), len(expected)))
+			"Check the leader's network. If the hosts are really gone, decommission them with a timeout of 0: %s", len(silent), len(expected), hostsOf(silent)))
 		clear(r.misses) // When the network heals, each gets its full time again.
 		return
 	}
@@ -161,6 +165,17 @@ func (r *rollCall) declareDead(overdue []*storedv1.AgentReport, recorded map[str
 		r.config.Logger.Warn("a host's agent is dead", "host", report.GetHost(), "address", report.GetAgent().GetGossipAddress())
 	}
 	r.record(r.tenure, dead)
+}
+
+func hostsOf(reports []*storedv1.AgentReport) string {
+	var hosts []string
+	for _, report := range reports {
+		hosts = append(hosts, report.GetHost())
+	}
+	if slices.Sort(hosts); len(hosts) > hostsInAlarm {
+		hosts = append(hosts[:hostsInAlarm], "...")
+	}
+	return strings.Join(hosts, " ")
 }
 
 // mostOf never holds for a single death.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -36,11 +37,15 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	h, agent := s.mention(r.GetHost()), r.GetAgent()
 	old, dead := h.agent, agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
 	switch {
+	case r.GetNoticesOnly():
+		s.takeAgentNotices(h, r)
+		s.hostChanged(h)
+		return
 	case old.GetName() == agent.GetName():
 		if agent.GetSequence() < old.GetSequence() || proto.Equal(old, agent) {
 			return
 		}
-	case dead: // It was replaced since the leader looked.
+	case dead || r.Replaces != nil && r.GetReplaces() != old.GetName(): // It was replaced since the leader looked.
 		return
 	case old.GetBoot() != 0 && agent.GetBoot() != 0 && old.GetBoot() != agent.GetBoot():
 		s.hostGoes(h, h.state)
@@ -49,9 +54,7 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	if h.agent = agent; h.state == lost && !dead {
 		h.state = active
 	}
-	for _, n := range r.GetNotices() {
-		s.takeAgentNotice(h, n)
-	}
+	s.takeAgentNotices(h, r)
 	switch {
 	case h.state == decommissioning && agent.GetState() != gavelv1.AgentState_AGENT_STATE_ALIVE:
 		s.hostGoes(h, decommissioned)
@@ -61,20 +64,27 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	s.hostChanged(h)
 }
 
-// takeAgentNotice keeps a notice's first deadline, since a restarted agent counts its timeout anew.
-func (s *State) takeAgentNotice(h *host, from *storedv1.AgentNotice) {
-	n := &storedv1.Notice{
-		Source: AgentSourcePrefix + from.GetSource(), Id: fmt.Sprintf("%016x", from.GetId()), Reason: from.GetReason(),
-		StartedUnixNanos: s.now, DeadlineUnixNanos: afterMillis(s.now, from.GetTimeoutMillis()),
-	}
-	switch old, replaces := h.notices.Get(n.GetSource()); {
-	case from.GetId() == 0:
-		h.withdraw(n.GetSource(), "")
-	case replaces && old.GetId() != n.GetId():
-		n.StartedUnixNanos = old.GetStartedUnixNanos()
-		s.giveNotice(h, n)
-	case !replaces && h.notices.Len() < MaxSources:
-		s.giveNotice(h, n)
+// takeAgentNotices gives each run of an agent ids of its own. A run cannot know which ids were withdrawn before it, and
+// a cloud's notice looks the same each time that it comes.
+func (s *State) takeAgentNotices(h *host, r *storedv1.AgentReport) {
+	for _, from := range r.GetNotices() {
+		origin := fmt.Sprintf("%016x/", from.GetId())
+		n := &storedv1.Notice{
+			Source: AgentSourcePrefix + from.GetSource(), Id: origin + r.GetAgent().GetName(), Reason: from.GetReason(),
+			StartedUnixNanos: s.now, DeadlineUnixNanos: afterMillis(s.now, from.GetTimeoutMillis()),
+		}
+		old, replaces := h.notices.Get(n.GetSource())
+		if replaces {
+			n.StartedUnixNanos = old.GetStartedUnixNanos()
+		}
+		if strings.HasPrefix(old.GetId(), origin) { // A restarted agent counts its timeout anew.
+			n.DeadlineUnixNanos = old.GetDeadlineUnixNanos()
+		}
+		if from.GetId() == 0 {
+			h.withdraw(n.GetSource(), "")
+		} else if replaces || h.notices.Len() < MaxSources {
+			s.giveNotice(h, n)
+		}
 	}
 }
 

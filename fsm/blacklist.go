@@ -8,10 +8,7 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-const (
-	defaultJobBarTimeout = time.Hour
-	maxListedExclusions  = 256
-)
+const defaultJobBarTimeout = time.Hour
 
 // barsJob finds the job whose bar a call is about. It is nil for a bar on every job.
 func (s *State) barsJob(name string, epoch uint64) (*job, *gavelv1.Error) {
@@ -110,7 +107,7 @@ func (h *host) exclusions(j *job) (all []*gavelv1.Exclusion, schedulable bool) {
 		if applies && bar.GetExecutor() == "" {
 			schedulable = false
 		}
-		if (applies || j == nil) && len(all) < maxListedExclusions {
+		if applies || j == nil {
 			all = append(all, &gavelv1.Exclusion{
 				Cause: cause, Job: bar.GetJob(), Executor: bar.GetExecutor(), Reason: bar.GetReason(), Deadline: timestamp(bar.GetDeadlineUnixNanos()),
 			})

@@ -181,7 +181,10 @@ func (h *host) withdraw(source, id string) (changed bool) {
 	}
 	h.rememberWithdrawn(source, n.GetId())
 	if h.notices.Delete(source); h.notices.Len() == 0 {
-		h.reactivate()
+		dead := h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
+		if h.reactivate(); dead { // Tidying a list does not bring a machine back.
+			h.state = lost
+		}
 	}
 	return true
 }

@@ -338,7 +338,7 @@ func (w *hostWorld) checkChange(old, h *gavelv1.Host, event proto.Message, due b
 	require.GreaterOrEqual(w.t, h.GetGeneration(), old.GetGeneration())
 	require.True(w.t, rose || gone(old) || !gone(h), "%v went, and kept its generation", h)
 	require.True(w.t, !rose || gone(h) || gossip || due, "%v raised the generation of %v", event, h)
-	require.True(w.t, gossip || old.GetState() == lost || h.GetState() != lost, "%v lost a host", event)
+	require.True(w.t, gossip || h.GetState() != lost || gone(old) && h.GetAgentState() == gavelv1.AgentState_AGENT_STATE_DEAD, "%v lost a host", event)
 
 	const prefix = len("HOST_STATE_")
 	w.seen[old.GetState().String()[prefix:]+" to "+h.GetState().String()[prefix:]]++

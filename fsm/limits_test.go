@@ -230,7 +230,7 @@ func TestBarsOfOneHostAreLimited(t *testing.T) {
 	require.Len(t, m.onlyHost().GetExclusions(), 256)
 
 	before := m.saved()
-	require.Contains(t, m.try(&gavelv1.ExcludeHostRequest{Host: "h"}).GetError().GetMessage(), "4096 bars, which is the limit")
+	require.Contains(t, m.try(&gavelv1.ExcludeHostRequest{Host: "h"}).GetError().GetMessage(), "256 bars, which is the limit")
 	m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"})
 	require.Equal(t, before, m.saved())
 }

@@ -47,7 +47,7 @@ func (s *State) listHosts(r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsRespon
 func (s *State) describeHost(h *host, j *job) *gavelv1.Host {
 	m := &gavelv1.Host{
 		Host: h.name, State: h.state, Deadline: timestamp(h.deadline()), Generation: h.generation,
-		DrainId: h.drain.id, Agent: h.agent.GetState(), Revision: h.revision,
+		DrainId: h.drain.id, AgentState: h.agent.GetState(), Revision: h.revision,
 	}
 	m.Exclusions, m.Schedulable = h.exclusions(j)
 	for _, n := range h.notices.Scan {

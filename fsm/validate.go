@@ -29,7 +29,7 @@ const (
 	// MaxBatchCalls bounds the calls in a batch.
 	MaxBatchCalls = 4096
 	// MaxSources bounds the notices on one host, and MaxBars its blacklist.
-	MaxSources, MaxBars = 32, 4096
+	MaxSources, MaxBars = 32, 256
 	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
 	MaxStageAttempts = 10_000
 
@@ -89,6 +89,9 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return cmp.Or(checkName("job", request.ListStages.GetJob()), checkPage(request.ListStages))
 	case *gavelv1.Call_DecommissionHost:
 		r := request.DecommissionHost
+		if strings.HasPrefix(r.GetSource(), AgentSourcePrefix) {
+			return badRequest("sources that start with %q are kept for agents", AgentSourcePrefix)
+		}
 		return cmp.Or(checkNotice(r), checkTimeout(r.GetTimeout()), checkText("reason", r.GetReason(), MaxNameBytes))
 	case *gavelv1.Call_RecommissionHost:
 		return checkNotice(request.RecommissionHost)

@@ -19,8 +19,8 @@ const (
 )
 
 // File gives a notice for as long as a file exists, so that a shutdown script needs only touch or echo. The file's
-// first word is the timeout: a duration such as 90s, a number of seconds, or "never". The rest is the reason. An empty
-// file means DefaultTimeout. The timeout counts from the file's last change, and each change is a new notice.
+// first word is the timeout: a duration such as 90s, a number of seconds, or "never". The rest is the reason. With no
+// timeout it is DefaultTimeout. That counts from the file's last change, and each change is a new notice.
 func File(path string) Source {
 	poll := func(context.Context) (*Notice, error) {
 		notice, err := readDrainFile(path)
@@ -57,13 +57,14 @@ func readDrainFile(path string) (*Notice, error) {
 	written, sum := file.info.ModTime(), sha256.Sum256([]byte(file.text))
 	notice := &Notice{ID: fmt.Sprintf("%d/%x", written.UnixNano(), sum[:8]), Reason: "local drain", Timeout: DefaultTimeout}
 	words := strings.Fields(file.text)
-	if len(words) > 0 {
+	if len(words) > 0 && (strings.ContainsAny(words[0][:1], "+-.0123456789") || strings.EqualFold(words[0], "never")) {
 		if notice.Timeout, err = parseTimeout(words[0]); err != nil {
 			return nil, err
 		}
+		words = words[1:]
 	}
-	if len(words) > 1 {
-		notice.Reason = shortReason(words[1:])
+	if len(words) > 0 {
+		notice.Reason = shortReason(words)
 	}
 	if notice.Timeout != Never {
 		age := max(time.Since(written), 0) // A time in the future must not add to the timeout.

@@ -54,11 +54,19 @@ func TestDrainFileIDFollowsContentAndTime(t *testing.T) {
 
 func TestBadDrainFileIsNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "drain")
-	for _, content := range []string{"soon", "1d", "-", "99999999999999", "\x00\x00", "90s " + strings.Repeat("x", 4096)} {
+	for _, content := range []string{"1d", "-", "99999999999999", "\x00\x00", "90s " + strings.Repeat("x", 4096)} {
 		save(t, path, content, 0)
 		requireUnclear(t, File(path), path)
 	}
 	requireUnclear(t, File(t.TempDir()), "not a regular file")
+}
+
+func TestDrainFileWithOnlyAReasonGivesTheDefaultNotice(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "drain")
+	save(t, path, "kernel upgrade\n", 0)
+	notice := requireNotice(t, File(path))
+	assert.Equal(t, "kernel upgrade", notice.Reason)
+	assert.InDelta(t, DefaultTimeout, notice.Timeout, float64(time.Minute))
 }
 
 func TestWriteFileIsReadBack(t *testing.T) {

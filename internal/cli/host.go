@@ -143,7 +143,7 @@ func hostNames(args []string) (names []string) {
 }
 
 func (h hostCommands) completeName(command *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-	if readEnvironment(command.Flags()) == nil {
+	if ReadEnvironment(command.Flags()) == nil {
 		h.timeout = time.Second
 		_ = h.withHosts(nil, func(c hostctl.Cluster) error { // With no answer, offer nothing.
 			list, err := c.List(command.Context(), "")

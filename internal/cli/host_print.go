@@ -13,8 +13,8 @@ func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
 	rows := [][]any{{"HOST", "STATE", "DEADLINE", "GENERATION", "AGENT", "SCHEDULABLE", "BARRED BY"}}
 	for _, host := range hosts {
 		agent := "-"
-		if host.GetAgent() != gavelv1.AgentState_AGENT_STATE_UNSPECIFIED {
-			agent = enumWord(host.GetAgent())
+		if host.GetAgentState() != gavelv1.AgentState_AGENT_STATE_UNSPECIFIED {
+			agent = enumWord(host.GetAgentState())
 		}
 		schedulable := map[bool]string{true: "yes", false: "no"}[host.GetSchedulable()]
 		rows = append(rows, []any{host.GetHost(), enumWord(host.GetState()), countdown(host), host.GetGeneration(), agent, schedulable, causes(host)})

@@ -69,7 +69,7 @@ func statesOf(list *gavelv1.ListHostsResponse) string {
 func (s *site) await(name, want string) *gavelv1.Host {
 	s.t.Helper()
 	return testcluster.AwaitHost(s.t, s.client, name, func(h *gavelv1.Host) bool {
-		return fmt.Sprint(enumWord(h.GetState()), " ", enumWord(h.GetAgent()), " ", h.GetGeneration()) == want
+		return fmt.Sprint(enumWord(h.GetState()), " ", enumWord(h.GetAgentState()), " ", h.GetGeneration()) == want
 	})
 }
 

@@ -46,7 +46,7 @@ func (j *jobCommands) command(use, short string, args cobra.PositionalArgs, do f
 }
 
 func (j *jobCommands) completeName(command *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-	if len(args) == 0 && readEnvironment(command.Flags()) == nil {
+	if len(args) == 0 && ReadEnvironment(command.Flags()) == nil {
 		j.timeout = time.Second
 		_ = j.with(command.Context(), func(ctx context.Context, c *client.Client) error { // With no answer, offer nothing.
 			page, err := c.ListJobs(ctx, &gavelv1.ListJobsRequest{Prefix: prefix})

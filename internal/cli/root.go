@@ -73,7 +73,7 @@ func (p Program) newRoot() *cobra.Command {
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return readEnvironment(command.Flags()) },
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return ReadEnvironment(command.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(newAgentCommand(), newHostCommand())
@@ -89,8 +89,8 @@ func (p Program) newRoot() *cobra.Command {
 	return root
 }
 
-// readEnvironment sets the flags that were not given from their GAVEL_ variables.
-func readEnvironment(flags *pflag.FlagSet) (err error) {
+// ReadEnvironment sets the flags that were not given from their GAVEL_ variables.
+func ReadEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "GAVEL_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		_, isCobras := flag.Annotations[cobra.FlagSetByCobraAnnotation]

@@ -49,7 +49,7 @@ func (c Cluster) AwaitNotice(ctx context.Context, name string) error {
 	switch {
 	case err == nil || !answered || ctx.Err() != nil:
 		return err
-	case last.GetAgent() != gavelv1.AgentState_AGENT_STATE_ALIVE:
+	case last.GetAgentState() != gavelv1.AgentState_AGENT_STATE_ALIVE:
 		return fmt.Errorf("the servers have no notice after %v, and know of no running agent for host %q", c.Patience, name)
 	default:
 		return fmt.Errorf("the agent of host %q has given no notice after %v: it must watch the same file, and be able to read it", name, c.Patience)

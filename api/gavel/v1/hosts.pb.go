@@ -429,7 +429,7 @@ type Host struct {
 	Generation uint64 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Nothing bars the whole host for the job that was named or, if none was, for every job.
 	Schedulable bool `protobuf:"varint,5,opt,name=schedulable,proto3" json:"schedulable,omitempty"`
-	// Every cause, up to 256. If no job was named, that includes each job's own.
+	// Every cause. If no job was named, that includes each job's own.
 	Exclusions []*Exclusion `protobuf:"bytes,6,rep,name=exclusions,proto3" json:"exclusions,omitempty"`
 	// In order of source.
 	Notices []*Notice `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
@@ -437,7 +437,7 @@ type Host struct {
 	DrainId uint64 `protobuf:"varint,8,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// The first 100, in order of name.
 	WaitingFor []*DrainWait `protobuf:"bytes,9,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
-	Agent      AgentState   `protobuf:"varint,10,opt,name=agent,proto3,enum=gavel.v1.AgentState" json:"agent,omitempty"`
+	AgentState AgentState   `protobuf:"varint,10,opt,name=agent_state,json=agentState,proto3,enum=gavel.v1.AgentState" json:"agent_state,omitempty"`
 	// That of its last change.
 	Revision      uint64 `protobuf:"varint,11,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -537,9 +537,9 @@ func (x *Host) GetWaitingFor() []*DrainWait {
 	return nil
 }
 
-func (x *Host) GetAgent() AgentState {
+func (x *Host) GetAgentState() AgentState {
 	if x != nil {
-		return x.Agent
+		return x.AgentState
 	}
 	return AgentState_AGENT_STATE_UNSPECIFIED
 }
@@ -556,7 +556,7 @@ type DecommissionHostRequest struct {
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// Counted from this source's first notice. Unset means one hour, zero at once, and negative never.
 	Timeout *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	// Who gives the notice. Unset means "operator".
+	// Who gives the notice. Unset means "operator". Names that start with "agent:" are kept for agents.
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
 	// Once this is withdrawn or replaced, a late copy of the call does nothing. Use a new one for each notice.
 	NoticeId      string `protobuf:"bytes,4,opt,name=notice_id,json=noticeId,proto3" json:"notice_id,omitempty"`
@@ -1464,7 +1464,7 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\tDrainWait\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
 	"\breleased\x18\x02 \x01(\bR\breleased\x12\x18\n" +
-	"\aoutputs\x18\x03 \x01(\x03R\aoutputs\"\xb9\x03\n" +
+	"\aoutputs\x18\x03 \x01(\x03R\aoutputs\"\xc4\x03\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.gavel.v1.HostStateR\x05state\x126\n" +
@@ -1479,9 +1479,10 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\anotices\x18\a \x03(\v2\x10.gavel.v1.NoticeR\anotices\x12\x19\n" +
 	"\bdrain_id\x18\b \x01(\x04R\adrainId\x124\n" +
 	"\vwaiting_for\x18\t \x03(\v2\x13.gavel.v1.DrainWaitR\n" +
-	"waitingFor\x12*\n" +
-	"\x05agent\x18\n" +
-	" \x01(\x0e2\x14.gavel.v1.AgentStateR\x05agent\x12\x1a\n" +
+	"waitingFor\x125\n" +
+	"\vagent_state\x18\n" +
+	" \x01(\x0e2\x14.gavel.v1.AgentStateR\n" +
+	"agentState\x12\x1a\n" +
 	"\brevision\x18\v \x01(\x04R\brevision\"\xaf\x01\n" +
 	"\x17DecommissionHostRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x123\n" +
@@ -1612,7 +1613,7 @@ var file_gavel_v1_hosts_proto_depIdxs = []int32{
 	3,  // 6: gavel.v1.Host.exclusions:type_name -> gavel.v1.Exclusion
 	4,  // 7: gavel.v1.Host.notices:type_name -> gavel.v1.Notice
 	5,  // 8: gavel.v1.Host.waiting_for:type_name -> gavel.v1.DrainWait
-	1,  // 9: gavel.v1.Host.agent:type_name -> gavel.v1.AgentState
+	1,  // 9: gavel.v1.Host.agent_state:type_name -> gavel.v1.AgentState
 	22, // 10: gavel.v1.DecommissionHostRequest.timeout:type_name -> google.protobuf.Duration
 	6,  // 11: gavel.v1.DecommissionHostResponse.host:type_name -> gavel.v1.Host
 	6,  // 12: gavel.v1.RecommissionHostResponse.host:type_name -> gavel.v1.Host

@@ -117,7 +117,11 @@ type AgentReport struct {
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	Agent *Agent                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	// Each timeout is what is left.
-	Notices       []*AgentNotice `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []*AgentNotice `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	// These two are the leader's to set. If the host has another agent than this one or the one named, the report is stale.
+	Replaces *string `protobuf:"bytes,4,opt,name=replaces,proto3,oneof" json:"replaces,omitempty"`
+	// The host has another agent, which stays its recorded one.
+	NoticesOnly   bool `protobuf:"varint,5,opt,name=notices_only,json=noticesOnly,proto3" json:"notices_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +175,20 @@ func (x *AgentReport) GetNotices() []*AgentNotice {
 		return x.Notices
 	}
 	return nil
+}
+
+func (x *AgentReport) GetReplaces() string {
+	if x != nil && x.Replaces != nil {
+		return *x.Replaces
+	}
+	return ""
+}
+
+func (x *AgentReport) GetNoticesOnly() bool {
+	if x != nil {
+		return x.NoticesOnly
+	}
+	return false
 }
 
 // Agent is one run of an agent.
@@ -1565,11 +1583,14 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x05calls\x18\x03 \x03(\v2\x0e.gavel.v1.CallR\x05calls\x12(\n" +
 	"\x06lapsed\x18\x04 \x03(\v2\x10.stored.v1.LeaseR\x06lapsed\x12&\n" +
 	"\x05aging\x18\x05 \x01(\v2\x10.stored.v1.AgingR\x05aging\x12.\n" +
-	"\x06agents\x18\x06 \x03(\v2\x16.stored.v1.AgentReportR\x06agents\"{\n" +
+	"\x06agents\x18\x06 \x03(\v2\x16.stored.v1.AgentReportR\x06agents\"\xcc\x01\n" +
 	"\vAgentReport\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12&\n" +
 	"\x05agent\x18\x02 \x01(\v2\x10.stored.v1.AgentR\x05agent\x120\n" +
-	"\anotices\x18\x03 \x03(\v2\x16.stored.v1.AgentNoticeR\anotices\"\xcc\x01\n" +
+	"\anotices\x18\x03 \x03(\v2\x16.stored.v1.AgentNoticeR\anotices\x12\x1f\n" +
+	"\breplaces\x18\x04 \x01(\tH\x00R\breplaces\x88\x01\x01\x12!\n" +
+	"\fnotices_only\x18\x05 \x01(\bR\vnoticesOnlyB\v\n" +
+	"\t_replaces\"\xcc\x01\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0egossip_address\x18\x02 \x01(\tR\rgossipAddress\x12\x12\n" +
@@ -1766,6 +1787,7 @@ func file_stored_v1_state_proto_init() {
 	if File_stored_v1_state_proto != nil {
 		return
 	}
+	file_stored_v1_state_proto_msgTypes[1].OneofWrappers = []any{}
 	file_stored_v1_state_proto_msgTypes[6].OneofWrappers = []any{
 		(*Record_Job)(nil),
 		(*Record_FormerDriver)(nil),
