@@ -156,7 +156,7 @@ func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
 	return true
 }
 
-func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.RecommissionHostResponse, *gavelv1.Error) {
+func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) *gavelv1.RecommissionHostResponse {
 	h := s.mention(r.GetHost())
 	var changed bool
 	if r.GetSource() == "" && r.GetNoticeId() == "" {
@@ -169,7 +169,7 @@ func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.R
 		s.hostChanged(h)
 	}
 	s.indexHost(h) // An id may have been remembered even so.
-	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
+	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}
 }
 
 // withdraw takes back a source's notice: the one with this id or, given none, any.

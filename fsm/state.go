@@ -91,7 +91,7 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 	case *gavelv1.Call_DecommissionHost:
 		return answer(s.decommissionHost(request.DecommissionHost))
 	case *gavelv1.Call_RecommissionHost:
-		return answer(s.recommissionHost(request.RecommissionHost))
+		return answer(s.recommissionHost(request.RecommissionHost), nil)
 	case *gavelv1.Call_ReleaseHost:
 		return answer(s.releaseHost(request.ReleaseHost))
 	case *gavelv1.Call_ExcludeHost:

@@ -28,8 +28,10 @@ const (
 	MaxRequestBytes = 8 << 20
 	// MaxBatchCalls bounds the calls in a batch.
 	MaxBatchCalls = 4096
-	// MaxSources bounds the notices on one host, and MaxBars its blacklist.
-	MaxSources, MaxBars = 32, 256
+	// MaxSources bounds the notices on one host.
+	MaxSources = 32
+	// MaxBars bounds one host's blacklist.
+	MaxBars = 256
 	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
 	MaxStageAttempts = 10_000
 

@@ -89,28 +89,34 @@ func (c *count) reduceTask(ctx context.Context, task driver.Task) error {
 // send runs a task on its worker, and tells three kinds of failure apart: the worker's, an input's, and the task's own.
 func (c *count) send(ctx context.Context, task driver.Task, stage string, input []byte) ([]byte, error) {
 	url := fmt.Sprintf("http://%s/%s/%s", c.addresses[task.Executor.Host], stage, task.Attempt)
-	reply, body, err := call(ctx, http.MethodPost, url, bytes.NewReader(input))
+	got, err := call(ctx, http.MethodPost, url, bytes.NewReader(input))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", driver.ErrExecutorLost, err)
 	}
-	if missing, err := strconv.Atoi(reply.Header.Get(missingHeader)); err == nil {
-		return nil, &driver.FetchError{Partition: missing, Err: errors.New(strings.TrimSpace(string(body)))}
-	} else if reply.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: %s", reply.Status, body)
+	if missing, err := strconv.Atoi(got.missing); err == nil {
+		return nil, &driver.FetchError{Partition: missing, Err: errors.New(strings.TrimSpace(string(got.body)))}
+	} else if got.status != http.StatusOK {
+		return nil, fmt.Errorf("status %d: %s", got.status, got.body)
 	}
-	return body, nil
+	return got.body, nil
 }
 
-func call(ctx context.Context, method, url string, input io.Reader) (*http.Response, []byte, error) {
+type answer struct {
+	status  int
+	missing string
+	body    []byte
+}
+
+func call(ctx context.Context, method, url string, input io.Reader) (answer, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, input)
 	if err != nil {
-		return nil, nil, err
+		return answer{}, err
 	}
 	reply, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return nil, nil, err
+		return answer{}, err
 	}
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
-	return reply, body, err
+	return answer{status: reply.StatusCode, missing: reply.Header.Get(missingHeader), body: body}, err
 }

@@ -140,9 +140,9 @@ func (r *rig) awaitTasks(count int, which func(task) bool) {
 	testcluster.WaitFor(r.t, "tasks to start", func() bool { return len(r.tasks(which)) >= count })
 }
 
-func (r *rig) await(worker int, state gavelv1.HostState) *gavelv1.Host {
+func (r *rig) await(worker int, state gavelv1.HostState) {
 	r.t.Helper()
-	return testcluster.AwaitHost(r.t, r.client, hostOf(worker), func(h *gavelv1.Host) bool { return h.GetState() == state })
+	testcluster.AwaitHost(r.t, r.client, hostOf(worker), func(h *gavelv1.Host) bool { return h.GetState() == state })
 }
 
 func (r *rig) startDriver() *testcluster.Process {

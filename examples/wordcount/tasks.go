@@ -66,15 +66,15 @@ func (w *worker) runMap(reply http.ResponseWriter, _ *http.Request, words []stri
 func runReduce(reply http.ResponseWriter, request *http.Request, urls []string) error {
 	counts := map[string]int{}
 	for i, url := range urls {
-		fetched, words, err := call(request.Context(), http.MethodGet, url, nil)
-		if err == nil && fetched.StatusCode != http.StatusOK {
-			err = errors.New(fetched.Status)
+		fetched, err := call(request.Context(), http.MethodGet, url, nil)
+		if err == nil && fetched.status != http.StatusOK {
+			err = errors.New(http.StatusText(fetched.status))
 		}
 		if err != nil {
 			reply.Header().Set(missingHeader, strconv.Itoa(i))
 			return err
 		}
-		for word := range strings.FieldsSeq(string(words)) {
+		for word := range strings.FieldsSeq(string(fetched.body)) {
 			counts[word]++
 		}
 	}

@@ -31,7 +31,7 @@ func (w *worker) run(servers []string) (err error) {
 	if w.dir, err = os.MkdirTemp("", "wordcount"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(w.dir)
+	defer func() { _ = os.RemoveAll(w.dir) }()
 	listener, err := net.Listen("tcp", w.address)
 	if err != nil {
 		return err

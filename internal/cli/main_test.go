@@ -24,7 +24,7 @@ import (
 // The tests run this binary as the gavel command, so every server and driver is a real process.
 func TestMain(m *testing.M) {
 	if !testcluster.IsChild() {
-		os.Exit(m.Run())
+		os.Exit(testcluster.RunWaitingTests(m))
 	}
 	var stderr io.Writer = os.Stderr
 	if count, text, ok := strings.Cut(os.Getenv(holdVariable), " "); ok {

@@ -1,9 +1,12 @@
 package testcluster
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,6 +18,13 @@ const mainVariable = "TESTCLUSTER_MAIN"
 // IsChild tells TestMain to run the program instead of the tests.
 func IsChild() bool {
 	return os.Getenv(mainVariable) != ""
+}
+
+// RunWaitingTests is m.Run for tests that mostly wait, on elections and leases. Unless told otherwise, it runs more of
+// them at once than there are CPUs.
+func RunWaitingTests(m *testing.M) int {
+	_ = flag.Set("test.parallel", strconv.Itoa(max(5, runtime.GOMAXPROCS(0)))) // The command line is parsed later, and wins.
+	return m.Run()
 }
 
 // Process is a copy of the test binary, acting as the program under test.
