@@ -106,6 +106,10 @@ func (d *dataDir) load(logger hclog.Logger) (err error) {
 	if d.identity, err = d.readIdentity(); err != nil {
 		return err
 	}
+	// Before any write, since they may be what filled the disk.
+	if err := d.removeUnfinishedSnapshots(); err != nil {
+		return err
+	}
 	d.identity.Boot++
 	if err := d.saveIdentity(); err != nil {
 		return err
@@ -119,7 +123,8 @@ func (d *dataDir) load(logger hclog.Logger) (err error) {
 	if d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(d.path, 1, logger); err != nil {
 		return err
 	}
-	return errors.Join(d.removeUnfinishedSnapshots(), durable.Sync(d.path))
+	// A crash may have left the newest snapshot's name unsynced, and the log before it is about to go.
+	return errors.Join(durable.Sync(filepath.Join(d.path, snapshotsDir)), durable.Sync(d.path))
 }
 
 func (d *dataDir) readIdentity() (*storedv1.Identity, error) {
@@ -174,6 +179,9 @@ func (d *dataDir) found(voters []string) error {
 func (d *dataDir) removeUnfinishedSnapshots() error {
 	dir := filepath.Join(d.path, snapshotsDir)
 	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), ".tmp") {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
@@ -185,18 +193,4 @@ func (d *dataDir) removeUnfinishedSnapshots() error {
 // newID gives 80 random bits, as 16 characters.
 func newID() string {
 	return strings.ToLower(rand.Text()[:16])
-}
-
-// haltingLog stops the node when a write to the log fails. After a failed sync, nothing says what the disk holds.
-type haltingLog struct {
-	raft.LogStore
-	halt func(error)
-}
-
-func (l haltingLog) StoreLogs(logs []*raft.Log) error {
-	err := l.LogStore.StoreLogs(logs)
-	if err != nil {
-		l.halt(fmt.Errorf("cannot write the log: %w", err))
-	}
-	return err
 }

@@ -18,6 +18,8 @@ const (
 	cachedEntries     = 32
 
 	compactionCheckInterval = 250 * time.Millisecond
+	// stalledAfter is how many election timeouts a leader may wait for its disk before it gives way.
+	stalledAfter = 4
 )
 
 // startRaft runs once the node belongs to a cluster.
@@ -31,19 +33,18 @@ func (n *Node) startRaft() error {
 	config.MaxAppendEntries = entriesPerMessage
 	config.SnapshotThreshold = math.MaxUint64 // Raft counts entries. compactLog counts bytes.
 
+	disk := &store{database: n.dir.store, halt: n.halt}
 	if n.ports == nil {
 		_, n.raftTransport = raft.NewInmemTransport(raft.ServerAddress(n.id))
 	} else {
 		n.raftTransport = transport.NewRaft(transport.RaftConfig{
 			Listener: n.ports.raft, ID: n.id, ClusterID: n.dir.identity.GetClusterId(), Logger: logger,
-			Resolve: func(id string) string { return n.peers.get(id).GetRaftAddress() },
+			Resolve:  func(id string) string { return n.peers.get(id).GetRaftAddress() },
+			Progress: n.progress,
+			Stalled:  func() bool { return disk.appendingFor()/stalledAfter > n.config.ElectionTimeout },
 		})
 	}
-	logs, err := raft.NewLogCache(cachedEntries, haltingLog{LogStore: n.dir.store, halt: n.halt})
-	if err != nil {
-		return err
-	}
-	r, err := n.newRaft(config, logs)
+	r, err := n.newRaft(config, disk)
 	if err != nil {
 		return fmt.Errorf("cannot start Raft: %w", err)
 	}
@@ -72,13 +73,25 @@ func (n *Node) startRaft() error {
 }
 
 // newRaft returns as an error Raft's panic over a gap before the log, which would kill a driver that embeds the node.
-func (n *Node) newRaft(config *raft.Config, logs raft.LogStore) (_ *raft.Raft, err error) {
+func (n *Node) newRaft(config *raft.Config, disk *store) (_ *raft.Raft, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%s or %s is damaged or incomplete: %v", databaseFile, snapshotsDir, cause)
 		}
 	}()
-	return raft.NewRaft(config, n.machine, logs, n.dir.store, n.dir.snapshots, n.raftTransport)
+	logs, err := raft.NewLogCache(cachedEntries, disk)
+	if err != nil {
+		return nil, err
+	}
+	snapshots := haltingSnapshots{SnapshotStore: n.dir.snapshots, store: disk}
+	return raft.NewRaft(config, pruningMachine{FSM: n.machine, logs: logs, snapshots: snapshots}, logs, disk, snapshots, n.raftTransport)
+}
+
+func (n *Node) progress() (applied, term uint64) {
+	if r := n.raft.Load(); r != nil {
+		return r.AppliedIndex(), r.CurrentTerm()
+	}
+	return 0, 0
 }
 
 func configuredServers(r *raft.Raft) []raft.Server {
@@ -95,7 +108,7 @@ func (n *Node) compactLog(r *raft.Raft) {
 	// Keep the last quarter, so that a follower that is a little behind needs no snapshot.
 	config := r.ReloadableConfig()
 	config.TrailingLogs = uint64(log.entries / 4)
-	if err := errors.Join(r.ReloadConfig(config), r.Snapshot().Error()); err != nil {
+	if err := errors.Join(r.ReloadConfig(config), r.Snapshot().Error()); err != nil && n.life.Err() == nil {
 		n.config.Logger.Error("cannot take a snapshot, so the log keeps growing", "dir", n.config.DataDir, "error", err)
 	}
 }

@@ -2,9 +2,11 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -34,32 +36,50 @@ type RaftConfig struct {
 	ID, ClusterID string
 	// Resolve gives the HOST:PORT of the server with an id, or "" if it is not known yet.
 	Resolve func(id string) string
+	// Progress gives Raft's applied index and term, or zeros until it runs.
+	Progress func() (applied, term uint64)
+	// Stalled tells whether this server's disk hangs.
+	Stalled func() bool
 	Logger  hclog.Logger
 }
 
-// Raft is hashicorp/raft's TCP transport without its heartbeat fast path. Embedding the concrete type keeps pre-vote.
+// Raft is hashicorp/raft's TCP transport, with guards against the library's bugs. Embedding the concrete type keeps pre-vote.
 type Raft struct {
 	*raft.NetworkTransport
+	stream    *stream
+	inbox     chan raft.RPC
+	consuming sync.Once
 }
 
 // NewRaft starts accepting connections.
 func NewRaft(config RaftConfig) *Raft {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Raft{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:  &stream{RaftConfig: config, ctx: ctx, cancel: cancel},
+	r := &Raft{stream: &stream{RaftConfig: config, ctx: ctx, cancel: cancel}, inbox: make(chan raft.RPC)}
+	r.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:  r.stream,
 		Logger:  config.Logger,
 		Timeout: rpcTimeout,
 		MaxPool: 2,
 		// The leader proposes one entry at a time, so a pipeline would have nothing to overlap.
 		MaxRPCsInFlight:         1,
 		MsgpackUseNewTimeFormat: true,
-	})}
+	})
+	return r
 }
 
 // SetHeartbeatHandler ignores the handler, which sends heartbeats through Raft's main loop like any other message.
 // The fast path changes the term while that loop is using it, and replicas can then commit different values
 // (hashicorp/raft#695). It also panics on a heartbeat that arrives after shutdown (#717).
 func (*Raft) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntries sends nothing while the disk hangs. Raft's heartbeats need no disk, so a leader that can commit nothing
+// would keep the others from replacing it.
+func (r *Raft) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	if r.stream.Stalled() {
+		return errors.New("this server's disk does not answer, so it lets another lead")
+	}
+	return r.NetworkTransport.AppendEntries(id, to, request, response)
+}
 
 // stream is Raft's stream layer. Closing it closes every connection, which Raft's own transport leaves open.
 type stream struct {

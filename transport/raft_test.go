@@ -26,6 +26,7 @@ func newRaft(t *testing.T, clusterID, id, peerAddress string) (*transport.Raft, 
 	require.NoError(t, err)
 	r := transport.NewRaft(transport.RaftConfig{
 		Listener: listener, ID: id, ClusterID: clusterID, Logger: hclog.NewNullLogger(), Resolve: func(string) string { return peerAddress },
+		Progress: func() (uint64, uint64) { return 0, 0 }, Stalled: func() bool { return false },
 	})
 	t.Cleanup(func() { require.NoError(t, r.Close()) })
 	return r, listener.Addr().String()
@@ -78,7 +79,7 @@ func TestLeaderThatFreezesInASnapshotDoesNotHoldTheFollower(t *testing.T) {
 	frozen, thaw := io.Pipe()
 	defer thaw.Close()
 	go func() {
-		_ = leader.InstallSnapshot("b", "b", &raft.InstallSnapshotRequest{Size: 2 << 20}, &raft.InstallSnapshotResponse{},
+		_ = leader.InstallSnapshot("b", "b", &raft.InstallSnapshotRequest{LastLogIndex: 1, Size: 2 << 20}, &raft.InstallSnapshotResponse{},
 			io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), frozen))
 	}()
 	rpc := <-follower.Consumer()
