@@ -13,8 +13,10 @@ import (
 
 const (
 	leaseCheckInterval = 25 * time.Millisecond
-	maxAgingInterval   = time.Minute
-	admitInterval      = 500 * time.Millisecond
+	// maxLeaseStep is the most that counts against a lease between two checks.
+	maxLeaseStep     = 10 * leaseCheckInterval
+	maxAgingInterval = time.Minute
+	admitInterval    = 500 * time.Millisecond
 )
 
 // belief is who this node holds to be the leader.
@@ -63,22 +65,25 @@ func (n *Node) followLeader(r *raft.Raft) {
 }
 
 // lapseLeases times each renewal from when this leader first saw it, on the monotonic clock. So a new leader gives
-// every lease its full ttl again, and no wall clock matters.
+// every lease its full ttl again, and no wall clock matters. Time in which the leader stood still does not count, since
+// no driver could reach it.
 func (n *Node) lapseLeases(tenure context.Context) {
 	type renewal struct{ epoch, number uint64 }
-	firstSeen := map[renewal]time.Time{}
+	firstSeen := map[renewal]time.Duration{}
+	watched, lastCheck := time.Duration(0), time.Now()
 	every(tenure, leaseCheckInterval, func() {
 		leases, now := n.machine.leases(), time.Now()
-		live := make(map[renewal]time.Time, len(leases))
+		watched, lastCheck = watched+min(now.Sub(lastCheck), maxLeaseStep), now
+		live := make(map[renewal]time.Duration, len(leases))
 		var lapsed []*fsm.Lease
 		for _, lease := range leases {
 			key := renewal{lease.GetEpoch(), lease.GetRenewal()}
 			since, seen := firstSeen[key]
 			if !seen {
-				since = now
+				since = watched
 			}
 			live[key] = since
-			if now.Sub(since) >= time.Duration(lease.GetTtlNanos()) && len(lapsed) < fsm.MaxBatchCalls {
+			if watched-since >= time.Duration(lease.GetTtlNanos()) && len(lapsed) < fsm.MaxBatchCalls {
 				lapsed = append(lapsed, lease)
 			}
 		}
