@@ -168,5 +168,8 @@ func (n *Node) savePeers() error {
 		return nil
 	}
 	n.dir.identity.Peers = known
-	return n.dir.saveIdentity()
+	if err := n.dir.saveIdentity(); err != nil {
+		return fmt.Errorf("cannot store the other servers' addresses: %w", err)
+	}
+	return nil
 }
