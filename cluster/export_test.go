@@ -31,3 +31,8 @@ func (n *Node) HasHeardNotice(host string) bool {
 func (n *Node) HasRecorded(a *Agent) bool {
 	return n.machine.agents()[a.Host()].GetName() == a.word.name()
 }
+
+// CloseGossipPort keeps the node from saying goodbye.
+func (n *Node) CloseGossipPort() {
+	n.ports.gossip.Close()
+}

@@ -38,6 +38,7 @@ func TestServerThatMovesIsFoundAtItsNewAddress(t *testing.T) {
 	t.Parallel()
 	configs := testcluster.Configs(t, 3)
 	nodes := testcluster.OpenAll(t, configs)
+	nodes[0].CloseGossipPort() // memberlist would free the name of one that left.
 	require.NoError(t, nodes[0].Close())
 	configs[0].Bind = testcluster.Addresses(t, 1)[0]
 	moved := testcluster.Open(t, configs[0])

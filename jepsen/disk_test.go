@@ -76,8 +76,8 @@ func TestServerThatCannotStoreATermExitsAndHelpsElectNobody(t *testing.T) {
 			b.awaitCatchUp(followers[0]) // So its next write is a term.
 			followers[0].SetDisk(disk)
 			leader.Kill()
-			b.requireExit(followers[0], ".*"+cause)
 			b.requireSilence(1, b.Addresses()...)
+			b.requireExit(followers[0], ".*"+cause)
 			b.Heal()
 			require.Equal(t, otherWon, b.commit(0, 1))
 		})
