@@ -1,0 +1,87 @@
+package model
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/jepsen/internal/history"
+)
+
+// modelled returns a reply without what the model leaves out: messages, dates, revisions, settings and the blacklist.
+func modelled(reply proto.Message) proto.Message {
+	switch r := reply.(type) {
+	case *gavelv1.Error:
+		return refuse(r.GetReason())
+	case *gavelv1.GetJobResponse:
+		r = proto.CloneOf(r)
+		r.Job, r.Ttl, r.Settings, r.CreatedAt, r.FinishedAt, r.Revision = "", nil, nil, nil, nil, 0
+		return r
+	case *gavelv1.GetStageResponse:
+		r = proto.CloneOf(r)
+		r.Revision = 0
+		return r
+	case *gavelv1.DecommissionHostResponse:
+		return &gavelv1.DecommissionHostResponse{Host: modelledHost(r.GetHost())}
+	case *gavelv1.RecommissionHostResponse:
+		return &gavelv1.RecommissionHostResponse{Host: modelledHost(r.GetHost())}
+	case *gavelv1.ListHostsResponse:
+		list := &gavelv1.ListHostsResponse{}
+		for _, h := range r.GetHosts() {
+			if !untouched(h) {
+				list.Hosts = append(list.Hosts, modelledHost(h))
+			}
+		}
+		return list
+	default:
+		return reply
+	}
+}
+
+func modelledHost(h *gavelv1.Host) *gavelv1.Host {
+	kept := &gavelv1.Host{Host: h.GetHost(), State: h.GetState(), Generation: h.GetGeneration()}
+	for _, n := range h.GetNotices() {
+		kept.Notices = append(kept.Notices, &gavelv1.Notice{Source: n.GetSource(), NoticeId: n.GetNoticeId()})
+	}
+	return kept
+}
+
+// learn takes epochs and tokens from the first reply that shows them, into the state and into want. All jobs draw on the
+// same counters, so the model cannot predict them.
+func (s *state) learn(request, want, seen proto.Message) {
+	switch w := want.(type) {
+	case *gavelv1.AcquireJobResponse:
+		w.Epoch, w.RunId = s.job.learn(seen)
+	case *gavelv1.GetJobResponse:
+		w.Epoch, w.RunId = s.job.learn(seen)
+	}
+	shown := history.Slots(seen)
+	for i, w := range history.Slots(want) {
+		if w.GetAttempt() != nil && w.GetFencingToken() == 0 && i < len(shown) {
+			w.FencingToken = max(shown[i].GetFencingToken(), 1)
+			at := place{request.(interface{ GetStage() string }).GetStage(), w.GetPartition()}
+			slot := s.slots[at]
+			slot.token = w.GetFencingToken()
+			s.slots.put(at, slot)
+		}
+	}
+}
+
+// learn takes the nearest numbers that the rules allow, so that wrong ones do not match.
+func (j *job) learn(seen proto.Message) (epoch, runID uint64) {
+	r, ok := seen.(interface {
+		GetEpoch() uint64
+		GetRunId() uint64
+	})
+	if !ok || j.epoch != 0 {
+		return j.epoch, j.runID
+	}
+	if j.runID == 0 && j.takenOver {
+		j.runID = max(r.GetRunId(), j.floor+1)
+		j.floor = j.runID
+	}
+	j.epoch = max(r.GetEpoch(), j.floor+1)
+	if j.floor = j.epoch; j.runID == 0 {
+		j.runID = j.epoch
+	}
+	return j.epoch, j.runID
+}
