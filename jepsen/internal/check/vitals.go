@@ -1,0 +1,90 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gavel/gavel/jepsen/internal/history"
+)
+
+// These are about a twentieth of what a healthy cluster gives, since faults stop it for half the time and CI is slow.
+const (
+	faultyTimePerReply  = 100 * time.Millisecond
+	faultyTimePerGrant  = 2 * time.Second
+	faultyTimePerOutput = 2 * time.Minute
+)
+
+// progressAfterHealing demands that each server took a write once the faults were over.
+func progressAfterHealing(h *history.History) history.Finding {
+	finding := history.Finding{Check: "progress after healing"}
+	if h.Run.Healed == 0 {
+		finding.Summary, finding.Violations = "nothing", []string{"the run ended before the cluster was healed"}
+		return finding
+	} else if !recordsOps(h.Run) {
+		finding.Summary = "the cluster was healed, and no workload recorded its calls"
+		return finding
+	}
+	servers, total := 1, 0
+	writes := map[int]int{}
+	for _, op := range h.Ops {
+		servers = max(servers, op.Server+1)
+		if op.Start >= h.Run.Healed && op.Result != nil && mayApply(&op) {
+			writes[op.Server]++
+			total++
+		}
+	}
+	for server := range servers {
+		if writes[server] == 0 {
+			finding.Violations = append(finding.Violations, fmt.Sprintf("no write was answered through s%d after healing", server+1))
+		}
+	}
+	finding.Summary = fmt.Sprintf("%d writes answered, through %d of %d servers", total, len(writes), servers)
+	return finding
+}
+
+// enoughTraffic fails a run that was too quiet to show anything.
+func enoughTraffic(h *history.History) history.Finding {
+	finding := history.Finding{Check: "enough traffic and faults"}
+	var counts []string
+	demand := func(what string, count, least int) {
+		counts = append(counts, fmt.Sprint(count, " ", what))
+		if count < least {
+			finding.Violations = append(finding.Violations, fmt.Sprintf("too few: %d %s, and the run needs %d", count, what, least))
+		}
+	}
+	onePer := func(interval time.Duration) int { return max(1, int(h.Run.Faulty/interval)) }
+	demand("faults", len(h.Faults), 1)
+	for _, workload := range []string{"commits", "hosts"} {
+		if slices.Contains(h.Run.Workloads, workload) {
+			replies, grants := trafficBeforeHealing(h, workload)
+			demand("replies to "+workload+" before healing", replies, onePer(faultyTimePerReply))
+			demand("grants to "+workload, grants, onePer(faultyTimePerGrant))
+		}
+	}
+	if slices.Contains(h.Run.Workloads, "run") {
+		demand("published outputs", len(h.Outputs), onePer(faultyTimePerOutput))
+	}
+	finding.Summary = strings.Join(counts, ", ")
+	return finding
+}
+
+func trafficBeforeHealing(h *history.History, workload string) (replies, grants int) {
+	for _, op := range h.Ops {
+		if op.Result != nil && strings.HasPrefix(op.Key, workload+"/") && (h.Run.Healed == 0 || op.End < h.Run.Healed) {
+			if replies++; grantIn(&op) != nil {
+				grants++
+			}
+		}
+	}
+	return replies, grants
+}
+
+func noProblems(h *history.History) history.Finding {
+	finding := history.Finding{Check: "no crashes or other problems", Summary: fmt.Sprintf("%d reported during the run", len(h.Problems))}
+	for _, problem := range h.Problems {
+		finding.Violations = append(finding.Violations, fmt.Sprintf("at %v: %s", problem.At.Round(time.Millisecond), problem.Text))
+	}
+	return finding
+}
