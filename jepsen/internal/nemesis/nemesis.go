@@ -1,0 +1,131 @@
+// Package nemesis injects faults in episodes: one to three at once, for a while, and then all are healed.
+//
+// The seed fixes the order of the faults, their sizes and their lengths. Who leads, and what is in flight, it cannot.
+package nemesis
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gavel/gavel/jepsen"
+	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/workload"
+)
+
+// recoveryPatience ends a run whose cluster is stuck. It measures nothing.
+const recoveryPatience = time.Minute
+
+// Nemesis is one run's.
+type Nemesis struct {
+	Cluster  *jepsen.Cluster
+	Runs     *workload.Runs
+	Recorder *history.Recorder
+	Kinds    []Kind
+	Seed     uint64
+	// OnEpisode is told of each episode's faults, once they are undone.
+	OnEpisode func([]history.Fault)
+
+	dice *rand.Rand
+	// deck is dealt to its end before any kind comes again, so that a short run has many.
+	deck []Kind
+	uses map[string]int
+}
+
+// Run injects faults for about this long, and returns with the cluster whole. It fails if the cluster does not recover.
+func (n *Nemesis) Run(ctx context.Context, length time.Duration) error {
+	n.dice, n.uses = rand.New(rand.NewPCG(n.Seed, 0)), map[string]int{}
+	for end := time.Now().Add(length); sleep(ctx, n.between(300, 900)); {
+		n.episode(ctx)
+		// Some episodes strike a cluster that is still recovering.
+		if last := time.Now().After(end); n.dice.IntN(5) > 0 || last {
+			if err := n.awaitRecovery(ctx); err != nil || last {
+				return err
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (n *Nemesis) between(leastMillis, mostMillis int) time.Duration {
+	return time.Duration(leastMillis+n.dice.IntN(mostMillis-leastMillis)) * time.Millisecond
+}
+
+func (n *Nemesis) episode(ctx context.Context) {
+	var faults []history.Fault
+	for range oneOf(n.dice, 1, 1, 2, 2, 3, 3) {
+		kind, ok := n.deal()
+		if !ok {
+			break
+		}
+		fault := history.Fault{Kind: kind.Name, Start: n.Recorder.Now()}
+		// Its own dice keep the later faults the same, however many throws it needs.
+		fault.Detail = kind.inject(&strike{Nemesis: n, ctx: ctx, dice: rand.New(rand.NewPCG(n.dice.Uint64(), 0))})
+		faults = append(faults, fault)
+		sleep(ctx, n.between(0, 200))
+	}
+	sleep(ctx, n.between(100, 1700))
+	n.Cluster.Heal()
+	n.note(n.Runs.Heal())
+	for i := range faults {
+		faults[i].End = n.Recorder.Now()
+		n.Recorder.Add(history.Record{Fault: &faults[i]})
+	}
+	n.OnEpisode(faults)
+}
+
+func (n *Nemesis) deal() (kind Kind, ok bool) {
+	if len(n.deck) == 0 {
+		n.deck = slices.DeleteFunc(slices.Clone(n.Kinds), func(k Kind) bool { return k.limit > 0 && n.uses[k.Name] >= k.limit })
+		n.dice.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
+	}
+	if len(n.deck) == 0 {
+		return kind, false
+	}
+	kind, n.deck = n.deck[0], n.deck[1:]
+	n.uses[kind.Name]++
+	return kind, true
+}
+
+// awaitRecovery returns once every server follows one leader, and has applied all that any had at first.
+func (n *Nemesis) awaitRecovery(ctx context.Context) error {
+	var goal uint64
+	for first, deadline := true, time.Now().Add(recoveryPatience); sleep(ctx, 25*time.Millisecond); first = false {
+		var views []string
+		leaders, behind := map[string]bool{}, false
+		for _, server := range n.Cluster.Servers() {
+			server.Start() // It may have been on its way out, over its disk, when the cluster was healed.
+			status, err := server.Status(ctx)
+			if first {
+				goal = max(goal, status.GetAppliedIndex())
+			}
+			leaders[status.GetLeader()], behind = true, behind || status.GetAppliedIndex() < goal
+			views = append(views, fmt.Sprintf("%s: {%v} %v", server, status, err))
+		}
+		if !first && !behind && len(leaders) == 1 && !leaders[""] {
+			return nil
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("the cluster has not recovered %v after healing, to index %d:\n%s", recoveryPatience, goal, strings.Join(views, "\n"))
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (n *Nemesis) note(err error) {
+	if err != nil {
+		n.Recorder.Problemf("cannot inject or undo a fault: %v", err)
+	}
+}
+
+// sleep returns false if the context ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,48 @@
+package suite
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/workload"
+)
+
+const (
+	hashInterval = 200 * time.Millisecond
+	// lastHashTries lets the followers of a quiet cluster reach the leader's index.
+	lastHashTries = 50
+)
+
+// sampleHashes asks all servers at once, so that some are often at one index. Once the workloads have settled, it
+// goes on until all are.
+func sampleHashes(ctx context.Context, env workload.Env, settled <-chan struct{}) {
+	remote := wire.NewRemote()
+	defer remote.Close()
+	for tries := 0; tries < lastHashTries && ctx.Err() == nil; time.Sleep(hashInterval) {
+		addresses := env.Addresses()
+		indexes := make([]uint64, len(addresses))
+		try, cancel := context.WithTimeout(ctx, time.Second)
+		var asking sync.WaitGroup
+		for i, address := range addresses {
+			asking.Go(func() {
+				if status, _ := remote.HashedStatus(try, address); status.GetHashedIndex() > 0 {
+					indexes[i] = status.GetHashedIndex()
+					env.Recorder.Add(history.Record{Hash: &history.Hash{Server: i, Index: indexes[i], Hash: status.GetStateHash()}})
+				}
+			})
+		}
+		asking.Wait()
+		cancel()
+		select {
+		case <-settled:
+			if tries++; slices.Min(indexes) == slices.Max(indexes) && indexes[0] > 0 {
+				return
+			}
+		default:
+		}
+	}
+}

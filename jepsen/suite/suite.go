@@ -1,0 +1,160 @@
+// Package suite is gavel-jepsen: it runs clients against a cluster under faults, and checks what they saw.
+// It serves that command, and may change. To test a driver, use package jepsen.
+package suite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gavel/gavel/jepsen"
+	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/nemesis"
+	"github.com/gavel/gavel/jepsen/internal/workload"
+)
+
+const (
+	historyFile = "history.jsonl"
+	runWorkload = "run"
+	// settlePatience ends a workload that is stuck on a healed cluster. It measures nothing.
+	settlePatience = 2 * time.Minute
+)
+
+// Options describe a run.
+type Options struct {
+	// Dir must be new or empty.
+	Dir  string
+	Time time.Duration
+	Seed uint64
+	// Workloads and Faults are names from the functions of those names. No faults means all that the workloads allow.
+	Workloads, Faults []string
+	Nftables          bool
+	// Progress gets a line for each episode of faults.
+	Progress io.Writer
+}
+
+// Workloads lists the workloads' names.
+func Workloads() []string {
+	return []string{"commits", "hosts", runWorkload}
+}
+
+// Faults lists the faults' names.
+func Faults() (names []string) {
+	for _, kind := range nemesis.Kinds() {
+		names = append(names, kind.Name)
+	}
+	return names
+}
+
+func (o Options) kinds() ([]nemesis.Kind, error) {
+	for _, choice := range []struct {
+		what         string
+		given, known []string
+	}{{"workload", o.Workloads, Workloads()}, {"fault", o.Faults, Faults()}} {
+		for _, name := range choice.given {
+			if !slices.Contains(choice.known, name) {
+				return nil, fmt.Errorf("there is no %s %q: choose from %s", choice.what, name, strings.Join(choice.known, ", "))
+			}
+		}
+	}
+	var kinds []nemesis.Kind
+	for _, kind := range nemesis.Kinds() {
+		asked, possible := slices.Contains(o.Faults, kind.Name), !kind.Driver || slices.Contains(o.Workloads, runWorkload)
+		if asked && !possible {
+			return nil, fmt.Errorf("the fault %s needs the workload %s", kind.Name, runWorkload)
+		} else if asked || possible && len(o.Faults) == 0 {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds, nil
+}
+
+// Run leaves a history for [Check]. An error means that there is none: what went wrong with the cluster is in the history.
+func Run(ctx context.Context, o Options) error {
+	kinds, err := o.kinds()
+	switch entries, _ := os.ReadDir(o.Dir); {
+	case err != nil:
+		return err
+	case len(o.Workloads) == 0 || o.Time <= 0:
+		return errors.New("a run needs a workload, and a time above zero")
+	case len(entries) > 0:
+		return fmt.Errorf("%q is not empty: give a new directory, so that no earlier run is lost", o.Dir)
+	}
+	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
+		return err
+	}
+	cluster, err := jepsen.Open(ctx, jepsen.Config{
+		Dir: filepath.Join(o.Dir, "cluster"), Nftables: o.Nftables, Flags: []string{"--snapshot-after", "32KiB"},
+		DiskFaults: slices.ContainsFunc(kinds, func(kind nemesis.Kind) bool { return kind.Disk }),
+	})
+	if err != nil {
+		return err
+	}
+	recorder, err := history.Create(filepath.Join(o.Dir, historyFile))
+	if err != nil {
+		return errors.Join(err, cluster.Close())
+	}
+	o.drive(ctx, &nemesis.Nemesis{
+		Cluster: cluster, Runs: workload.NewRuns(filepath.Join(o.Dir, runWorkload)), Recorder: recorder, Kinds: kinds, Seed: o.Seed, OnEpisode: o.print,
+	})
+	if err := cluster.Close(); err != nil {
+		recorder.Problemf("%v", err)
+	}
+	return recorder.Close()
+}
+
+func (o Options) print(faults []history.Fault) {
+	var told []string
+	for _, fault := range faults {
+		told = append(told, fmt.Sprintf("%s (%s)", fault.Kind, fault.Detail))
+	}
+	if len(told) > 0 {
+		fmt.Fprintf(o.Progress, "%7.1fs  %s\n", faults[0].Start.Seconds(), strings.Join(told, " + "))
+	}
+}
+
+// drive stops at the first problem, so that the logs end near its cause.
+func (o Options) drive(ctx context.Context, n *nemesis.Nemesis) {
+	run := history.Run{Seed: o.Seed, Workloads: o.Workloads, Faulty: o.Time}
+	n.Recorder.Add(history.Record{Run: &run})
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	healed := make(chan struct{})
+	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Seed: o.Seed, Healed: healed}
+
+	var workers, sampler sync.WaitGroup
+	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work} {
+		if slices.Contains(o.Workloads, name) {
+			workers.Go(func() {
+				if err := work(ctx, env); err != nil {
+					stop(fmt.Errorf("the workload %s: %w", name, err))
+				}
+			})
+		}
+	}
+	settled := make(chan struct{})
+	sampler.Go(func() { sampleHashes(ctx, env, settled) })
+
+	if err := n.Run(ctx, o.Time); err != nil {
+		stop(err)
+	} else {
+		run.Healed = n.Recorder.Now()
+		n.Recorder.Add(history.Record{Run: &run})
+		close(healed)
+	}
+	patience := time.AfterFunc(settlePatience, func() { stop(fmt.Errorf("a workload has not finished %v after healing", settlePatience)) })
+	workers.Wait()
+	patience.Stop()
+	close(settled)
+	sampler.Wait()
+	if ctx.Err() != nil {
+		n.Recorder.Problemf("%v", context.Cause(ctx))
+	}
+}
