@@ -144,9 +144,10 @@ func (s *state) fail(t task, planned bool) {
 
 // win makes the holder the winner.
 func (s *state) win(at place, manifest string) {
-	slot, wasComplete := s.slots[at], s.complete(at.stage)
+	slot, before := s.slots[at], s.slots[at]
 	slot.committed, slot.manifest = true, cmp.Or(slot.manifest, manifest)
-	if s.slots.put(at, slot); !wasComplete && s.complete(at.stage) {
+	// Beyond the docs: a winner's late manifest clears the count again.
+	if s.slots.put(at, slot); slot != before && s.complete(at.stage) {
 		s.clearFetchFailures(at.stage)
 	}
 }

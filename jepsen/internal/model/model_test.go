@@ -201,6 +201,13 @@ func TestHosts(t *testing.T) {
 			commit stage:"s" @1.0.0 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.0 fencing_token:8}
 			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 -> failures:0
 			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 stage_attempt:2 -> failures:1`,
+		"a late manifest clears the count again, and a repeat does not": shuffled + `
+			commit stage:"s" @1.0.0 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.0 fencing_token:8}
+			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 -> failures:1
+			commit stage:"s" @1.0.0 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.0 fencing_token:8}
+			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 -> failures:1
+			commit stage:"s" @1.0.0 manifest:"a" -> verdict:VERDICT_GRANTED slot{committed:true @1.0.0 fencing_token:8 manifest:"a"}
+			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 -> failures:0`,
 		"the count clears with a new epoch": shuffled + `
 			report_fetch_failure epoch:1 stage:"s" source_stage:"m" @1.0.0 -> failures:1` + takeover + `
 			report_fetch_failure epoch:5 stage:"s" source_stage:"m" @1.0.0 stage_attempt:1 -> failures:1`,

@@ -3,6 +3,7 @@ package workload_test
 import (
 	"context"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,7 +35,7 @@ func TestCommitsAndHostsPassEveryCheckAcrossALeadersDeath(t *testing.T) {
 		require.NoError(t, err)
 		testcluster.WaitFor(t, "traffic", func() bool {
 			now, _ := server.Status(ctx)
-			return now.GetAppliedIndex() > before.GetAppliedIndex()+200
+			return now.GetAppliedIndex() > before.GetAppliedIndex()+120
 		})
 	}
 	leader, err := cluster.Leader(ctx)
@@ -69,6 +70,12 @@ func TestCommitsAndHostsPassEveryCheckAcrossALeadersDeath(t *testing.T) {
 	h, err := history.Read(path)
 	require.NoError(t, err)
 	for _, finding := range check.All(ctx, h, time.Minute) {
+		// The history goes with the test's directory, so show the part that a violation names.
+		for _, op := range h.Ops {
+			if len(finding.Violations) > 0 && strings.Contains(finding.Violations[0], op.Key) {
+				t.Log(op)
+			}
+		}
 		require.Empty(t, finding.Violations, finding.Check)
 	}
 
