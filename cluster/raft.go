@@ -84,12 +84,13 @@ func (n *Node) newRaft(config *raft.Config, disk *store) (_ *raft.Raft, err erro
 		return nil, err
 	}
 	snapshots := haltingSnapshots{SnapshotStore: n.dir.snapshots, store: disk}
-	return raft.NewRaft(config, pruningMachine{FSM: n.machine, logs: logs, snapshots: snapshots}, logs, disk, snapshots, n.raftTransport)
+	return raft.NewRaft(config, pruningMachine{FSM: n.machine, logs: logs, store: disk}, logs, disk, snapshots, n.raftTransport)
 }
 
 func (n *Node) progress() (applied, term uint64) {
 	if r := n.raft.Load(); r != nil {
-		return r.AppliedIndex(), r.CurrentTerm()
+		// Should Raft lose track of its newest snapshot, the lower figure lets the leader send another.
+		return min(r.AppliedIndex(), r.LastIndex()), r.CurrentTerm()
 	}
 	return 0, 0
 }
@@ -109,7 +110,7 @@ func (n *Node) compactLog(r *raft.Raft) {
 	config := r.ReloadableConfig()
 	config.TrailingLogs = uint64(log.entries / 4)
 	if err := errors.Join(r.ReloadConfig(config), r.Snapshot().Error()); err != nil && n.life.Err() == nil {
-		n.config.Logger.Error("cannot take a snapshot, so the log keeps growing", "dir", n.config.DataDir, "error", err)
+		n.config.Logger.Warn("a snapshot was not taken, so the log stays until the next", "dir", n.config.DataDir, "error", err)
 	}
 }
 

@@ -17,7 +17,7 @@ type haltingSnapshots struct {
 }
 
 func (s haltingSnapshots) Create(version raft.SnapshotVersion, index, term uint64, servers raft.Configuration, serversIndex uint64, via raft.Transport) (raft.SnapshotSink, error) {
-	sink := haltingSink{store: s.store}
+	sink := haltingSink{haltingSnapshots: s, index: index}
 	err := s.store.write(writeSnapshot, func() (err error) {
 		sink.SnapshotSink, err = s.SnapshotStore.Create(version, index, term, servers, serversIndex, via)
 		return err
@@ -25,9 +25,24 @@ func (s haltingSnapshots) Create(version raft.SnapshotVersion, index, term uint6
 	return sink, err
 }
 
+// openSnapshot tells Restore which snapshot it is reading.
+type openSnapshot struct {
+	io.ReadCloser
+	meta *raft.SnapshotMeta
+}
+
+func (s haltingSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	meta, content, err := s.SnapshotStore.Open(id)
+	if err != nil {
+		return nil, nil, err
+	}
+	return meta, openSnapshot{ReadCloser: content, meta: meta}, nil
+}
+
 type haltingSink struct {
 	raft.SnapshotSink
-	store *store
+	haltingSnapshots
+	index uint64
 }
 
 func (s haltingSink) Write(data []byte) (n int, err error) {
@@ -42,16 +57,21 @@ func (s haltingSink) Close() error {
 	err := s.store.write(writeSnapshot, s.SnapshotSink.Close)
 	if err != nil {
 		_ = s.Cancel() // It closes the file, if Close was never tried.
+		return err
 	}
-	return err
+	// Raft would take this one for its newest, and could then never bring a follower up to date.
+	if stored, _ := s.List(); len(stored) > 0 && stored[0].Index > s.index {
+		return errors.New("the leader's snapshot has overtaken it")
+	}
+	return nil
 }
 
 // pruningMachine drops the entries that a snapshot has overruled. Raft keeps them, and would hand them out as
 // committed if this server came to lead.
 type pruningMachine struct {
 	raft.FSM
-	logs      raft.LogStore
-	snapshots haltingSnapshots
+	logs  raft.LogStore
+	store *store
 }
 
 // Restore also runs at each start, which covers a crash between storing a snapshot and pruning.
@@ -60,23 +80,19 @@ func (m pruningMachine) Restore(from io.ReadCloser) error {
 		return err
 	}
 	// Raft must learn that the state has moved. A failure halts the node, which can then never lead.
-	_ = m.snapshots.store.write("drop the log before a snapshot", m.prune)
+	restored := from.(raft.ReadCloserWrapper).WrappedReadCloser().(openSnapshot).meta
+	_ = m.store.write("drop the log before a snapshot", func() error { return m.prune(restored) })
 	return nil
 }
 
 // prune never touches an entry after the snapshot, since the leader may have counted it.
-func (m pruningMachine) prune() error {
-	snapshots, err := m.snapshots.List()
-	if err != nil || len(snapshots) == 0 {
-		return err
-	}
-	newest := snapshots[0]
+func (m pruningMachine) prune(restored *raft.SnapshotMeta) error {
 	var last raft.Log
-	if err := m.logs.GetLog(newest.Index, &last); err != nil && !errors.Is(err, raft.ErrLogNotFound) {
+	if err := m.logs.GetLog(restored.Index, &last); err != nil && !errors.Is(err, raft.ErrLogNotFound) {
 		return err
 	}
-	if last.Term == newest.Term {
+	if last.Term == restored.Term {
 		return nil // Logs that agree on an entry agree on all before it.
 	}
-	return m.logs.DeleteRange(0, newest.Index)
+	return m.logs.DeleteRange(0, restored.Index)
 }

@@ -121,3 +121,16 @@ func TestSnapshotThatCannotBeStoredStopsTheNode(t *testing.T) {
 	require.False(t, f.installs(at{10, 2}))
 	require.ErrorContains(t, f.stop(), "cannot write a snapshot")
 }
+
+// Raft notes a snapshot as its newest once the sink has closed without an error.
+func TestOwnSnapshotThatTheLeadersOvertookDoesNotCount(t *testing.T) {
+	f := newFollower(t, false)
+	f.start()
+	snapshots := haltingSnapshots{SnapshotStore: f.dir.snapshots, store: &store{halt: func(err error) { t.Error("halted:", err) }}}
+	own, err := snapshots.Create(1, 8, 2, f.servers(), 1, f.peer)
+	require.NoError(t, err)
+	require.True(t, f.installs(at{100, 2}))
+	require.ErrorContains(t, own.Close(), "overtaken")
+	f.restart()
+	require.EqualValues(t, 100, f.raft.LastIndex())
+}

@@ -65,7 +65,7 @@ func TestDiskThatFillsDuringASnapshotHaltsTheNode(t *testing.T) {
 	t.Parallel()
 	for _, write := range []func(haltingSink) error{haltingSink.Close, func(s haltingSink) error { _, err := s.Write(nil); return err }} {
 		var cause error
-		require.Error(t, write(haltingSink{SnapshotSink: &fullSink{}, store: &store{halt: func(err error) { cause = err }}}))
+		require.Error(t, write(haltingSink{SnapshotSink: &fullSink{}, haltingSnapshots: haltingSnapshots{store: &store{halt: func(err error) { cause = err }}}}))
 		require.ErrorIs(t, cause, syscall.ENOSPC)
 	}
 }

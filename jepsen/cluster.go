@@ -21,6 +21,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,7 +49,7 @@ type Config struct {
 	// DiskFaults allows [Server.SetDisk] and [Server.CutPower]. It needs Linux 5.7 or later, and slows the servers a little.
 	DiskFaults bool
 	// Nftables makes cuts in the kernel instead of in proxies. It needs root, the nft command, and a network namespace
-	// with nothing but loopback.
+	// of this cluster's own, with nothing but loopback.
 	Nftables bool
 }
 
@@ -61,6 +62,7 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	problems []error
+	closed   atomic.Bool
 }
 
 // Start is Open for a test. It closes the cluster when the test ends, and fails the test if a server crashed.
@@ -134,10 +136,12 @@ func pause(ctx context.Context) error {
 
 // Close kills the servers. It fails if one had exited by itself with a sound disk, panicked or raced.
 func (c *Cluster) Close() error {
+	c.closed.Store(true)
 	for _, s := range c.servers {
 		s.Kill()
 	}
 	c.remote.Close()
+	c.note(c.network.Restore())
 	return c.problem()
 }
 
@@ -191,12 +195,12 @@ func (c *Cluster) Leader(ctx context.Context) (*Server, error) {
 	}
 }
 
-// Heal undoes every fault: it restores the network, the disks and the clocks, puts back wiped data, and resumes or
-// starts each server. It does not wait for a leader.
+// Heal undoes every fault: it restores the network, the disks and the clocks, restarts wiped servers on their old data, and
+// resumes or starts each server. It does not wait for a leader.
 func (c *Cluster) Heal() {
 	c.HealNetwork()
 	for _, s := range c.servers {
-		s.SetClock(0)
+		s.SetClockOffset(0)
 		s.disk.Set(disk.Condition{})
 		s.Unwipe()
 		s.Resume()

@@ -78,7 +78,7 @@ func TestCutClientsAndLostReplies(t *testing.T) {
 	server := b.Servers()[0]
 	before, err := server.Status(t.Context())
 	require.NoError(t, err)
-	server.CutReplies()
+	server.HoldReplies()
 	answered := make(chan gavelv1.Verdict)
 	go func() {
 		reply, _ := b.client.Commit(t.Context(), commitOf(0, 0))
@@ -89,7 +89,7 @@ func TestCutClientsAndLostReplies(t *testing.T) {
 		return status.GetStateBytes() > before.GetStateBytes()
 	})
 	require.Empty(t, answered)
-	server.CutClients()
+	server.IsolateFromClients()
 	b.requireSilence(1, server.Address())
 	b.Heal()
 	require.Equal(t, granted, <-answered)
@@ -127,7 +127,7 @@ func TestAnsweredDecisionsOutliveALossOfPowerThatTakesUnsyncedWrites(t *testing.
 
 func TestWrongClockReachesTheServer(t *testing.T) {
 	b := newBed(t, jepsen.Config{Servers: 1})
-	b.Servers()[0].SetClock(24 * time.Hour)
+	b.Servers()[0].SetClockOffset(24 * time.Hour)
 	testcluster.WaitFor(t, "tomorrow", func() bool {
 		reply, err := b.client.ExcludeHost(t.Context(), &gavelv1.ExcludeHostRequest{Host: time.Now().Format("h150405.000000"), Job: "j"})
 		require.NoError(t, err)

@@ -62,10 +62,10 @@ func TestGossipHealsAPartitionOfServers(t *testing.T) {
 func TestAgentIsHeardAgainAfterAPartition(t *testing.T) {
 	b := newBed(t, jepsen.Config{Flags: []string{"--lost-after", "2s"}})
 	agent := testcluster.OpenAgent(t, cluster.AgentConfig{Host: "h", Join: b.Addresses()})
-	alive := func(h *gavelv1.Host) bool { return h.GetAgent() == gavelv1.AgentState_AGENT_STATE_ALIVE }
+	alive := func(h *gavelv1.Host) bool { return h.GetAgentState() == gavelv1.AgentState_AGENT_STATE_ALIVE }
 	testcluster.AwaitHost(t, b.client, "h", alive)
 	for _, server := range b.Servers() {
-		server.CutClients()
+		server.IsolateFromClients()
 	}
 	testcluster.WaitFor(t, "the host to be lost", func() bool { // No client can ask.
 		return slices.ContainsFunc(b.Servers(), func(s *jepsen.Server) bool { return strings.Contains(s.Log(), "agent is dead") })

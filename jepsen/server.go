@@ -101,6 +101,9 @@ func (s *Server) Start() {
 
 func (s *Server) start() error {
 	c, place := s.cluster, s.place.Load()
+	if c.closed.Load() {
+		return nil
+	}
 	config := child.Config{Log: s.DataDir() + ".log", ClockOffset: s.clockOffset, Args: append([]string{
 		"server", "--data-dir", s.DataDir(), "--bind", place.Bound.String(), "--advertise", place.Advertised.Addr().String(),
 		"--join", strings.Join(c.Addresses(), ","), "--expect", fmt.Sprint(len(c.servers)),
@@ -125,11 +128,11 @@ func (s *Server) start() error {
 		defer close(l.over)
 		status := process.Status()
 		proxy.Close()
-		output := process.Output()
-		if at := max(strings.Index(output, "WARNING: DATA RACE"), strings.Index(output, "panic: "), strings.Index(output, "fatal error: ")); at >= 0 {
-			c.note(fmt.Errorf("%s crashed: %.2000s", s, output[at:]))
-		} else if !l.told.Load() && s.disk.Refusals() == refusals {
-			c.note(fmt.Errorf("%s exited by itself, with status %d: %s", s, status, tail(output)))
+		asTold, overDisk := l.told.Load() && status <= 0, status == 1 && s.disk.Refusals() > refusals
+		if crash := process.Crash(); crash != "" {
+			c.note(fmt.Errorf("%s crashed: %s", s, crash))
+		} else if !asTold && !overDisk {
+			c.note(fmt.Errorf("%s exited by itself, with status %d: %s", s, status, tail(process.Output())))
 		}
 	}()
 	return nil
@@ -195,8 +198,8 @@ func (s *Server) signal(signal syscall.Signal) {
 	}
 }
 
-// SetClock sets the server's date this far from the true one, also after a restart. Its monotonic clock is not affected.
-func (s *Server) SetClock(offset time.Duration) {
+// SetClockOffset sets the server's date this far from the true one, also after a restart. Its monotonic clock is not affected.
+func (s *Server) SetClockOffset(offset time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.clockOffset = offset; s.life.running() {

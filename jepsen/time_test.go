@@ -51,7 +51,7 @@ func TestClockThatIsWrongAndThenCorrectedMovesNoLeaseAndForgetsNoJob(t *testing.
 		job := time.Now().Format("short150405.000")
 		b.acquire(job, "d", time.Second)
 		time.Sleep(100 * time.Millisecond) // The leader must see the lease first.
-		server.SetClock(offset)
+		server.SetClockOffset(offset)
 		testcluster.WaitFor(t, "the lease to lapse", func() bool { return b.acquire(job, "standby", time.Hour).GetAcquired() })
 		require.False(t, b.acquire("long", "standby", time.Hour).GetAcquired())
 		if _, err := b.client.GetJob(testcluster.Context(t), &gavelv1.GetJobRequest{Job: "j"}); time.Since(began) < 5*time.Second {

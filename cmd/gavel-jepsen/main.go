@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,8 @@ func newRoot() *cobra.Command {
 		if err := suite.Run(command.Context(), options); err != nil {
 			return err
 		}
-		return judge(context.WithoutCancel(command.Context()), options.Dir, *timeout) // A run that was interrupted still gets its report.
+		verdict := judge(context.WithoutCancel(command.Context()), options.Dir, *timeout) // A run that was interrupted still gets its report.
+		return cmp.Or(context.Cause(command.Context()), verdict)
 	}
 	root.AddCommand(&cobra.Command{
 		Use: "check DIR", Short: "Check an earlier run's history again, and rewrite its report", Args: cobra.ExactArgs(1),

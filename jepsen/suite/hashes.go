@@ -45,4 +45,7 @@ func sampleHashes(ctx context.Context, env workload.Env, settled <-chan struct{}
 		default:
 		}
 	}
+	if ctx.Err() == nil {
+		env.Recorder.Problemf("the servers of a quiet cluster never reached one index, so some were not compared")
+	}
 }

@@ -25,6 +25,8 @@ const (
 	runWorkload = "run"
 	// settlePatience ends a workload that is stuck on a healed cluster. It measures nothing.
 	settlePatience = 2 * time.Minute
+	// longRun has room for every fault several times over.
+	longRun = 3 * time.Minute
 )
 
 // Options describe a run.
@@ -106,6 +108,11 @@ func Run(ctx context.Context, o Options) error {
 	})
 	if err := cluster.Close(); err != nil {
 		recorder.Problemf("%v", err)
+	}
+	leftBehind := slices.ContainsFunc(kinds, func(kind nemesis.Kind) bool { return kind.Name == "left-behind" })
+	installed := slices.ContainsFunc(cluster.Servers(), func(s *jepsen.Server) bool { return strings.Contains(s.Log(), "Installed remote snapshot") })
+	if leftBehind && o.Time >= longRun && !installed {
+		recorder.Problemf("no follower was ever left so far behind that it needed a snapshot")
 	}
 	return recorder.Close()
 }

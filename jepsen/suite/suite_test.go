@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"os"
@@ -54,6 +55,10 @@ func TestShortRunPassesButNotWithoutTimeToCheckOrWithoutItsFaults(t *testing.T) 
 	passed, printed = check(t, o.Dir, time.Minute)
 	require.False(t, passed)
 	require.Contains(t, printed, "FAIL  enough")
+
+	require.NoError(t, os.WriteFile(path, recorded[:bytes.LastIndexByte(bytes.TrimSpace(recorded), '\n')], 0o666))
+	_, err = suite.Check(t.Context(), o.Dir, time.Minute, io.Discard)
+	require.ErrorContains(t, err, "cut short")
 }
 
 type writerFunc func()

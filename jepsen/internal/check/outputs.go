@@ -33,6 +33,10 @@ func Outputs(h *history.History) history.Finding {
 	if seen <= partitions/4 {
 		finding.Violations = append(finding.Violations, "too few winners were seen to judge by")
 	}
+	driverFaults := slices.DeleteFunc(slices.Clone(h.Faults), func(f history.Fault) bool { return !strings.HasSuffix(f.Kind, "-driver") })
+	if len(driverFaults) >= 15 && byLaterDrivers == 0 {
+		finding.Violations = append(finding.Violations, "after many faults of the drivers, no job was ever taken over halfway")
+	}
 	finding.Violations = finding.Violations[:min(len(finding.Violations), 10)]
 	return finding
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -208,4 +209,15 @@ func (p *Process) Output() string {
 	defer log.Close()
 	text, _ := io.ReadAll(io.NewSectionReader(log, p.logFrom, 1<<62))
 	return string(text)
+}
+
+var crashMark = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE)`)
+
+// Crash is the start of a panic's or a race's report, or empty if there was none.
+func (p *Process) Crash() string {
+	output := p.Output()
+	if at := crashMark.FindStringIndex(output); at != nil {
+		return fmt.Sprintf("%.2000s", output[at[0]:])
+	}
+	return ""
 }

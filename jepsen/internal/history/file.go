@@ -27,6 +27,8 @@ type Record struct {
 	Hash    *Hash    `json:",omitempty"`
 	Output  *Output  `json:",omitempty"`
 	Problem *Problem `json:",omitempty"`
+	// End is the last line. Problems come just before it, so a history that lacks it may lack them.
+	End bool `json:",omitempty"`
 }
 
 // Recorder writes a history as it happens. It is safe for concurrent use.
@@ -75,6 +77,7 @@ func (r *Recorder) Problemf(format string, args ...any) {
 
 // Close fails if any record is missing from the file.
 func (r *Recorder) Close() error {
+	r.Add(Record{End: true})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return errors.Join(r.err, r.buffer.Flush(), r.file.Close())
@@ -89,17 +92,20 @@ func Read(path string) (*History, error) {
 	defer file.Close()
 	h, decoder := &History{}, json.NewDecoder(file)
 	decoder.DisallowUnknownFields()
-	for line := 1; ; line++ {
+	for line, ended := 1, false; ; line++ {
 		var record Record
 		switch err := decoder.Decode(&record); {
-		case errors.Is(err, io.EOF) && line > 1:
+		case errors.Is(err, io.EOF) && ended:
 			return h, nil
+		case errors.Is(err, io.EOF):
+			return nil, fmt.Errorf("%s is cut short", path)
 		case err != nil:
 			return nil, fmt.Errorf("%s, record %d: %w", path, line, err)
 		case line == 1 && record.Format != format:
 			return nil, fmt.Errorf("%s is not a history of format %d", path, format)
 		}
 		h.add(record)
+		ended = record.End
 	}
 }
 
@@ -154,5 +160,10 @@ func (op *Op) UnmarshalJSON(data []byte) error {
 			return err
 		}
 	}
-	return protojson.Unmarshal(stored.Call, op.Call)
+	if err := protojson.Unmarshal(stored.Call, op.Call); err != nil {
+		return err
+	} else if op.Call.GetRequest() == nil || op.Result != nil && op.Result.GetResponse() == nil {
+		return errors.New("an op has an empty call or result")
+	}
+	return nil
 }

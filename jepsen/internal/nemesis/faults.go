@@ -20,7 +20,8 @@ type Kind struct {
 	// Disk needs [jepsen.Config.DiskFaults], and Driver the "run" workload.
 	Disk, Driver bool
 	// limit bounds the uses in one run, if it is set.
-	limit  int
+	limit int
+	// inject returns nothing if it found nobody to strike.
 	inject func(*strike) (detail string)
 }
 
@@ -52,8 +53,8 @@ func Kinds() []Kind {
 		{Name: "one-way", inject: (*strike).oneWay},
 		{Name: "bridge", inject: (*strike).bridge},
 		{Name: "cut-gossip", inject: (*strike).cutGossip},
-		{Name: "cut-clients", inject: on(anyOne, (*jepsen.Server).CutClients)},
-		{Name: "cut-replies", inject: on(leader, (*jepsen.Server).CutReplies)},
+		{Name: "cut-clients", inject: on(anyOne, (*jepsen.Server).IsolateFromClients)},
+		{Name: "cut-replies", inject: on(leader, (*jepsen.Server).HoldReplies)},
 		{Name: "bad-network", inject: (*strike).badNetwork},
 		{Name: "slow-disk", Disk: true, inject: (*strike).slowDisk},
 		{Name: "failing-disk", Disk: true, inject: on(anyOne, func(s *jepsen.Server) { s.SetDisk(jepsen.Disk{Failing: true}) })},
@@ -104,14 +105,14 @@ func (s *strike) allAtOnce(do func(*jepsen.Server)) string {
 
 func (s *strike) traffic() (jepsen.Traffic, string) {
 	if s.dice.IntN(3) == 0 {
-		return jepsen.Raft, "Raft only"
+		return jepsen.TrafficRaft, "Raft only"
 	}
-	return jepsen.AllTraffic, "all ports"
+	return jepsen.TrafficAll, "all ports"
 }
 
 func sever(a, b *jepsen.Server, traffic jepsen.Traffic) {
-	a.Cut(b, traffic)
-	b.Cut(a, traffic)
+	a.CutOneWay(b, traffic)
+	b.CutOneWay(a, traffic)
 }
 
 func (s *strike) isolateLeader() string {
@@ -128,9 +129,9 @@ func (s *strike) oneWay() string {
 	traffic, ports := s.traffic()
 	for _, other := range s.others(server) {
 		if deaf {
-			other.Cut(server, traffic)
+			other.CutOneWay(server, traffic)
 		} else {
-			server.Cut(other, traffic)
+			server.CutOneWay(other, traffic)
 		}
 	}
 	return fmt.Sprintf("%s cannot %s, %s", server, map[bool]string{true: "receive", false: "send"}[deaf], ports)
@@ -148,14 +149,14 @@ func (s *strike) bridge() string {
 func (s *strike) cutGossip() string {
 	server := s.anyServer()
 	for _, other := range s.others(server) {
-		sever(server, other, jepsen.Gossip)
+		sever(server, other, jepsen.TrafficGossip)
 	}
 	return server.String()
 }
 
 func (s *strike) badNetwork() string {
 	delay, loss := oneOf[time.Duration](s.dice, 5, 30, 200)*time.Millisecond, oneOf(s.dice, 0.01, 0.05, 0.2)
-	s.Cluster.Degrade(delay, loss)
+	s.Cluster.SetNetwork(jepsen.Network{Delay: delay, Unreliability: loss})
 	return fmt.Sprintf("delays up to %v, %.0f%% lost", delay, 100*loss)
 }
 
@@ -175,7 +176,7 @@ func (s *strike) powerCut() string {
 func (s *strike) wrongClock() string {
 	server := oneOf(s.dice, s.anyServer, s.leader)()
 	offset := oneOf(s.dice, time.Minute, time.Hour, 400*24*time.Hour) * oneOf[time.Duration](s.dice, -1, 1)
-	server.SetClock(offset)
+	server.SetClockOffset(offset)
 	return fmt.Sprintf("%s by %v", server, offset)
 }
 
@@ -205,6 +206,8 @@ func (s *strike) leaveBehind() string {
 
 func (s *strike) signalDriver(signal syscall.Signal) string {
 	driver := s.Runs.Driver()
-	s.Runs.Signal(signal, driver)
+	if !s.Runs.Signal(signal, driver) {
+		return ""
+	}
 	return fmt.Sprint("driver", driver+1)
 }

@@ -64,7 +64,9 @@ func (n *Nemesis) episode(ctx context.Context) {
 		fault := history.Fault{Kind: kind.Name, Start: n.Recorder.Now()}
 		// Its own dice keep the later faults the same, however many throws it needs.
 		fault.Detail = kind.inject(&strike{Nemesis: n, ctx: ctx, dice: rand.New(rand.NewPCG(n.dice.Uint64(), 0))})
-		faults = append(faults, fault)
+		if fault.Detail != "" {
+			faults = append(faults, fault)
+		}
 		sleep(ctx, n.between(0, 200))
 	}
 	sleep(ctx, n.between(100, 1700))

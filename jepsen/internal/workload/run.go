@@ -123,21 +123,25 @@ func (r *Runs) tend(i int, args []string) (succeeded bool, err error) {
 	}
 	r.copies[i] = nil
 	status, output := p.Status(), p.Output()
-	if status > 0 && !strings.Contains(output, "taken over") || strings.Contains(output, "DATA RACE") {
+	if crash := p.Crash(); crash != "" {
+		return false, fmt.Errorf("gavel run crashed: %s", crash)
+	} else if deposed := status == 1 && strings.Contains(output, "taken over"); status > 0 && !deposed {
 		return false, fmt.Errorf("gavel run exited with %d: %s", status, output[max(0, len(output)-2000):])
 	}
 	return status == 0, nil
 }
 
 // Signal signals copy 0, copy 1 or both. Either may be the driver or the standby.
-func (r *Runs) Signal(signal syscall.Signal, copies ...int) {
+func (r *Runs) Signal(signal syscall.Signal, copies ...int) (found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, i := range copies {
 		if r.copies[i] != nil {
 			r.copies[i].Signal(signal)
+			found = true
 		}
 	}
+	return found
 }
 
 // Driver is the copy that is not waiting as a standby, as far as their logs tell.
