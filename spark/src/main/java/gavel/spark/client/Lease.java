@@ -1,0 +1,132 @@
+package gavel.spark.client;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.time.Duration;
+import java.util.UUID;
+import java.util.concurrent.Executors;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.TimeUnit;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * This driver's hold on a job. Safety never rests on it being live: Gavel checks the epoch in every call.
+ *
+ * <p>It ends by releasing the job, never by finishing it. Spark stops the same way whether or not the application got
+ * to its end, and a finished job would refuse the writes that a failed application has yet to make.
+ */
+public final class Lease implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
+  private static final Duration RELEASE_PATIENCE = Duration.ofSeconds(3);
+  private static final long POLL_MILLIS = 200;
+
+  private final Client client;
+  private final String job;
+  private final long epoch;
+  private final long runId;
+  private final boolean finished;
+  private final ScheduledExecutorService renewer = Executors.newSingleThreadScheduledExecutor(task -> {
+    Thread thread = new Thread(task, "gavel-lease");
+    thread.setDaemon(true);
+    return thread;
+  });
+  private volatile boolean lost;
+
+  private Lease(Client client, String job, JsonNode reply) {
+    this.client = client;
+    this.job = job;
+    this.finished = !reply.path("acquired").asBoolean();
+    // The reply for a finished job names its last driver's epoch, which is not ours to use.
+    this.epoch = finished ? 0 : reply.path("epoch").asLong();
+    this.runId = reply.path("runId").asLong();
+  }
+
+  /** Acquires the job, waiting up to {@code wait} for another driver's lease to lapse. */
+  public static Lease acquire(Client client, String job, Duration ttl, Duration wait, ObjectNode settings)
+      throws InterruptedException {
+    ObjectNode request = Client.object().put("job", job).put("driver", "spark-" + UUID.randomUUID())
+        .put("ttl", Client.duration(ttl));
+    request.set("settings", settings);
+    long deadline = System.nanoTime() + wait.toNanos();
+    for (boolean first = true; ; first = false) {
+      JsonNode reply = client.call("AcquireJob", request);
+      if (reply.path("acquired").asBoolean()) {
+        Lease lease = new Lease(client, job, reply);
+        long period = Math.max(1, ttl.toMillis() / 3);
+        lease.renewer.scheduleWithFixedDelay(lease::renew, period, period, TimeUnit.MILLISECONDS);
+        return lease;
+      }
+      if (!reply.path("outcome").asText().equals("OUTCOME_UNSPECIFIED")) {
+        return new Lease(client, job, reply);
+      }
+      String holder = "Gavel job " + job + " is held by driver " + reply.path("driver").asText();
+      if (System.nanoTime() - deadline >= 0) {
+        throw new IllegalStateException(holder + ", which is still running");
+      }
+      if (first) {
+        LOG.warn("{}; waiting for its lease to lapse", holder);
+      }
+      Thread.sleep(POLL_MILLIS);
+    }
+  }
+
+  public Client client() {
+    return client;
+  }
+
+  public String job() {
+    return job;
+  }
+
+  public long epoch() {
+    return epoch;
+  }
+
+  public long runId() {
+    return runId;
+  }
+
+  /** The job had finished before this driver came. It can be read, and nothing else. */
+  public boolean finished() {
+    return finished;
+  }
+
+  /** A renewal was refused, as when another driver has the job. It may be so before this says it. */
+  public boolean lost() {
+    return lost;
+  }
+
+  /** A request with this job and epoch. */
+  public ObjectNode request() {
+    return Client.object().put("job", job).put("epoch", epoch);
+  }
+
+  private void renew() {
+    try {
+      client.call("RenewJob", request());
+    } catch (RefusedException e) {
+      lost = true;
+      renewer.shutdown();
+      LOG.error("This driver has lost Gavel job {} and can commit nothing more. {}", job, e.getMessage());
+    } catch (UnreachableException e) {
+      if (!renewer.isShutdown()) {
+        LOG.warn(e.getMessage());
+      }
+    }
+  }
+
+  /** Lets the next driver in at once. */
+  @Override
+  public void close() {
+    renewer.shutdownNow();
+    if (finished || lost) {
+      return;
+    }
+    try {
+      client.call("ReleaseJob", request(), Duration.ZERO, RELEASE_PATIENCE);
+    } catch (RefusedException | UnreachableException e) {
+      LOG.warn("Gavel job {} was not released. {}", job, e.getMessage());
+    }
+  }
+}

@@ -1,0 +1,118 @@
+package gavel.spark.harness;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import gavel.spark.client.Client;
+import java.io.IOException;
+import java.net.DatagramSocket;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ThreadLocalRandom;
+
+/** Three {@code gavel server} processes on loopback, built from this repository. */
+public final class GavelCluster implements AutoCloseable {
+  private static final int SERVERS = 3;
+  private static Path binary;
+
+  private final Path directory = Scratch.directory("gavel");
+  private final List<String> addresses = new ArrayList<>();
+  private final Child[] servers = new Child[SERVERS];
+  private final Client client;
+
+  public GavelCluster() throws Exception {
+    int base = freePorts(3 * SERVERS);
+    for (int i = 0; i < SERVERS; i++) {
+      addresses.add("127.0.0.1:" + (base + 3 * i));
+    }
+    for (int i = 0; i < SERVERS; i++) {
+      start(i);
+    }
+    client = new Client(servers(), Duration.ofMinutes(1));
+    client.call("ListJobs", Client.object());
+  }
+
+  /** The gavel command, built once for each test JVM. */
+  public static synchronized Path binary() throws Exception {
+    if (binary == null) {
+      Path built = Scratch.build().resolve("gavel");
+      try (Child go = new Child(Scratch.directory("go").resolve("log"), Path.of(System.getProperty("gavel.repo")),
+          Map.of(), List.of("go", "build", "-buildvcs=false", "-o", built.toString(), "./cmd/gavel"))) {
+        go.awaitSuccess();
+      }
+      binary = built;
+    }
+    return binary;
+  }
+
+  /** The first of some free loopback ports in a row, below the range that the kernel hands out. */
+  public static int freePorts(int count) {
+    for (int tries = 0; tries < 100; tries++) {
+      int base = ThreadLocalRandom.current().nextInt(12_000, 30_000);
+      try {
+        for (int port = base; port < base + count; port++) {
+          new ServerSocket(port, 1, InetAddress.getLoopbackAddress()).close();
+          new DatagramSocket(port, InetAddress.getLoopbackAddress()).close();
+        }
+        return base;
+      } catch (IOException taken) {
+        continue;
+      }
+    }
+    throw new AssertionError("No free ports");
+  }
+
+  public String servers() {
+    return String.join(",", addresses);
+  }
+
+  public Client client() {
+    return client;
+  }
+
+  /** The settings that put an application under Gavel. The short lease lets a successor in soon. */
+  public Map<String, String> settings(String job) {
+    return Map.of("spark.plugins", "gavel.spark.GavelPlugin", "spark.gavel.servers", servers(),
+        "spark.gavel.job", job, "spark.gavel.ttl", "3s");
+  }
+
+  /** Starts a server, or restarts one that was killed. */
+  public void start(int server) throws Exception {
+    servers[server] = new Child(Files.createTempFile(directory, "server" + server + "-", ".log"), directory, Map.of(),
+        List.of(binary().toString(), "server", "--data-dir", "data" + server, "--bind", addresses.get(server),
+            "--join", servers(), "--expect", String.valueOf(SERVERS)));
+  }
+
+  public void kill(int server) {
+    if (servers[server] != null) {
+      servers[server].close();
+      servers[server] = null;
+    }
+  }
+
+  public int leader() throws Exception {
+    int[] leader = {-1};
+    Await.until("a leader", () -> {
+      try (Child status = new Child(directory.resolve("status.json"), directory, Map.of(),
+          List.of(binary().toString(), "status", "--json", "--servers", servers()))) {
+        status.awaitSuccess();
+        JsonNode reply = new ObjectMapper().readTree(status.output());
+        leader[0] = addresses.indexOf(reply.path("leader").asText());
+        return leader[0] >= 0;
+      }
+    });
+    return leader[0];
+  }
+
+  @Override
+  public void close() {
+    for (int i = 0; i < SERVERS; i++) {
+      kill(i);
+    }
+  }
+}
