@@ -26,9 +26,14 @@ public final class GavelCluster implements AutoCloseable {
   private final Client client;
 
   public GavelCluster() throws Exception {
+    binary();
+    // A server joins whatever answers at its peers' addresses. With a loopback address of its own, this cluster
+    // cannot meet another test's, which may take the same free ports at the same moment.
+    ThreadLocalRandom random = ThreadLocalRandom.current();
+    String host = "127." + random.nextInt(64, 128) + "." + random.nextInt(256) + "." + random.nextInt(1, 255);
     int base = freePorts(3 * SERVERS);
     for (int i = 0; i < SERVERS; i++) {
-      addresses.add("127.0.0.1:" + (base + 3 * i));
+      addresses.add(host + ":" + (base + 3 * i));
     }
     for (int i = 0; i < SERVERS; i++) {
       start(i);
@@ -53,7 +58,7 @@ public final class GavelCluster implements AutoCloseable {
   /** The first of some free loopback ports in a row, below the range that the kernel hands out. */
   public static int freePorts(int count) {
     for (int tries = 0; tries < 100; tries++) {
-      int base = ThreadLocalRandom.current().nextInt(12_000, 30_000);
+      int base = ThreadLocalRandom.current().nextInt(12_000, 19_000);
       try {
         for (int port = base; port < base + count; port++) {
           new ServerSocket(port, 1, InetAddress.getLoopbackAddress()).close();
