@@ -1,0 +1,63 @@
+package gavel.spark.hosts;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.time.Instant;
+import java.util.HashMap;
+import java.util.Locale;
+import java.util.Map;
+
+/**
+ * A host as Gavel shows it to this job.
+ *
+ * @param deadline when its drain ends, or null
+ * @param bars by executor, with {@link #WHOLE} for the host itself
+ */
+record Host(String name, State state, long generation, long drainId, Instant deadline, Map<String, Bar> bars) {
+  static final String WHOLE = "";
+
+  enum State { ACTIVE, DECOMMISSIONING, DECOMMISSIONED, LOST }
+
+  /** How strongly tasks are kept away, weakest first. */
+  enum Bar {
+    NONE,
+    /** It yields when there is nowhere better, so that failures never take a job's last host. */
+    SOFT,
+    HARD;
+
+    Bar or(Bar other) {
+      return compareTo(other) >= 0 ? this : other;
+    }
+  }
+
+  /** Gavel compares names without case or a final dot. */
+  static String canonical(String name) {
+    return (name.endsWith(".") ? name.substring(0, name.length() - 1) : name).toLowerCase(Locale.ROOT);
+  }
+
+  static Host unmentioned(String name) {
+    return new Host(name, State.ACTIVE, 1, 0, null, Map.of());
+  }
+
+  static Host parse(JsonNode host) {
+    Map<String, Bar> bars = new HashMap<>();
+    for (JsonNode exclusion : host.path("exclusions")) {
+      Bar bar = exclusion.path("cause").asText().equals("EXCLUSION_CAUSE_JOB") ? Bar.SOFT : Bar.HARD;
+      bars.merge(exclusion.path("executor").asText(), bar, Bar::or);
+    }
+    return new Host(host.path("host").asText(), State.valueOf(host.path("state").asText().replace("HOST_STATE_", "")),
+        host.path("generation").asLong(), host.path("drainId").asLong(),
+        host.hasNonNull("deadline") ? Instant.parse(host.get("deadline").asText()) : null, bars);
+  }
+
+  Bar bar(String executor) {
+    return bars.getOrDefault(WHOLE, Bar.NONE).or(bars.getOrDefault(executor, Bar.NONE));
+  }
+
+  boolean gaveNotice() {
+    return state == State.DECOMMISSIONING || state == State.DECOMMISSIONED;
+  }
+
+  boolean gone() {
+    return state == State.DECOMMISSIONED || state == State.LOST;
+  }
+}

@@ -1,0 +1,126 @@
+package gavel.spark.hosts;
+
+import gavel.spark.hosts.Host.Bar;
+import gavel.spark.hosts.Host.State;
+import java.time.Instant;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.spark.MapOutputTrackerMaster;
+import org.apache.spark.ShuffleStatus;
+import org.apache.spark.scheduler.CompletionEvent;
+import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.TaskSetManager;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import scala.Option;
+import scala.Tuple2;
+import scala.collection.Iterator;
+
+/** Knows where map outputs are, and unregisters those of hosts that have gone or are about to. */
+final class Outputs {
+  private static final Logger LOG = LoggerFactory.getLogger(Outputs.class);
+
+  private final TaskSchedulerImpl scheduler;
+  private final MapOutputTrackerMaster tracker;
+  private final View view;
+  private final Policy policy;
+  /** False if a remote shuffle service keeps the outputs, whatever host Spark lists them under. */
+  private final boolean onHosts;
+  /** Hosts that are gone, or on short notice. */
+  private final Set<String> doomed = ConcurrentHashMap.newKeySet();
+  private final Set<Integer> noticedShuffles = ConcurrentHashMap.newKeySet();
+
+  Outputs(TaskSchedulerImpl scheduler, View view, Policy policy) {
+    this.scheduler = scheduler;
+    this.tracker = scheduler.mapOutputTracker();
+    this.view = view;
+    this.policy = policy;
+    this.onHosts = !scheduler.sc().isLocal() && !scheduler.sc().shuffleDriverComponents().supportsReliableStorage();
+  }
+
+  /** The shuffles that have an output on each host, by Spark's spelling of its name. */
+  Map<String, Set<Integer>> locate() {
+    Map<String, Set<Integer>> shuffles = new HashMap<>();
+    Iterator<Tuple2<Object, ShuffleStatus>> all = tracker.shuffleStatuses().iterator();
+    while (onHosts && all.hasNext()) {
+      Tuple2<Object, ShuffleStatus> shuffle = all.next();
+      for (MapStatus output : shuffle._2().withMapStatuses(MapStatus[]::clone)) {
+        if (output != null) {
+          shuffles.computeIfAbsent(output.location().host(), host -> new HashSet<>()).add((Integer) shuffle._1());
+        }
+      }
+    }
+    return shuffles;
+  }
+
+  /** Whether the shuffle has had an output on a host that gave notice. */
+  boolean metNotice(int shuffle) {
+    return noticedShuffles.contains(shuffle);
+  }
+
+  void hostsChanged(List<View.Change> changes) {
+    if (changes.isEmpty()) {
+      return;
+    }
+    Set<String> discarded = new HashSet<>();
+    for (View.Change change : changes) {
+      Host host = change.after();
+      boolean doom = host.gone() || bringsShortNotice(change);
+      if (doom) {
+        doomed.add(host.name());
+      } else if (host.state() == State.ACTIVE || host.drainId() != change.before().drainId()) {
+        doomed.remove(host.name());
+      }
+      // The generation also tells of a reboot, and of a host that went and returned unseen.
+      if (policy.cleanup() && (doom || host.generation() != change.before().generation())) {
+        discarded.add(host.name());
+      }
+    }
+    noticedShuffles.removeIf(shuffle -> !tracker.containsShuffle(shuffle));
+    locate().forEach((host, shuffles) -> {
+      if (view.get(host).gaveNotice()) {
+        noticedShuffles.addAll(shuffles);
+      }
+      if (discarded.contains(Host.canonical(host))) {
+        LOG.info("Unregistering the map outputs on {}, which is {}", host, view.get(host).state());
+        discard(host);
+      }
+    });
+  }
+
+  private boolean bringsShortNotice(View.Change change) {
+    Instant deadline = change.after().deadline();
+    return deadline != null && !Objects.equals(deadline, change.before().deadline())
+        && !deadline.isAfter(Instant.now().plus(policy.threshold()));
+  }
+
+  /** A task that was running when its host changed brings its output afterwards. */
+  void taskEnded(CompletionEvent end) {
+    if (!onHosts || !(end.result() instanceof MapStatus output)) {
+      return;
+    }
+    String host = output.location().host();
+    if (view.get(host).gaveNotice()) {
+      Option<TaskSetManager> set =
+          scheduler.taskSetManagerForAttempt(end.task().stageId(), end.task().stageAttemptId());
+      if (set.isDefined() && set.get().taskSet().shuffleId().isDefined()) {
+        noticedShuffles.add((Integer) set.get().taskSet().shuffleId().get());
+      }
+    }
+    // Without a hard bar the task could run there again, and be discarded again, without end.
+    if (policy.cleanup() && doomed.contains(Host.canonical(host)) && view.bar(host, Host.WHOLE) == Bar.HARD) {
+      discard(host);
+    }
+  }
+
+  /** Unlike the loss of an executor, this covers the external shuffle service and executors that left long ago. */
+  void discard(String host) {
+    scheduler.dagScheduler().workerRemoved("gavel", host, "Gavel says that the host is leaving or has left");
+  }
+}

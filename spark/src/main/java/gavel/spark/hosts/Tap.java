@@ -1,0 +1,69 @@
+package gavel.spark.hosts;
+
+import java.util.function.UnaryOperator;
+import org.apache.spark.scheduler.CompletionEvent;
+import org.apache.spark.scheduler.DAGScheduler;
+import org.apache.spark.scheduler.DAGSchedulerEvent;
+import org.apache.spark.scheduler.DAGSchedulerEventProcessLoop;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Sees each event on its way to the DAGScheduler, whose own loop still handles it. A listener would not do: it hears
+ * too late to change anything, and may miss events.
+ */
+final class Tap extends DAGSchedulerEventProcessLoop {
+  private static final Logger LOG = LoggerFactory.getLogger(Tap.class);
+
+  private final DAGSchedulerEventProcessLoop loop;
+  private final Jobs jobs;
+  private final Outputs outputs;
+  private final FetchFailures fetchFailures;
+
+  Tap(DAGScheduler dag, Jobs jobs, Outputs outputs, FetchFailures fetchFailures) {
+    super(dag);
+    this.loop = dag.eventProcessLoop();
+    this.jobs = jobs;
+    this.outputs = outputs;
+    this.fetchFailures = fetchFailures;
+  }
+
+  @Override
+  public void post(DAGSchedulerEvent event) {
+    loop.post(guarded(event, this::before));
+    guarded(event, this::after);
+  }
+
+  private DAGSchedulerEvent before(DAGSchedulerEvent event) {
+    jobs.note(event);
+    return event instanceof CompletionEvent end ? fetchFailures.judge(end) : event;
+  }
+
+  private DAGSchedulerEvent after(DAGSchedulerEvent event) {
+    if (event instanceof CompletionEvent end) {
+      outputs.taskEnded(end);
+    }
+    return event;
+  }
+
+  /** A lost event would hang its job. */
+  private static DAGSchedulerEvent guarded(DAGSchedulerEvent event, UnaryOperator<DAGSchedulerEvent> step) {
+    try {
+      return step.apply(event);
+    } catch (RuntimeException | LinkageError e) {
+      LOG.error("Gavel could not follow a {}", event.getClass().getSimpleName(), e);
+      return event;
+    }
+  }
+
+  /** Whether a task has ended on the host, and the DAGScheduler has yet to hear of it. */
+  boolean hasNewsFrom(String host) {
+    return loop.org$apache$spark$util$EventLoop$$eventQueue().stream().anyMatch(event ->
+        event instanceof CompletionEvent end && Host.canonical(end.taskInfo().host()).equals(host));
+  }
+
+  @Override
+  public void stop() {
+    loop.stop();
+  }
+}

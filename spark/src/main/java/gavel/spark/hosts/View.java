@@ -1,0 +1,104 @@
+package gavel.spark.hosts;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import gavel.spark.client.Client;
+import gavel.spark.client.Lease;
+import gavel.spark.client.RefusedException;
+import gavel.spark.client.UnreachableException;
+import gavel.spark.hosts.Host.Bar;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.locks.LockSupport;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** What this driver last heard of the hosts. One thread catches up. Any may read, and none waits for Gavel. */
+final class View {
+  private static final Logger LOG = LoggerFactory.getLogger(View.class);
+  /** Long enough for an election. */
+  private static final Duration PATIENCE = Duration.ofSeconds(8);
+
+  record Change(Host before, Host after) {}
+
+  private final Lease lease;
+  /** Held for every change. One in the middle of a round of offers could make a stage look unschedulable. */
+  private final Object schedulerLock;
+  private final Map<String, Host> hosts = new ConcurrentHashMap<>();
+  /** The last drain of each host that this driver let go of. */
+  private final Map<String, Long> givenUp = new ConcurrentHashMap<>();
+  private long revision;
+  private volatile boolean stale;
+
+  View(Lease lease, Object schedulerLock) {
+    this.lease = lease;
+    this.schedulerLock = schedulerLock;
+  }
+
+  /** Takes any spelling of the name. */
+  Host get(String name) {
+    String canonical = Host.canonical(name);
+    Host host = hosts.get(canonical);
+    return host != null ? host : Host.unmentioned(canonical);
+  }
+
+  Collection<Host> all() {
+    return hosts.values();
+  }
+
+  /** While Gavel is silent no bar is hard, since the word that lifts it could not arrive. */
+  Bar bar(String name, String executor) {
+    Host host = get(name);
+    Bar bar = isGivenUp(host) ? Bar.HARD : host.bar(executor);
+    return bar == Bar.HARD && stale ? Bar.SOFT : bar;
+  }
+
+  /** Bars the host for the rest of this drain, whatever the job's settings: once released it may go at any moment. */
+  void giveUp(Host host) {
+    givenUp.put(host.name(), host.drainId());
+  }
+
+  boolean isGivenUp(Host host) {
+    return host.drainId() != 0 && givenUp.getOrDefault(host.name(), 0L) == host.drainId();
+  }
+
+  /** Learns what has changed, waiting this long for something to. */
+  List<Change> catchUp(Duration wait) {
+    List<Host> listed = new ArrayList<>();
+    ObjectNode request = Client.object().put("job", lease.job()).put("afterRevision", revision)
+        .put("wait", Client.duration(wait));
+    try {
+      JsonNode page;
+      do {
+        page = lease.client().call("ListHosts", request, wait, PATIENCE);
+        page.path("hosts").forEach(host -> listed.add(Host.parse(host)));
+        request.put("pageToken", page.path("nextPageToken").asText());
+      } while (!page.path("nextPageToken").asText().isEmpty());
+      revision = page.path("revision").asLong();
+    } catch (RefusedException | UnreachableException e) {
+      if (!stale && !Thread.currentThread().isInterrupted()) {
+        LOG.warn("No news of hosts. Until there is, barred hosts take tasks if no others can. {}", e.getMessage());
+      }
+      synchronized (schedulerLock) {
+        stale = true;
+      }
+      if (e instanceof RefusedException) {
+        LockSupport.parkNanos(wait.toNanos()); // A refusal comes at once, and will come again.
+      }
+      return List.of();
+    }
+    List<Change> changes = new ArrayList<>();
+    synchronized (schedulerLock) {
+      for (Host host : listed) {
+        changes.add(new Change(get(host.name()), host));
+        hosts.put(host.name(), host);
+      }
+      stale = false;
+    }
+    return changes;
+  }
+}

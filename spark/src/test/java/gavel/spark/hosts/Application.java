@@ -1,0 +1,147 @@
+package gavel.spark.hosts;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.client.Client;
+import gavel.spark.harness.Await;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.spark.FetchFailed;
+import org.apache.spark.SparkConf;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.apache.spark.scheduler.SparkListener;
+import org.apache.spark.scheduler.SparkListenerStageSubmitted;
+import org.apache.spark.scheduler.SparkListenerTaskEnd;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
+
+/** A driver that runs the methods named on its standard input, so that many cases share its JVMs. */
+abstract class Application {
+  static final String PASSED = "<passed>";
+  static final String END = "<end>";
+
+  final ShuffleServices shuffleServices = new ShuffleServices();
+  /** By stage id. */
+  final Map<Integer, Integer> attempts = new ConcurrentHashMap<>();
+  final AtomicInteger fetchFailures = new AtomicInteger();
+  Client gavel;
+  JavaSparkContext spark;
+  String job;
+  private String servers;
+  private Path gates;
+
+  public static void main(String[] args) throws Exception {
+    Application application = (Application) Class.forName(args[0]).getDeclaredConstructor().newInstance();
+    application.servers = args[1];
+    application.gavel = new Client(args[1], Duration.ofMinutes(1));
+    application.gates = Path.of(args[2]);
+    BufferedReader steps = new BufferedReader(new InputStreamReader(System.in));
+    for (String step; (step = steps.readLine()) != null; ) {
+      try {
+        System.out.println(PASSED + application.getClass().getDeclaredMethod(step).invoke(application) + END);
+      } catch (ReflectiveOperationException e) {
+        e.printStackTrace();
+        System.out.println(END);
+      }
+    }
+    System.exit(0);
+  }
+
+  /** Replaces the SparkContext with one under that job or, given none, with stock Spark. */
+  void begin(String job, Map<String, String> settings) throws Exception {
+    if (spark != null) {
+      spark.stop();
+    }
+    this.job = job;
+    shuffleServices.startAll();
+    SparkConf conf = new SparkConf().set("spark.shuffle.service.enabled", "true").set("spark.locality.wait", "0");
+    if (job != null) {
+      conf.set("spark.plugins", "gavel.spark.GavelPlugin").set("spark.gavel.servers", servers)
+          .set("spark.gavel.job", job);
+    }
+    settings.forEach(conf::set);
+    spark = new JavaSparkContext(conf);
+    spark.sc().addSparkListener(new SparkListener() {
+      @Override
+      public void onStageSubmitted(SparkListenerStageSubmitted event) {
+        attempts.merge(event.stageInfo().stageId(), 1, Integer::sum);
+      }
+
+      @Override
+      public void onTaskEnd(SparkListenerTaskEnd event) {
+        fetchFailures.addAndGet(event.reason() instanceof FetchFailed ? 1 : 0);
+      }
+    });
+    Await.until("three executors", () -> Standalone.HOSTS.stream().allMatch(scheduler()::hasExecutorsAliveOnHost));
+    forgetEvents();
+  }
+
+  TaskSchedulerImpl scheduler() {
+    return (TaskSchedulerImpl) spark.sc().taskScheduler();
+  }
+
+  void awaitEvents() throws Exception {
+    spark.sc().listenerBus().waitUntilEmpty(Await.LIMIT.toMillis());
+  }
+
+  void forgetEvents() throws Exception {
+    awaitEvents();
+    attempts.clear();
+    fetchFailures.set(0);
+  }
+
+  /** Of the last stage, which reads the shuffle. */
+  int readerAttempts() throws Exception {
+    awaitEvents();
+    return attempts.get(Collections.max(attempts.keySet()));
+  }
+
+  Gate gate() throws Exception {
+    return new Gate(Files.createTempDirectory(gates, "gate").toFile());
+  }
+
+  JavaRDD<Integer> tasks(int count) {
+    return spark.parallelize(Collections.nCopies(count, 1), count);
+  }
+
+  /** Spark gives each idle executor that it may use one of the first tasks. */
+  Set<String> hostsUsed() throws Exception {
+    Await.until("idle executors", () -> scheduler().runningTasksByExecutors().values().forall(n -> n.equals(0)));
+    return new TreeSet<>(tasks(6).map(one -> Gate.here()).collect());
+  }
+
+  /** Waits until the driver has heard. */
+  void awaitBarred(boolean barred, List<String> hosts) throws Exception {
+    Await.until(hosts + " barred: " + barred, () -> {
+      synchronized (scheduler()) {
+        return hosts.stream().allMatch(host -> scheduler().healthTrackerOpt().get().isNodeExcluded(host) == barred);
+      }
+    });
+  }
+
+  void decommission(String host, String timeout) {
+    gavel.call("DecommissionHost", Client.object().put("host", host).put("timeout", timeout));
+  }
+
+  void call(String method, String host) {
+    gavel.call(method, Client.object().put("host", host));
+  }
+
+  JsonNode describe(String name) {
+    for (JsonNode host : gavel.call("ListHosts", Client.object().put("job", job)).path("hosts")) {
+      if (host.path("host").asText().equals(name)) {
+        return host;
+      }
+    }
+    return Client.object();
+  }
+}

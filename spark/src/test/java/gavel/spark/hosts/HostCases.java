@@ -1,0 +1,420 @@
+package gavel.spark.hosts;
+
+import static gavel.spark.hosts.Standalone.A;
+import static gavel.spark.hosts.Standalone.B;
+import static gavel.spark.hosts.Standalone.C;
+import static gavel.spark.hosts.Standalone.DRIVER;
+import static gavel.spark.hosts.Standalone.HOSTS;
+import static java.util.stream.Collectors.toSet;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import gavel.spark.client.Client;
+import gavel.spark.harness.Await;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import org.apache.spark.ShuffleDependency;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.JavaPairRDD;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.function.MapFunction;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Encoders;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.functions;
+import scala.Tuple2;
+
+/** The steps of {@link HostsIT}, which run in the driver. */
+final class HostCases extends Application {
+  private static final String HOUR = "3600s";
+  private static final int MAPS = 6;
+  private static final int REDUCERS = 3;
+
+  private Future<List<String>> waiting;
+
+  /** Another job that never lets go keeps hosts decommissioning for as long as a case needs. */
+  void startAnotherJob() {
+    gavel.call("AcquireJob", Client.object().put("job", "keeper").put("driver", "d").put("ttl", HOUR));
+  }
+
+  void beginWithDefaults() throws Exception {
+    // One counted fetch failure ends a job, and comes without delay.
+    begin("defaults", Map.of("spark.stage.maxConsecutiveAttempts", "1", "spark.shuffle.io.maxRetries", "0"));
+  }
+
+  void restoreHosts() throws Exception {
+    shuffleServices.startAll();
+    for (String host : HOSTS) {
+      call("RecommissionHost", host);
+      call("IncludeHost", host);
+    }
+    awaitBarred(false, HOSTS);
+    forgetEvents();
+  }
+
+  void aDrainingHostGetsNoTasksUntilRecommissioned() throws Exception {
+    assertEquals(Set.of(A, B, C), hostsUsed());
+    drain(B);
+    assertEquals(Set.of(A, C), hostsUsed());
+    awaitRelease(B);
+    call("RecommissionHost", B);
+    awaitBarred(false, List.of(B));
+    assertEquals(Set.of(A, B, C), hostsUsed());
+  }
+
+  void anOperatorBarsAHostOrAnExecutor() throws Exception {
+    String executor = scheduler().getExecutorsAliveOnHost(A).get().head();
+    gavel.call("ExcludeHost", Client.object().put("host", A).put("executor", executor));
+    call("ExcludeHost", C);
+    awaitBarred(true, List.of(C));
+    assertEquals(Set.of(B), hostsUsed());
+    gavel.call("IncludeHost", Client.object().put("host", A).put("executor", executor));
+    call("IncludeHost", C);
+    awaitBarred(false, List.of(C));
+    assertEquals(Set.of(A, B, C), hostsUsed());
+  }
+
+  void aStageWaitsWhileEveryHostDrains() throws Exception {
+    List<String> executors = executors();
+    startJobWithEveryHostDraining();
+    call("RecommissionHost", C);
+    assertEquals(Set.of(C), Set.copyOf(waiting.get()));
+    assertEquals(executors, executors());
+  }
+
+  void startJobWithEveryHostDraining() throws Exception {
+    drain(A, B, C);
+    waiting = tasks(3).map(one -> Gate.here()).collectAsync();
+    Await.until("the stage", () -> !attempts.isEmpty());
+    catchUp();
+    assertFalse(waiting.isDone());
+  }
+
+  void theWaitingJobEnds() throws Exception {
+    assertEquals(3, waiting.get().size());
+  }
+
+  void barsHoldAgain() throws Exception {
+    call("RecommissionHost", A);
+    catchUp();
+    assertEquals(Set.of(A), hostsUsed());
+  }
+
+  void exclusionAfterFailuresStaysOff() throws Exception {
+    drain(B, C);
+    assertEquals(List.of(A, A, A), tasks(3).map(one -> {
+      failIf(TaskContext.get().attemptNumber() < 2);
+      return Gate.here();
+    }).collect());
+    assertEquals(Set.of(A), hostsUsed());
+    catchUp();
+    assertEquals(0, describe(A).path("exclusions").size());
+  }
+
+  void aDrainWaitsForARunningTask() throws Exception {
+    Gate gate = gate();
+    Future<List<String>> hosts = tasks(3).map(one -> {
+      gate.pass();
+      return Gate.here();
+    }).collectAsync();
+    gate.awaitTasksOn(A, B, C);
+    drain(B);
+    assertHeld(B);
+    gate.open();
+    assertEquals(Set.of(A, B, C), Set.copyOf(hosts.get()));
+    awaitRelease(B);
+  }
+
+  void aDrainWaitsForOutputsThatAreStillToBeRead() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = shuffle();
+    Gate gate = gate();
+    Future<List<Integer>> sums = behind(gate, shuffle).takeAsync(1);
+    String idle = idleHost(gate);
+    drain(idle);
+    assertHeld(idle);
+    gate.open();
+    assertEquals(List.of(MAPS), sums.get());
+    awaitRelease(idle);
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle), "Spark still has them, and nothing needs them");
+  }
+
+  /** Adaptive execution ends the job of one side of a join long before a job that reads it begins. */
+  void aDrainWaitsBetweenTheJobsOfAQuery() throws Exception {
+    SparkSession sql = SparkSession.builder().config("spark.sql.autoBroadcastJoinThreshold", "-1").getOrCreate();
+    Gate gate = gate();
+    Dataset<Long> quick = sql.range(0, 60, 1, MAPS);
+    Dataset<Long> slow = sql.range(0, 1, 1, 1).map((MapFunction<Long, Long>) id -> {
+      gate.pass();
+      return id;
+    }, Encoders.LONG());
+    Future<Integer> rows = CompletableFuture.supplyAsync(() ->
+        quick.join(slow, functions.col("id").equalTo(functions.col("value"))).collectAsList().size());
+    String idle = idleHost(gate);
+    Await.until("the quick side", () -> attempts.size() == 2 && spark.statusTracker().getActiveJobIds().length == 1);
+    drain(idle);
+    // A job's shuffles are kept for a moment after it, so outlast that.
+    long end = System.nanoTime() + Jobs.LINGER.toNanos();
+    while (System.nanoTime() < end) {
+      catchUp();
+    }
+    assertHeld(idle);
+    gate.open();
+    assertEquals(1, rows.get());
+    awaitRelease(idle);
+  }
+
+  void theDriversOwnHostIsKept() throws Exception {
+    decommission(DRIVER, HOUR);
+    assertHeld(DRIVER);
+    call("RecommissionHost", DRIVER);
+  }
+
+  void aGoneHostsOutputsAreUnregistered() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = writtenShuffle();
+    drain(B);
+    catchUp();
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle));
+    decommission(B, "0s");
+    Await.until("B's outputs to go", () -> outputHosts(shuffle).equals(Set.of(A, C)));
+    shuffleServices.stop(B);
+    assertEquals(List.of(MAPS, MAPS, MAPS), shuffle.values().collect());
+    awaitEvents();
+    assertEquals(0, fetchFailures.get());
+  }
+
+  void aShortNoticeUnregistersOutputsAtOnce() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = writtenShuffle();
+    decommission(C, "20s");
+    Await.until("C's outputs to go", () -> outputHosts(shuffle).equals(Set.of(A, B)));
+    assertEquals("HOST_STATE_DECOMMISSIONING", describe(C).path("state").asText());
+  }
+
+  void anOutputThatArrivesAfterItsHostWentIsUnregistered() throws Exception {
+    Gate gate = gate();
+    JavaPairRDD<Integer, Integer> shuffle = tasks(3).mapToPair(one -> {
+      gate.pass();
+      return new Tuple2<>(0, one);
+    }).reduceByKey(Integer::sum, 1);
+    Future<List<Integer>> sums = shuffle.values().collectAsync();
+    gate.awaitTasksOn(A, B, C);
+    decommission(B, "0s");
+    catchUp();
+    gate.open();
+    assertEquals(List.of(3), sums.get());
+    Await.until("B's output to go", () -> !outputHosts(shuffle).contains(B));
+  }
+
+  void aFetchFailureFromADrainingHostDoesNotCount() throws Exception {
+    Future<List<Integer>> sums = readWhile(() -> {
+      drain(B);
+      shuffleServices.stop(B);
+    });
+    assertEquals(List.of(MAPS, MAPS, MAPS), sums.get());
+    assertEquals(2, readerAttempts());
+  }
+
+  /** The readers find no location for the outputs, so their failures name no host. */
+  void aFailureToFindAGoneHostsOutputsDoesNotCount() throws Exception {
+    Future<List<Integer>> sums = readWhile(() -> {
+      decommission(B, "0s");
+      catchUp();
+    });
+    assertEquals(List.of(MAPS, MAPS, MAPS), sums.get());
+    assertEquals(2, readerAttempts());
+  }
+
+  void aFetchFailureWithNoNoticeCounts() throws Exception {
+    assertExhausted(readWhile(() -> {
+      drain(C);
+      shuffleServices.stop(B);
+    }));
+  }
+
+  void beginWithEmrKeysOff() throws Exception {
+    begin("excluding", Map.of("spark.stage.maxConsecutiveAttempts", "1", "spark.shuffle.io.maxRetries", "0",
+        "spark.blacklist.decommissioning.enabled", "false", "spark.resourceManager.cleanupExpiredHost", "false",
+        "spark.stage.attempt.ignoreOnDecommissionFetchFailure", "false", "spark.excludeOnFailure.enabled", "true",
+        "spark.excludeOnFailure.application.maxFailedTasksPerExecutor", "1",
+        "spark.excludeOnFailure.application.maxFailedExecutorsPerNode", "1"));
+  }
+
+  void withoutTheBlacklistADrainingHostIsUsedAndKept() throws Exception {
+    decommission(B, HOUR);
+    assertHeld(B);
+    assertEquals(Set.of(A, B, C), hostsUsed());
+  }
+
+  void withoutCleanupAGoneHostKeepsItsOutputs() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = writtenShuffle();
+    decommission(B, "0s");
+    catchUp();
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle));
+  }
+
+  void withoutTheExcuseEveryFetchFailureCounts() throws Exception {
+    assertExhausted(readWhile(() -> {
+      decommission(B, HOUR);
+      catchUp();
+      shuffleServices.stop(B);
+    }));
+  }
+
+  /** Left to itself, Spark would kill an executor here and later abort the stage. */
+  void aStageWaitsForAHostThoughSparkExcludesOnFailure() throws Exception {
+    List<String> executors = executors();
+    HOSTS.forEach(host -> call("ExcludeHost", host));
+    awaitBarred(true, HOSTS);
+    Future<List<String>> hosts = tasks(3).map(one -> Gate.here()).collectAsync();
+    Await.until("the stage", () -> !attempts.isEmpty());
+    catchUp();
+    assertTrue(scheduler().unschedulableTaskSetToExpiryTime().isEmpty());
+    call("IncludeHost", A);
+    assertEquals(Set.of(A), Set.copyOf(hosts.get()));
+    assertEquals(executors, executors());
+  }
+
+  void sparksExclusionsAreStored() throws Exception {
+    assertEquals(Set.of(A, B, C), hostsUsed());
+    tasks(3).foreach(one -> failIf(Gate.here().equals(B)));
+    Await.until("a bar on B, and one on its executor", () -> describe(B).path("exclusions").size() == 2);
+    assertEquals(List.of("EXCLUSION_CAUSE_JOB", "EXCLUSION_CAUSE_JOB"), describe(B).findValuesAsText("cause"));
+  }
+
+  void theNextDriverStartsWithThem() throws Exception {
+    begin("excluding", Map.of("spark.blacklist.decommissioning.timeout", "1s",
+        "spark.decommissioning.timeout.threshold", "2h", "spark.shuffle.service.enabled", "false"));
+    assertEquals(Set.of(A, C), hostsUsed());
+  }
+
+  void aStoredExclusionYieldsWhenNoOtherHostIsLeft() throws Exception {
+    call("ExcludeHost", A);
+    call("ExcludeHost", C);
+    catchUp();
+    assertEquals(Set.of(B), hostsUsed());
+    call("IncludeHost", A);
+    call("IncludeHost", C);
+    gavel.call("IncludeHost", Client.object().put("host", B).put("job", job));
+    catchUp();
+    assertEquals(Set.of(A, B, C), hostsUsed());
+  }
+
+  void theThresholdIsTheJobs() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = writtenShuffle();
+    decommission(C, HOUR);
+    Await.until("C's outputs to go", () -> outputHosts(shuffle).equals(Set.of(A, B)));
+  }
+
+  void theBlacklistEndsAtItsTimeoutForAHostThatWasNotReleased() throws Exception {
+    Gate gate = gate();
+    Future<Void> running = tasks(3).foreachAsync(one -> gate.pass());
+    gate.awaitTasksOn(A, B, C);
+    decommission(A, "-1s");
+    Await.until("the blacklisting to end", () -> describe(A).path("schedulable").asBoolean());
+    catchUp();
+    gate.open();
+    running.get();
+    assertHeld(A);
+    assertEquals(Set.of(A, B, C), hostsUsed());
+  }
+
+  private static void failIf(boolean planned) {
+    if (planned) {
+      throw new IllegalStateException("a planned failure");
+    }
+  }
+
+  private void drain(String... hosts) throws Exception {
+    for (String host : hosts) {
+      decommission(host, HOUR);
+    }
+    awaitBarred(true, List.of(hosts));
+  }
+
+  /** By the time the driver releases a new, unused host, it has acted on every earlier change. */
+  private void catchUp() throws Exception {
+    String witness = UUID.randomUUID().toString();
+    decommission(witness, "-1s");
+    awaitRelease(witness);
+  }
+
+  private boolean held(String host) {
+    return describe(host).path("waitingFor").findValuesAsText("job").contains(job);
+  }
+
+  private void awaitRelease(String host) throws Exception {
+    Await.until("the release of " + host, () -> !held(host));
+  }
+
+  private void assertHeld(String host) throws Exception {
+    catchUp();
+    assertTrue(held(host), host + " was released");
+  }
+
+  private List<String> executors() {
+    return HOSTS.stream().map(host -> scheduler().getExecutorsAliveOnHost(host).toString()).toList();
+  }
+
+  /** Waits for one task at the gate, and gives a host other than its own. */
+  private static String idleHost(Gate gate) throws Exception {
+    Await.until("a task at the gate", () -> gate.directory().list().length > 0);
+    return gate.directory().list()[0].equals(A) ? B : A;
+  }
+
+  /** Every map task writes 1 for every reducer. */
+  private JavaPairRDD<Integer, Integer> shuffle() throws Exception {
+    assertEquals(Set.of(A, B, C), hostsUsed());
+    return tasks(MAPS).flatMap(one -> List.of(0, 1, 2).iterator()).mapToPair(key -> new Tuple2<>(key, 1))
+        .reduceByKey(Integer::sum, REDUCERS);
+  }
+
+  private JavaPairRDD<Integer, Integer> writtenShuffle() throws Exception {
+    JavaPairRDD<Integer, Integer> shuffle = shuffle();
+    shuffle.count();
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle));
+    return shuffle;
+  }
+
+  /** Each reducer stops at the gate before it looks for the outputs. */
+  private JavaRDD<Integer> behind(Gate gate, JavaPairRDD<Integer, Integer> shuffle) {
+    return tasks(REDUCERS).mapPartitions(ones -> {
+      gate.pass();
+      return ones;
+    }).zipPartitions(shuffle.values(), (ones, sums) -> sums);
+  }
+
+  private interface Step {
+    void run() throws Exception;
+  }
+
+  private Future<List<Integer>> readWhile(Step trouble) throws Exception {
+    Gate gate = gate();
+    Future<List<Integer>> sums = behind(gate, shuffle()).collectAsync();
+    gate.awaitTasksOn(A, B, C);
+    trouble.run();
+    gate.open();
+    return sums;
+  }
+
+  private static void assertExhausted(Future<?> job) {
+    String message = assertThrows(ExecutionException.class, job::get).getCause().getMessage();
+    assertTrue(message.contains("maximum allowable number of times: 1"), message);
+  }
+
+  private static int id(JavaPairRDD<?, ?> shuffle) {
+    return ((ShuffleDependency<?, ?, ?>) shuffle.rdd().dependencies().head()).shuffleId();
+  }
+
+  private Set<String> outputHosts(JavaPairRDD<?, ?> shuffle) {
+    return scheduler().mapOutputTracker().shuffleStatuses().apply(id(shuffle)).withMapStatuses(outputs ->
+        Arrays.stream(outputs).filter(Objects::nonNull).map(output -> output.location().host()).collect(toSet()));
+  }
+}
