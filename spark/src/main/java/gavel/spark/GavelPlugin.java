@@ -2,6 +2,9 @@ package gavel.spark;
 
 import gavel.spark.client.Lease;
 import gavel.spark.hosts.Hosts;
+import gavel.spark.write.Writes;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.util.Map;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.plugin.DriverPlugin;
@@ -23,6 +26,7 @@ public final class GavelPlugin implements SparkPlugin {
 
   private static final class Driver implements DriverPlugin {
     private Lease lease;
+    private Writes writes;
     private Hosts hosts;
 
     @Override
@@ -33,8 +37,18 @@ public final class GavelPlugin implements SparkPlugin {
         Thread.currentThread().interrupt();
         throw new IllegalStateException("Interrupted while waiting for the Gavel job", e);
       }
-      if (!lease.finished()) {
-        hosts = new Hosts(spark, lease);
+      boolean ready = false;
+      try {
+        writes = Writes.install(spark, lease);
+        hosts = lease.finished() ? null : new Hosts(spark, lease);
+        ready = true;
+      } catch (IOException e) {
+        throw new UncheckedIOException(e);
+      } finally {
+        // Spark does not shut down a plugin that failed to start.
+        if (!ready) {
+          shutdown();
+        }
       }
       return Map.of();
     }
@@ -49,7 +63,7 @@ public final class GavelPlugin implements SparkPlugin {
 
     @Override
     public void shutdown() {
-      try (Lease held = lease) {
+      try (Lease held = lease; Writes installed = writes) {
         if (hosts != null) {
           hosts.close();
         }

@@ -1,0 +1,35 @@
+package gavel.spark.write;
+
+import gavel.spark.client.Client;
+import java.io.IOException;
+import java.io.Serializable;
+import org.apache.spark.TaskContext;
+
+/** What the driver gives its tasks so that they can ask to commit. */
+record Ballot(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
+  /** The running task. Spark's attempt numbers restart with each attempt of a stage, and its task ids do not. */
+  Attempt attempt() {
+    return new Attempt(epoch, stageAttempt, Math.toIntExact(TaskContext.get().taskAttemptId()));
+  }
+
+  /** For when only tasks know the stage's size. The first call empties the stage, and the rest do nothing. */
+  void startStage(int partitions, String fingerprint) {
+    client.call("StartStage", Client.object().put("job", job).put("epoch", epoch).put("stage", stage)
+        .put("stageAttempt", stageAttempt).put("partitions", partitions).put("fingerprint", fingerprint)
+        .put("reset", true));
+  }
+
+  /**
+   * Returns once the running task's partition has a winner. Whatever happens, the caller must keep its files. The error
+   * is an ordinary one, since Spark retries a CommitDeniedException without limit.
+   */
+  void commit(Manifest manifest) throws IOException {
+    int partition = TaskContext.getPartitionId();
+    String verdict = client.call("Commit", Client.object().put("job", job).put("stage", stage)
+        .put("partition", partition).put("manifest", Codec.encode(manifest)).set("attempt", attempt().json()))
+        .path("verdict").asText();
+    if (!verdict.equals("VERDICT_GRANTED") && !verdict.equals("VERDICT_OTHER_WON")) {
+      throw new IOException("Gavel did not let partition " + partition + " of job " + job + " commit: " + verdict);
+    }
+  }
+}

@@ -1,0 +1,98 @@
+package gavel.spark.write;
+
+import java.io.FileNotFoundException;
+import java.io.IOException;
+import java.io.InputStream;
+import java.util.Map;
+import java.util.TreeMap;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.PathIsNotEmptyDirectoryException;
+
+/** A Hadoop file system that renames as HDFS does. */
+final class HadoopStore implements Store {
+  private final FileSystem fs;
+
+  HadoopStore(FileSystem fs) {
+    this.fs = fs;
+  }
+
+  private static Path at(String path) {
+    return new Path(null, null, path);
+  }
+
+  @Override
+  public long size(String path) throws IOException {
+    try {
+      return fs.getFileStatus(at(path)).getLen();
+    } catch (FileNotFoundException e) {
+      return MISSING;
+    }
+  }
+
+  @Override
+  public Map<String, Boolean> list(String directory) throws IOException {
+    Map<String, Boolean> names = new TreeMap<>();
+    try {
+      for (FileStatus entry : fs.listStatus(at(directory))) {
+        names.put(entry.getPath().getName(), entry.isDirectory());
+      }
+    } catch (FileNotFoundException e) {
+      return Map.of();
+    }
+    return names;
+  }
+
+  @Override
+  public byte[] read(String path) throws IOException {
+    try (InputStream in = fs.open(at(path))) {
+      return in.readAllBytes();
+    }
+  }
+
+  @Override
+  public void write(String path, byte[] content) throws IOException {
+    try (FSDataOutputStream out = fs.create(at(path), true)) {
+      out.write(content);
+      out.hsync();
+    }
+  }
+
+  @Override
+  public void makeDirectories(String directory) throws IOException {
+    if (!fs.mkdirs(at(directory))) {
+      throw new IOException("Cannot create " + directory);
+    }
+  }
+
+  @Override
+  public boolean rename(String source, String target) throws IOException {
+    try {
+      return fs.rename(at(source), at(target));
+    } catch (FileNotFoundException e) {
+      return false;
+    }
+  }
+
+  /** Names are in the NameNode's journal, and a closed file is on its replicas. */
+  @Override
+  public void sync(String path) {}
+
+  @Override
+  public void deleteTree(String directory) throws IOException {
+    if (!fs.delete(at(directory), true) && exists(directory)) {
+      throw new IOException("Cannot delete " + directory);
+    }
+  }
+
+  @Override
+  public boolean deleteIfEmpty(String directory) throws IOException {
+    try {
+      return list(directory).isEmpty() && fs.delete(at(directory), false);
+    } catch (PathIsNotEmptyDirectoryException e) {
+      return false;
+    }
+  }
+}

@@ -1,0 +1,110 @@
+package gavel.spark.write;
+
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.file.DirectoryNotEmptyException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.LinkOption;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.util.Map;
+import java.util.TreeMap;
+
+/**
+ * The local file system, without Hadoop. Hadoop's rename falls back on a copy that creates the target's directory,
+ * which would let a deposed driver through. Its checksum files are ordinary files here.
+ */
+final class LocalStore implements Store {
+  private static final int DELETE_TRIES = 100;
+
+  @Override
+  public long size(String path) throws IOException {
+    try {
+      return Files.size(Path.of(path));
+    } catch (NoSuchFileException e) {
+      return MISSING;
+    }
+  }
+
+  @Override
+  public Map<String, Boolean> list(String directory) throws IOException {
+    Map<String, Boolean> names = new TreeMap<>();
+    try (DirectoryStream<Path> entries = Files.newDirectoryStream(Path.of(directory))) {
+      for (Path entry : entries) {
+        // A link is a file, so that an overwrite never reaches outside its directory.
+        names.put(entry.getFileName().toString(), Files.isDirectory(entry, LinkOption.NOFOLLOW_LINKS));
+      }
+    } catch (NoSuchFileException e) {
+      return Map.of();
+    }
+    return names;
+  }
+
+  @Override
+  public byte[] read(String path) throws IOException {
+    return Files.readAllBytes(Path.of(path));
+  }
+
+  @Override
+  public void write(String path, byte[] content) throws IOException {
+    Files.write(Path.of(path), content);
+    sync(path);
+  }
+
+  @Override
+  public void makeDirectories(String directory) throws IOException {
+    if (!Files.isDirectory(Path.of(directory))) {
+      Files.createDirectories(Path.of(directory));
+    }
+  }
+
+  @Override
+  public boolean rename(String source, String target) throws IOException {
+    try {
+      Files.move(Path.of(source), Path.of(target), StandardCopyOption.ATOMIC_MOVE);
+      return true;
+    } catch (NoSuchFileException e) {
+      return false;
+    }
+  }
+
+  @Override
+  public void sync(String path) throws IOException {
+    try (FileChannel channel = FileChannel.open(Path.of(path))) {
+      channel.force(true);
+    }
+  }
+
+  @Override
+  public void deleteTree(String directory) throws IOException {
+    // Another process may still be adding files.
+    for (int tries = 0; tries < DELETE_TRIES; tries++) {
+      for (Map.Entry<String, Boolean> entry : list(directory).entrySet()) {
+        if (entry.getValue()) {
+          deleteTree(directory + "/" + entry.getKey());
+        } else {
+          Files.deleteIfExists(Path.of(directory, entry.getKey()));
+        }
+      }
+      if (deleteIfEmpty(directory)) {
+        return;
+      }
+    }
+    throw new DirectoryNotEmptyException(directory);
+  }
+
+  @Override
+  public boolean deleteIfEmpty(String directory) throws IOException {
+    try {
+      if (Files.isSymbolicLink(Path.of(directory))) {
+        return false;
+      }
+      Files.deleteIfExists(Path.of(directory));
+      return true;
+    } catch (DirectoryNotEmptyException e) {
+      return false;
+    }
+  }
+}

@@ -1,0 +1,41 @@
+package gavel.spark.write;
+
+import java.io.IOException;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import org.apache.spark.TaskContext;
+
+/** An attempt's files with their sizes, by path within the output, and which attempt of Spark's stage made them. */
+record Manifest(Map<String, Long> files, int sparkStageAttempt) {
+  /** Lists what the running task has staged in its directory, and makes it durable. */
+  static Manifest take(Store store, String directory) throws IOException {
+    Map<String, Long> sizes = new TreeMap<>();
+    Set<String> directories = new TreeSet<>();
+    for (String file : Layout.files(store, directory, "")) {
+      store.sync(directory + "/" + file);
+      sizes.put(file, store.size(directory + "/" + file));
+      for (String up = directory + "/" + file; !up.equals(directory); up = Store.parent(up)) {
+        directories.add(Store.parent(up));
+      }
+    }
+    if (sizes.containsValue(Store.MISSING)) {
+      throw new IOException("A file in " + directory + " has vanished");
+    }
+    for (String holder : directories) {
+      store.sync(holder);
+    }
+    return new Manifest(sizes, TaskContext.get().stageAttemptNumber());
+  }
+
+  /** Whether each file is in that directory, with its size. */
+  boolean intact(Store store, String directory) throws IOException {
+    for (Map.Entry<String, Long> file : files.entrySet()) {
+      if (store.size(directory + "/" + file.getKey()) != file.getValue()) {
+        return false;
+      }
+    }
+    return true;
+  }
+}

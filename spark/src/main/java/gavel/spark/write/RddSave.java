@@ -1,0 +1,103 @@
+package gavel.spark.write;
+
+import gavel.spark.write.Ledger.Entry;
+import gavel.spark.write.Stage.Winner;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.Path;
+import org.apache.spark.SparkContext;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** The driver's side of an RDD save. It is published like any other write, but always computed from scratch. */
+final class RddSave {
+  private static final Logger LOG = LoggerFactory.getLogger(RddSave.class);
+  /** Hadoop makes committers anew as it likes, but Spark runs a save from start to end in one thread. */
+  private static final ThreadLocal<RddSave> CURRENT = new ThreadLocal<>();
+
+  private final Writes writes;
+  private final Entry entry;
+  private final Path output;
+  private final Store store;
+
+  private RddSave(Writes writes, Entry entry, Path output, Store store) {
+    this.writes = writes;
+    this.entry = entry;
+    this.output = output;
+    this.store = store;
+  }
+
+  /** Makes Hadoop choose Gavel's committers, where the user has chosen none. */
+  static void install(SparkContext spark) {
+    Configuration hadoop = spark.hadoopConfiguration();
+    hadoop.setIfUnset("mapred.output.committer.class", RddCommitters.Mapred.class.getName());
+    if (hadoop.getTrimmed(RddCommitters.FACTORY_KEY, "").isEmpty()) {
+      hadoop.set(RddCommitters.FACTORY_KEY, RddCommitters.Factory.class.getName());
+    }
+  }
+
+  /** Gives false if the save is left to the stock committer. */
+  static boolean begin(Path path, Configuration conf) throws IOException {
+    // Spark SQL copies its settings into the job's. Its uncovered writes come here too, and have already said so.
+    if (path == null || conf.get(JobProtocol.KEY) != null) {
+      return false;
+    }
+    Writes writes = Writes.current();
+    Path output = path.getFileSystem(conf).makeQualified(path);
+    Store store = Store.of(output, conf);
+    writes.ledger().recover(conf);
+    // These files' names are not unique, so an old one could pass for a new one.
+    if (!writes.covers(output) || !store.list(output.toUri().getPath()).isEmpty()) {
+      LOG.warn("Gavel does not cover this kind of write, to {}. It runs as in stock Spark", output);
+      return false;
+    }
+    // Under a name of its own, so that no DataFrame write is taken for this one.
+    Entry entry = writes.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd");
+    // Only tasks are told how many partitions there are. Until the first starts the stage again, it has none.
+    entry.start(writes.ballot(entry.stage).stageAttempt(), 0, "", true);
+    RddTask task = new RddTask(writes.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
+    writes.spark().setLocalProperty(RddTask.PROPERTY, task.encode());
+    CURRENT.set(new RddSave(writes, entry, output, store));
+    return true;
+  }
+
+  /** Gives false if {@link #begin} did. */
+  static boolean commit(Configuration conf) throws IOException {
+    RddSave save = CURRENT.get();
+    if (save != null) {
+      save.publish(conf);
+      save.end();
+    }
+    return save != null;
+  }
+
+  /** Gives false if {@link #begin} did. The staged files stay, since the stage may be sealed. */
+  static boolean abort() {
+    RddSave save = CURRENT.get();
+    if (save != null) {
+      save.end();
+      save.writes.ledger().release(save.entry);
+    }
+    return save != null;
+  }
+
+  private void publish(Configuration conf) throws IOException {
+    Layout layout = Layout.of(output, entry.stage.tag());
+    long files = 0;
+    for (Winner winner : entry.stage.winners(Stage.OPEN)) {
+      if (!winner.manifest().intact(store, layout.staging(winner.attempt()))) {
+        throw new IOException("The staged files of partition " + winner.partition() + " of " + output + " are gone");
+      }
+      files += winner.manifest().files().keySet().stream().filter(Layout::isData).count();
+    }
+    Receipt receipt = new Receipt(files, Map.of(), Receipt.NONE);
+    entry.publish(Plan.stage(store, layout, output, conf, List.of(), receipt), store, layout);
+  }
+
+  private void end() {
+    CURRENT.remove();
+    writes.spark().setLocalProperty(RddTask.PROPERTY, null);
+  }
+}

@@ -1,0 +1,47 @@
+package gavel.spark.write;
+
+import java.io.IOException;
+import java.io.Serializable;
+import java.util.Base64;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.Path;
+import org.apache.spark.TaskContext;
+import org.apache.spark.util.Utils;
+
+/** A task's side of an RDD save. It travels as a property of the Spark job. */
+record RddTask(Ballot ballot, String fingerprint, Path output, String tag) implements Serializable {
+  static final String PROPERTY = "spark.gavel.internal.rddSave";
+
+  /** Null unless the running task is part of a save that Gavel covers. */
+  static RddTask current() {
+    String encoded = TaskContext.get() == null ? null : TaskContext.get().getLocalProperty(PROPERTY);
+    return encoded == null ? null
+        : Utils.<RddTask>deserialize(Base64.getDecoder().decode(encoded), RddTask.class.getClassLoader());
+  }
+
+  String encode() {
+    return Base64.getEncoder().encodeToString(Utils.serialize(this));
+  }
+
+  Path workPath() {
+    return new Path(output.toUri().getScheme(), output.toUri().getAuthority(), directory());
+  }
+
+  void setUp(Configuration conf) throws IOException {
+    Store.of(output, conf).makeDirectories(directory());
+  }
+
+  void commit(Configuration conf) throws IOException {
+    Store store = Store.of(output, conf);
+    Manifest manifest = Manifest.take(store, directory());
+    if (!store.exists(directory())) {
+      throw new IOException(directory() + " has vanished");
+    }
+    ballot.startStage(TaskContext.get().numPartitions(), fingerprint);
+    ballot.commit(manifest);
+  }
+
+  private String directory() {
+    return Layout.of(output, tag).staging(ballot.attempt());
+  }
+}

@@ -1,0 +1,41 @@
+package gavel.spark.write;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import scala.Tuple2;
+import scala.collection.Iterator;
+
+/** Conversions that read the same in Scala 2.12 and 2.13. */
+final class Scala {
+  private Scala() {}
+
+  static <T> List<T> list(scala.collection.Iterable<T> items) {
+    return list(items.iterator());
+  }
+
+  static <T> List<T> list(Iterator<T> items) {
+    List<T> list = new ArrayList<>();
+    while (items.hasNext()) {
+      list.add(items.next());
+    }
+    return list;
+  }
+
+  static Map<String, String> sorted(scala.collection.Map<String, String> map) {
+    Map<String, String> sorted = new TreeMap<>();
+    for (Tuple2<String, String> entry : list(map.iterator())) {
+      sorted.put(entry._1(), entry._2());
+    }
+    return sorted;
+  }
+
+  static <T> scala.collection.immutable.List<T> seq(List<? extends T> items) {
+    scala.collection.immutable.List<T> seq = scala.collection.immutable.List$.MODULE$.empty();
+    for (int i = items.size() - 1; i >= 0; i--) {
+      seq = new scala.collection.immutable.$colon$colon<>(items.get(i), seq);
+    }
+    return seq;
+  }
+}

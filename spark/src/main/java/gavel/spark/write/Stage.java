@@ -1,0 +1,79 @@
+package gavel.spark.write;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import gavel.spark.client.Client;
+import gavel.spark.client.Lease;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+
+/** The driver's calls about one Gavel stage. */
+record Stage(Lease lease, String name) {
+  static final String OPEN = "STAGE_STATE_OPEN";
+  static final String SEALED = "STAGE_STATE_SEALED";
+  static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
+
+  /** The attempt that a partition's output comes from. */
+  record Winner(int partition, Attempt attempt, Manifest manifest) {}
+
+  /** Differs for every stage of every run on every cluster. */
+  String tag() {
+    return Codec.digest(lease.client().cluster() + " " + lease.runId() + " " + name);
+  }
+
+  JsonNode describe() {
+    return lease.client().call("GetStage", read().put("pageSize", 1));
+  }
+
+  void start(int stageAttempt, int partitions, String fingerprint, boolean reset) {
+    expect(OPEN, lease.client().call("StartStage", write().put("stageAttempt", stageAttempt)
+        .put("partitions", partitions).put("fingerprint", fingerprint).put("reset", reset)));
+  }
+
+  /** Fails unless every page was read in that state, under this driver's epoch or an earlier one. */
+  List<Winner> winners(String state) throws IOException {
+    List<Winner> winners = new ArrayList<>();
+    for (JsonNode page : lease.client().pages("GetStage", read())) {
+      expect(state, page);
+      if (page.path("epoch").asLong() > lease.epoch()) {
+        throw new IllegalStateException("This driver was fenced: another has Gavel job " + lease.job());
+      }
+      for (JsonNode slot : page.path("slots")) {
+        winners.add(new Winner(slot.path("partition").asInt(), Attempt.of(slot.path("attempt")),
+            Codec.decode(slot.path("manifest").binaryValue(), Manifest.class)));
+      }
+    }
+    return winners;
+  }
+
+  void discard(Winner winner) {
+    lease.client().call("DiscardOutput",
+        write().put("partition", winner.partition()).set("attempt", winner.attempt().json()));
+  }
+
+  /** Gives the first plan that any driver sealed the stage with. */
+  Plan seal(Plan plan) throws IOException {
+    JsonNode reply = lease.client().call("SealStage", write().put("plan", Codec.encode(plan)));
+    return Codec.decode(reply.path("plan").binaryValue(), Plan.class);
+  }
+
+  void end(Receipt receipt) throws IOException {
+    expect(PUBLISHED, lease.client().call("EndStage", write().put("result", Codec.encode(receipt))));
+  }
+
+  private void expect(String state, JsonNode reply) {
+    if (!reply.path("state").asText().equals(state)) {
+      throw new IllegalStateException("Stage " + name + " of Gavel job " + lease.job() + " is "
+          + reply.path("state").asText() + ", not " + state + ": another driver or an operator has changed it");
+    }
+  }
+
+  private ObjectNode read() {
+    return Client.object().put("job", lease.job()).put("stage", name);
+  }
+
+  private ObjectNode write() {
+    return lease.request().put("stage", name);
+  }
+}

@@ -1,0 +1,156 @@
+package gavel.spark.write;
+
+import gavel.spark.client.RefusedException;
+import gavel.spark.write.Ledger.Entry;
+import gavel.spark.write.Stage.Winner;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import org.apache.hadoop.fs.Path;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.rdd.DeterministicLevel;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.connector.write.WriterCommitMessage;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.datasources.WriteFilesSpec;
+import org.apache.spark.sql.execution.datasources.WriteJobStatsTracker;
+import org.apache.spark.sql.execution.datasources.WriteTaskResult;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Runs a write's tasks until every partition has a winner whose files are there, and whose rows fit with the rest. */
+final class Tasks {
+  private static final Logger LOG = LoggerFactory.getLogger(Tasks.class);
+  private static final int MAX_ROUNDS = 4;
+
+  private final Writes writes;
+  private final Entry entry;
+  private final Stage stage;
+  private final Store store;
+  private final Layout layout;
+  private final Path output;
+  private final TaskProtocol protocol;
+  /** What Spark accepted from each task that this driver ran. */
+  private final Map<Integer, WriteTaskResult> results = new TreeMap<>();
+
+  Tasks(Writes writes, Entry entry, Store store, Layout layout, Path output) {
+    this.writes = writes;
+    this.entry = entry;
+    this.stage = entry.stage;
+    this.store = store;
+    this.layout = layout;
+    this.output = output;
+    this.protocol = new TaskProtocol(output, layout);
+  }
+
+  List<Winner> complete(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
+    RDD<WriterCommitMessage> rdd =
+        writeFiles.executeWrite(new WriteFilesSpec(spec.description(), protocol, spec.concurrentOutputWriterSpecFunc()));
+    int count = rdd.getNumPartitions();
+    Fingerprint fingerprint = Fingerprint.of(writeFiles, spec.description());
+    List<Winner> winners = resume(count, fingerprint);
+    for (int round = 0; winners.size() < count; round++) {
+      if (round == MAX_ROUNDS) {
+        throw new IOException("The write to " + output + " still lacks files after " + round + " rounds. Do the driver "
+            + "and the executors see the same file system?");
+      }
+      run(rdd, winners);
+      winners = intactWinners();
+      if (!fingerprint.repeatable() && (winners.size() < count || mixed(rdd, winners))) {
+        LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.obstacle());
+        start(count, fingerprint, true);
+        winners = List.of();
+      }
+    }
+    report(spec);
+    return winners;
+  }
+
+  /** Opens the stage, and gives the old winners that may be kept. */
+  private List<Winner> resume(int count, Fingerprint fingerprint) throws IOException {
+    String obstacle = fingerprint.obstacle();
+    if (fingerprint.repeatable()) {
+      try {
+        start(count, fingerprint, false);
+        List<Winner> kept = intactWinners();
+        if (!kept.isEmpty()) {
+          LOG.warn("Gavel resumes the write to {}: {} of {} partitions are already committed", output, kept.size(), count);
+        }
+        return kept;
+      } catch (RefusedException e) {
+        if (!e.is("SHAPE_CHANGED")) {
+          throw e;
+        }
+        obstacle = "its plan, input files, partitioning or settings have changed";
+      }
+    }
+    if (entry.started()) {
+      LOG.warn("Gavel recomputes all of {}: {}", output, obstacle);
+    } else {
+      LOG.info("Gavel could not resume the write to {} if it were interrupted: {}", output, obstacle);
+    }
+    start(count, fingerprint, true);
+    return List.of();
+  }
+
+  private void start(int count, Fingerprint fingerprint, boolean reset) {
+    Ballot ballot = writes.ballot(stage);
+    entry.start(ballot.stageAttempt(), count, fingerprint.value(), reset);
+    protocol.use(ballot);
+    results.clear();
+  }
+
+  private void run(RDD<WriterCommitMessage> rdd, List<Winner> winners) {
+    BitSet needed = new BitSet();
+    needed.set(0, rdd.getNumPartitions());
+    winners.forEach(winner -> needed.clear(winner.partition()));
+    int[] partitions = needed.stream().toArray();
+    List<WriterCommitMessage>[] collected = JavaRDD.fromRDD(rdd, rdd.elementClassTag()).collectPartitions(partitions);
+    for (int i = 0; i < partitions.length; i++) {
+      results.put(partitions[i], (WriteTaskResult) collected[i].get(0));
+    }
+  }
+
+  /** Discards the winners whose files are gone or have another size, and gives the rest. */
+  private List<Winner> intactWinners() throws IOException {
+    List<Winner> intact = new ArrayList<>();
+    for (Winner winner : stage.winners(Stage.OPEN)) {
+      if (winner.manifest().intact(store, layout.staging(winner.attempt()))) {
+        intact.add(winner);
+      } else {
+        LOG.warn("Gavel discards partition {} of {}: its staged files are missing or altered", winner.partition(), output);
+        stage.discard(winner);
+      }
+    }
+    return intact;
+  }
+
+  /**
+   * Whether the winners may have read different versions of a recomputed shuffle. Spark guards against that among the
+   * results it accepted, but a task of an abandoned stage attempt can win in Gavel without Spark hearing of it.
+   */
+  private boolean mixed(RDD<?> rdd, List<Winner> winners) {
+    boolean indeterminate = rdd.outputDeterministicLevel().equals(DeterministicLevel.INDETERMINATE());
+    for (Winner winner : winners) {
+      int attempt = winner.manifest().sparkStageAttempt();
+      if (!results.get(winner.partition()).commitMsg().obj().equals(attempt)
+          || (indeterminate && attempt != winners.get(0).manifest().sparkStageAttempt())) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /** Fills in the write's SQL metrics. */
+  private void report(WriteFilesSpec spec) {
+    List<WriteJobStatsTracker> trackers = Scala.list(spec.description().statsTrackers());
+    for (int i = 0; i < trackers.size(); i++) {
+      int tracker = i;
+      trackers.get(i).processStats(
+          Scala.seq(results.values().stream().map(result -> result.summary().stats().apply(tracker)).toList()), 0);
+    }
+  }
+}

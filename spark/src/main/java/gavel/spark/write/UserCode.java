@@ -1,0 +1,87 @@
+package gavel.spark.write;
+
+import gavel.spark.write.Fingerprint.NotRepeatable;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.ObjectOutputStream;
+import java.io.UncheckedIOException;
+import java.lang.invoke.SerializedLambda;
+import org.apache.spark.api.python.PythonFunction;
+import org.apache.spark.broadcast.Broadcast;
+import org.apache.spark.sql.internal.SQLConf;
+import org.apache.spark.util.Utils;
+
+/**
+ * Bytes that change when a user's function does. They hold the function and what it captured, but cannot reach all that
+ * it calls or imports, so the user must vouch for that by naming a version.
+ */
+final class UserCode {
+  private static final String VERSION = "spark.gavel.codeVersion";
+
+  private UserCode() {}
+
+  static byte[] jvm(SQLConf conf, Object function) {
+    ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+    try (ObjectOutputStream out = new WithClassFiles(bytes)) {
+      out.writeUTF(version(conf));
+      out.writeObject(function);
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+    return bytes.toByteArray();
+  }
+
+  static String python(SQLConf conf, PythonFunction function) {
+    if (!function.broadcastVars().isEmpty()) {
+      throw new NotRepeatable("a user function reads a broadcast variable");
+    }
+    return version(conf) + " " + function.pythonVer() + " " + function.command().mkString(",");
+  }
+
+  private static String version(SQLConf conf) {
+    String version = conf.getConfString(VERSION, "");
+    if (version.isEmpty()) {
+      throw new NotRepeatable("it has a user function, and " + VERSION + " is not set");
+    }
+    return version;
+  }
+
+  /** Serializes an object, and beside it the class files of what it holds. */
+  private static final class WithClassFiles extends ObjectOutputStream {
+    private final ByteArrayOutputStream bytes;
+
+    WithClassFiles(ByteArrayOutputStream bytes) throws IOException {
+      super(bytes);
+      this.bytes = bytes;
+      enableReplaceObject(true);
+    }
+
+    @Override
+    protected Object replaceObject(Object object) throws IOException {
+      if (object instanceof Broadcast) {
+        throw new NotRepeatable("a user function reads a broadcast variable");
+      }
+      if (object instanceof SerializedLambda lambda) {
+        addClassFile(lambda.getImplClass());
+      }
+      return object;
+    }
+
+    @Override
+    protected void annotateClass(Class<?> type) throws IOException {
+      if (!type.isArray() && type.getClassLoader() != null) {
+        addClassFile(type.getName().replace('.', '/'));
+      }
+    }
+
+    private void addClassFile(String name) throws IOException {
+      try (InputStream in = Utils.getContextOrSparkClassLoader().getResourceAsStream(name + ".class")) {
+        if (in == null) {
+          throw new NotRepeatable("the code of " + name + " cannot be read");
+        }
+        in.transferTo(bytes);
+      }
+    }
+  }
+}

@@ -1,0 +1,82 @@
+package gavel.spark.client;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+
+class ClientTest {
+  private static final Duration PATIENT = Duration.ofMinutes(1);
+
+  private final List<HttpServer> servers = new ArrayList<>();
+  private final List<String> pins = new CopyOnWriteArrayList<>();
+  private volatile String cluster = "one";
+
+  private String serve(int status, String body) throws IOException {
+    HttpServer server = HttpServer.create(new InetSocketAddress(InetAddress.getByName("127.0.0.1"), 0), 0);
+    server.createContext("/", exchange -> {
+      pins.add(String.valueOf(exchange.getRequestHeaders().getFirst("Gavel-Cluster")));
+      exchange.getResponseHeaders().add("Gavel-Cluster", cluster);
+      exchange.getResponseHeaders().add("Gavel-Reason", "ERROR_REASON_FENCED");
+      exchange.sendResponseHeaders(status, 0);
+      exchange.getResponseBody().write(body.getBytes(StandardCharsets.UTF_8));
+      exchange.close();
+    });
+    server.start();
+    servers.add(server);
+    return "127.0.0.1:" + server.getAddress().getPort();
+  }
+
+  @AfterEach
+  void stop() {
+    servers.forEach(server -> server.stop(0));
+  }
+
+  private static JsonNode call(Client client) {
+    return client.call("GetJob", Client.object());
+  }
+
+  @Test
+  void whateverIsNotAnAnswerIsAskedAgainElsewhere() throws IOException {
+    Client client = new Client(String.join(",", serve(503, "{\"code\":\"unavailable\"}"), serve(404, "<html>"),
+        serve(200, ""), serve(200, "{\"epoch\":"), serve(200, "{\"epoch\":\"7\"}")), PATIENT);
+    assertEquals(7, call(client).path("epoch").asLong());
+    assertEquals(5, pins.size());
+    call(client);
+    assertEquals(6, pins.size(), "the server that answered is asked first");
+  }
+
+  @Test
+  void aRefusalIsFinal() throws IOException {
+    Client client = new Client(serve(400, "{\"code\":\"failed_precondition\"}") + "," + serve(200, "{}"), PATIENT);
+    assertTrue(assertThrows(RefusedException.class, () -> call(client)).is("FENCED"));
+  }
+
+  @Test
+  void anotherClusterIsNeverBelieved() throws IOException {
+    Client client = new Client(serve(200, "{}"), Duration.ofMillis(100));
+    call(client);
+    cluster = "two";
+    assertThrows(UnreachableException.class, () -> call(client));
+    assertEquals(List.of("null", "one"), pins.subList(0, 2));
+  }
+
+  @Test
+  void badAddressesAreRejectedAtOnce() {
+    for (String bad : List.of("", "a", "a:1,", "http://a:1")) {
+      assertThrows(IllegalArgumentException.class, () -> new Client(bad, PATIENT), bad);
+    }
+  }
+}

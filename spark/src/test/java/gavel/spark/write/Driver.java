@@ -1,0 +1,148 @@
+package gavel.spark.write;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import com.fasterxml.jackson.databind.ObjectMapper;
+import gavel.spark.harness.Child;
+import gavel.spark.harness.Scratch;
+import gavel.spark.harness.Spark;
+import gavel.spark.write.Gate.Action;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/** A test's handle on a driver's JVM. Starting one costs more than most cases do, so one serves many. */
+final class Driver implements AutoCloseable {
+  static final ObjectMapper JSON = new ObjectMapper();
+  /** Two executor JVMs, with slots enough to hold two writes halfway. */
+  static final String CLUSTER = "local-cluster[2,4,1024]";
+  private static final int NO_PARTITION = Integer.MAX_VALUE;
+
+  record Reply(List<String> rows, String error) {}
+
+  /** A request that was sent. */
+  final class Call {
+    private final Gate gate;
+    private final int logStart = process.output().length();
+
+    private Call(Gate gate) throws IOException {
+      this.gate = gate;
+    }
+
+    Reply reply() throws Exception {
+      process.await("a reply", () -> Files.exists(gate.file("reply")));
+      return JSON.readValue(gate.file("reply").toFile(), Reply.class);
+    }
+
+    Call succeeds() throws Exception {
+      assertNull(reply().error());
+      return this;
+    }
+
+    Call fails(String why) throws Exception {
+      String error = String.valueOf(reply().error());
+      assertTrue(error.contains(why), "expected an error with \"" + why + "\", got " + error);
+      return this;
+    }
+
+    Call logs(String text) throws Exception {
+      String log = process.output().substring(logStart);
+      assertEquals(1, log.lines().filter(line -> line.contains(text)).count(), "lines with \"" + text + "\" in " + log);
+      return this;
+    }
+
+    Call reachesGate() throws Exception {
+      process.await("the gate", () -> Files.exists(gate.file("reached")) || Files.exists(gate.file("reply")));
+      if (!Files.exists(gate.file("reached"))) {
+        throw new AssertionError("Ended before the gate: " + reply());
+      }
+      return this;
+    }
+
+    Call open() throws IOException {
+      Files.createFile(gate.file("open"));
+      return this;
+    }
+
+    /** The partitions whose tasks began to write. */
+    Set<Integer> computed() throws IOException {
+      try (Stream<Path> files = Files.list(Path.of(gate.directory()))) {
+        return files.map(file -> file.getFileName().toString()).filter(name -> name.startsWith("computed-"))
+            .map(name -> Integer.valueOf(name.substring("computed-".length())))
+            .collect(Collectors.toCollection(TreeSet::new));
+      }
+    }
+  }
+
+  final Child process;
+  private final Path calls = Scratch.directory("calls");
+
+  Driver(String master) throws IOException {
+    process = Spark.submit(DriverMain.class, master, Map.of("spark.hadoop.fs.file.impl", Gate.Local.class.getName(),
+        "spark.hadoop.fs.hdfs.impl", Gate.Hdfs.class.getName(), "spark.hadoop.dfs.replication", "1",
+        "spark.locality.wait", "0"));
+  }
+
+  /** Stops the SparkContext, if there is one, and starts another. */
+  Call submit(Map<String, String> settings, String... more) throws Exception {
+    Map<String, String> all = new HashMap<>(settings);
+    for (int i = 0; i < more.length; i += 2) {
+      all.put(more[i], more[i + 1]);
+    }
+    return send("submit", all, Action.WATCH, NO_PARTITION, null);
+  }
+
+  List<String> sql(String statement) throws Exception {
+    return send("sql", statement, Action.WATCH, NO_PARTITION, null).succeeds().reply().rows();
+  }
+
+  /** Registers {@code plus(id)}. */
+  void udf(long plus, boolean deterministic) throws Exception {
+    send("udf", Map.of("plus", plus, "deterministic", deterministic), Action.WATCH, NO_PARTITION, null).succeeds();
+  }
+
+  Call write(Write write) throws Exception {
+    return send("write", write, Action.WATCH, NO_PARTITION, null);
+  }
+
+  Call write(Write write, Action action, int partition) throws Exception {
+    return send("write", write, action, partition, null);
+  }
+
+  /** Acts when the driver first logs a message that starts so. */
+  Call write(Write write, Action action, String step) throws Exception {
+    return send("write", write, action, NO_PARTITION, step);
+  }
+
+  /** The output holds the rows of these queries, each as often as they give it, and no others. */
+  void assertHolds(Write write, String... queries) throws Exception {
+    List<String> expected = sql("(" + String.join(") UNION ALL (", queries) + ")");
+    assertFalse(expected.isEmpty());
+    List<String> found = sql(write.output());
+    assertEquals(expected.size(), found.size(), "rows in " + write.path());
+    assertEquals(expected, found, write.path());
+  }
+
+  private Call send(String op, Object argument, Action action, int partition, String step) throws IOException {
+    Gate gate = new Gate(Files.createTempDirectory(calls, op).toString(), action, partition, step);
+    Call call = new Call(gate);
+    process.tell(JSON.writeValueAsString(Map.of("op", op, "argument", argument, "reply", gate.file("reply").toString(),
+        "gate", op.equals("write") ? gate : "")));
+    return call;
+  }
+
+  @Override
+  public void close() {
+    process.close();
+  }
+}

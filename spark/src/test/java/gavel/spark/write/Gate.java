@@ -1,0 +1,133 @@
+package gavel.spark.write;
+
+import gavel.spark.harness.Await;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.LocalFileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.util.Progressable;
+import org.apache.logging.log4j.Level;
+import org.apache.logging.log4j.core.LogEvent;
+import org.apache.logging.log4j.core.LoggerContext;
+import org.apache.logging.log4j.core.appender.AbstractAppender;
+import org.apache.logging.log4j.core.config.LoggerConfig;
+import org.apache.logging.log4j.core.config.Property;
+import org.apache.spark.TaskContext;
+import org.apache.spark.shuffle.MetadataFetchFailedException;
+import org.apache.spark.util.TaskCompletionListener;
+
+/**
+ * Stops a write at a chosen point, with no hook in the product or in the plan: tasks as they create a file, and the
+ * driver as it logs a step. It talks to the test through files in a directory.
+ */
+public record Gate(String directory, Action action, int partition, String step) {
+  static final String PROPERTY = "test.gate";
+  /** By output path, since Spark may publish in a thread of its own. */
+  static final Map<String, Gate> ON_DRIVER = new ConcurrentHashMap<>();
+
+  enum Action {
+    WATCH,
+    /** That partition's task and those after it, or else the driver at its step. */
+    HOLD,
+    FAIL,
+    /** Only that partition's first attempt. */
+    HOLD_FIRST_ATTEMPT,
+    FAIL_ONCE_AFTER_COMMIT,
+    FETCH_FAILURE_AFTER_COMMIT
+  }
+
+  java.nio.file.Path file(String name) {
+    return java.nio.file.Path.of(directory, name);
+  }
+
+  private static void onCreate() throws IOException {
+    TaskContext task = TaskContext.get();
+    if (task == null || task.getLocalProperty(PROPERTY) == null) {
+      return;
+    }
+    Gate gate = Driver.JSON.readValue(task.getLocalProperty(PROPERTY), Gate.class);
+    boolean first = gate.file("computed-" + task.partitionId()).toFile().createNewFile();
+    if (gate.action == Action.HOLD || gate.action == Action.FAIL) {
+      if (task.partitionId() >= gate.partition) {
+        gate.stop();
+      }
+    } else if (first && task.partitionId() == gate.partition) {
+      if (gate.action == Action.HOLD_FIRST_ATTEMPT) {
+        gate.stop();
+      } else {
+        task.addTaskCompletionListener((TaskCompletionListener) done -> {
+          if (gate.action == Action.FETCH_FAILURE_AFTER_COMMIT) {
+            // Making one is what tells the executor.
+            throw new IllegalStateException(new MetadataFetchFailedException(0, gate.partition, "the gate"));
+          }
+          throw new IllegalStateException("stopped by the gate");
+        });
+      }
+    }
+  }
+
+  private void stop() {
+    try {
+      file("reached").toFile().createNewFile();
+      if (action != Action.FAIL) {
+        Await.until("the gate to open", () -> Files.exists(file("open")));
+        return;
+      }
+    } catch (Exception e) {
+      throw new IllegalStateException(e);
+    }
+    throw new IllegalStateException("stopped by the gate");
+  }
+
+  static void watchDriverLog() {
+    AbstractAppender appender = new AbstractAppender("gate", null, null, false, Property.EMPTY_ARRAY) {
+      @Override
+      public void append(LogEvent event) {
+        String message = event.getMessage().getFormattedMessage();
+        ON_DRIVER.forEach((path, gate) -> {
+          if (message.startsWith(gate.step) && message.contains(path) && !Files.exists(gate.file("reached"))) {
+            gate.stop();
+          }
+        });
+      }
+    };
+    appender.start();
+    LoggerConfig logger = new LoggerConfig("gavel.spark.write", Level.DEBUG, true);
+    logger.addAppender(appender, Level.DEBUG, null);
+    LoggerContext context = LoggerContext.getContext(false);
+    context.getConfiguration().addLogger(logger.getName(), logger);
+    context.updateLoggers();
+  }
+
+  public static final class Local extends LocalFileSystem {
+    public Local() {
+      // Without Hadoop's native library, each of these would start a process.
+      super(new RawLocalFileSystem() {
+        @Override
+        public void setPermission(Path path, FsPermission permission) {}
+      });
+    }
+
+    @Override
+    public FSDataOutputStream create(Path path, FsPermission permission, boolean overwrite, int buffer, short copies,
+        long block, Progressable progress) throws IOException {
+      onCreate();
+      return super.create(path, permission, overwrite, buffer, copies, block, progress);
+    }
+  }
+
+  public static final class Hdfs extends DistributedFileSystem {
+    @Override
+    public FSDataOutputStream create(Path path, FsPermission permission, boolean overwrite, int buffer, short copies,
+        long block, Progressable progress) throws IOException {
+      onCreate();
+      return super.create(path, permission, overwrite, buffer, copies, block, progress);
+    }
+  }
+}

@@ -1,0 +1,39 @@
+package gavel.spark.write;
+
+import gavel.spark.harness.GavelCluster;
+import gavel.spark.harness.Scratch;
+import gavel.spark.harness.Spark;
+import java.nio.file.Path;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.TestInfo;
+
+/**
+ * For cases that need no signal. They share a cluster and a driver's JVM, both of which end with the tests' own. A write
+ * is interrupted by an error, and the application is resubmitted as a new SparkContext.
+ */
+abstract class OneJvm {
+  static GavelCluster gavel;
+  static Driver driver;
+
+  String job;
+  Path root;
+
+  @BeforeEach
+  void start(TestInfo test) throws Exception {
+    if (driver == null) {
+      gavel = new GavelCluster();
+      driver = new Driver(Spark.LOCAL);
+    }
+    job = test.getTestMethod().orElseThrow().getName();
+    root = Scratch.directory("out");
+    submit();
+  }
+
+  void submit(String... settings) throws Exception {
+    driver.submit(gavel.settings(job), settings).succeeds();
+  }
+
+  String path(String name) {
+    return root.resolve(name).toString();
+  }
+}

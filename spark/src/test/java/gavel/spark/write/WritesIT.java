@@ -1,0 +1,248 @@
+package gavel.spark.write;
+
+import static gavel.spark.write.Gate.Action.FAIL;
+import static gavel.spark.write.Gate.Action.HOLD;
+import static gavel.spark.write.Write.rows;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import gavel.spark.client.Client;
+import gavel.spark.harness.GavelCluster;
+import gavel.spark.write.Driver.Call;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.apache.commons.io.FileUtils;
+import org.junit.jupiter.api.Test;
+
+/** Every kind of write, and what a resubmitted application does about those that finished. */
+class WritesIT extends OneJvm {
+  private static final String SKIPS = "Gavel skips";
+
+  private static String few(int from, String where) {
+    return "SELECT id, CAST(id % 3 AS INT) AS p FROM range(" + from + ", " + (from + 12) + ", 1, 2) WHERE " + where;
+  }
+
+  private static String few(int from) {
+    return few(from, "true");
+  }
+
+  private static Write statement(String path, String sql) {
+    return Write.of("", path, sql).as("sql");
+  }
+
+  @Test
+  void everyKindOfWriteEndsAsInStockSpark() throws Exception {
+    submit("spark.sql.warehouse.dir", path("gavel/warehouse"));
+    int logStart = driver.process.output().length();
+    List<Object> covered = story(root.resolve("gavel"));
+    assertFalse(driver.process.output().substring(logStart).contains("does not cover"));
+    driver.submit(Map.of(), "spark.sql.warehouse.dir", path("stock/warehouse")).succeeds();
+    assertEquals(story(root.resolve("stock")), covered);
+  }
+
+  /** What a user could see after each of many writes: errors, rows, partitions, and the files but for their ids. */
+  private List<Object> story(Path base) throws Exception {
+    List<Object> seen = new ArrayList<>();
+    String out = base + "/out";
+    String parts = base + "/parts";
+    for (Write write : List.of(
+        Write.of("errorifexists", out, few(0)).as("parquet"),
+        Write.of("errorifexists", out, few(20)).as("parquet"),
+        Write.of("ignore", out, few(40)).as("parquet"),
+        Write.of("append", out, few(60)).as("parquet"),
+        Write.of("append", out, few(60)).as("parquet"),
+        Write.of("overwrite", out, few(80)).as("orc"),
+        Write.of("overwrite", out, few(0, "false")).as("parquet"),
+        Write.of("ignore", base + "/a b%20c", few(0)).as("csv").option("maxRecordsPerFile", "4"),
+        Write.of("append", parts, few(0)).partitioned(),
+        Write.of("overwrite", parts, few(20, "id % 3 = 1")).dynamic(),
+        Write.of("overwrite", parts, "SELECT 1 AS id, 'a/b:c %' AS p UNION ALL SELECT 2, NULL").partitioned())) {
+      seen.add(String.valueOf(driver.write(write).reply().error()).replaceFirst("(?s)].*", ""));
+      seen.add(driver.sql(write.output()));
+      seen.add(names(base));
+    }
+    for (Write write : List.of(
+        Write.of("overwrite", parts, few(0, "false")).partitioned(),
+        Write.of("append", base + "/rdd", few(0)).as("rdd"),
+        Write.of("append", base + "/rdd2", few(0)).as("rdd-new-api"),
+        Write.of("append", base + "/rdd3", few(0, "false")).as("rdd"))) {
+      driver.write(write).succeeds();
+      seen.add(names(base));
+    }
+    seen.add(driver.sql("SELECT * FROM text.`" + base + "/rdd*`"));
+    for (Write write : List.of(
+        Write.of("errorifexists", "t", few(0)).partitioned(),
+        Write.of("append", "t", few(20)).partitioned(),
+        Write.of("overwrite", "t", few(40)).partitioned(),
+        Write.of("overwrite", "t", "SELECT /*+ REPARTITION(2, id) */ * FROM (" + few(60) + ")").partitioned(),
+        statement("t", "INSERT OVERWRITE t PARTITION (p = 1) SELECT 7"),
+        statement("t", "INSERT OVERWRITE t PARTITION (p = 1) IF NOT EXISTS SELECT 8"),
+        statement("t", "INSERT INTO t PARTITION (p = 9) SELECT 9 WHERE false"),
+        statement("t", "INSERT OVERWRITE t " + few(80, "id % 3 = 2")))) {
+      driver.write(write).succeeds();
+      seen.add(driver.sql("SELECT * FROM t"));
+      seen.add(driver.sql("SHOW PARTITIONS t"));
+    }
+    driver.sql("CREATE TABLE b USING parquet CLUSTERED BY (id) INTO 2 BUCKETS AS " + few(0));
+    seen.add(driver.sql("SELECT * FROM b WHERE id = 5"));
+    seen.add(names(base));
+    return seen;
+  }
+
+  private static List<String> names(Path base) throws Exception {
+    try (Stream<Path> files = Files.walk(base)) {
+      return files.map(file -> base.relativize(file).toString().replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})", "$1$2c$3"))
+          .filter(name -> !name.endsWith("._SUCCESS.crc")).sorted().toList();
+    }
+  }
+
+  @Test
+  void aResubmittedApplicationSkipsFinishedWritesAndGoesOn() throws Exception {
+    Write append = Write.of("append", path("a"), few(0));
+    Write timed = Write.of("append", path("t"), "SELECT /*+ REPARTITION(2, id) */ id, rand(), now() FROM range(9)");
+    List<Write> finished = List.of(append, append, timed,
+        Write.of("errorifexists", path("e"), few(0)),
+        Write.of("append", path("o"), few(0)).partitioned(),
+        Write.of("overwrite", path("o"), few(20, "id % 3 = 1")).dynamic(),
+        Write.of("append", path("s"), few(0)),
+        Write.of("overwrite", path("s"), few(20)));
+    for (Write write : finished) {
+      driver.write(write).succeeds();
+    }
+    List<String> before = names(root);
+    submit();
+    for (Write write : finished) {
+      assertEquals(Set.of(), driver.write(write).succeeds().logs(SKIPS).computed());
+    }
+    assertEquals(before, names(root));
+    driver.write(append).succeeds();
+    driver.assertHolds(append, few(0), few(0), few(0));
+
+    gavel.client().call("FinishJob", Client.object().put("job", job).put("outcome", "OUTCOME_SUCCEEDED")
+        .put("epoch", new Progress(gavel, job).describe().path("epoch").asLong()));
+    submit();
+    driver.write(append).succeeds().logs(SKIPS);
+    driver.write(Write.of("append", path("late"), few(0))).fails("has finished");
+  }
+
+  @Test
+  void aWriteThatMayOrMayNotBeAFinishedOneIsLeftToTheUser() throws Exception {
+    Write monday = Write.of("append", path("out"), few(0, "1 = 1"));
+    Write tuesday = Write.of("append", path("out"), few(0, "2 = 2"));
+    driver.write(monday).succeeds();
+    submit();
+    driver.write(tuesday).fails("spark.gavel.onChangedWrite");
+    driver.sql("SET spark.gavel.onChangedWrite=skip");
+    driver.write(tuesday).succeeds();
+    driver.assertHolds(monday, few(0));
+    submit("spark.gavel.onChangedWrite", "run");
+    driver.write(tuesday).succeeds();
+    driver.write(monday).succeeds();
+    driver.assertHolds(monday, few(0), few(0));
+  }
+
+  @Test
+  void aFinishedWriteWhoseOutputIsGoneIsNeverSkippedInSilence() throws Exception {
+    Write overwrite = Write.of("overwrite", path("o"), few(0));
+    Write replaced = Write.of("overwrite", path("r"), few(0));
+    Write append = Write.of("append", path("a"), few(0)).partitioned();
+    Write table = Write.of("overwrite", "t", few(0));
+    submit("spark.sql.warehouse.dir", path("warehouse"));
+    for (Write write : List.of(overwrite, replaced, append, table)) {
+      driver.write(write).succeeds();
+    }
+    driver.submit(gavel.settings(job + "-later")).succeeds();
+    driver.write(Write.of("overwrite", path("r"), few(20))).succeeds();
+
+    submit("spark.sql.warehouse.dir", path("warehouse"));
+    FileUtils.deleteDirectory(root.resolve("o").toFile());
+    driver.write(overwrite).succeeds().logs("Gavel repeats");
+    driver.assertHolds(overwrite, few(0));
+    driver.write(replaced).fails("spark.gavel.onMissingOutput");
+    driver.assertHolds(replaced, few(20));
+
+    // This catalog forgot the table. One that remembers it has Spark drop it, files and all, before the write.
+    Files.move(root.resolve("warehouse/t"), root.resolve("aside"));
+    driver.sql("CREATE TABLE t (id LONG, p INT) USING json");
+    FileUtils.copyDirectory(root.resolve("aside").toFile(), root.resolve("warehouse/t").toFile());
+    driver.write(table).succeeds().logs("Gavel repeats");
+    assertEquals(driver.sql(few(0)), driver.sql("SELECT * FROM t"));
+
+    FileUtils.deleteDirectory(root.resolve("a/p=1").toFile());
+    driver.write(append).fails("only 4 of its 6 files");
+    FileUtils.deleteDirectory(root.resolve("a").toFile());
+    driver.write(append).fails("only 0 of its 6 files");
+    driver.sql("SET spark.gavel.onMissingOutput=run");
+    driver.write(append).succeeds();
+    submit();
+    driver.write(append).succeeds().logs(SKIPS);
+    driver.assertHolds(append, few(0));
+  }
+
+  @Test
+  void theCatalogCatchesUpAndALateDropHidesNoRows() throws Exception {
+    driver.sql("CREATE TABLE t (id LONG, p INT) USING json PARTITIONED BY (p) LOCATION '" + path("t") + "'");
+    Write insert = statement(path("t"), "INSERT INTO t " + few(0));
+    driver.write(insert, FAIL, "Moving partition 1").fails("stopped by the gate");
+    assertEquals(List.of(), driver.sql("SHOW PARTITIONS t"));
+    assertEquals(Set.of(), driver.write(insert).succeeds().logs(SKIPS).computed());
+    assertEquals(driver.sql(few(0)), driver.sql("SELECT * FROM t"));
+
+    Call late = driver.write(statement(path("t"), "INSERT OVERWRITE t VALUES (1, 0)"), HOLD, "Dropping").reachesGate();
+    driver.sql("INSERT INTO t VALUES (2, 1)");
+    late.open().succeeds();
+    assertEquals(List.of("[1,0]", "[2,1]"), driver.sql("SELECT * FROM t"));
+    assertEquals(List.of("[p=0]", "[p=1]"), driver.sql("SHOW PARTITIONS t"));
+  }
+
+  @Test
+  void rddSavesCommitThroughGavelAndStartFromScratch() throws Exception {
+    for (String api : List.of("rdd", "rdd-new-api")) {
+      Write save = Write.of("", path(api), rows(0)).as(api);
+      driver.write(save, FAIL, 4).fails("stopped by the gate");
+      assertTrue(new Progress(gavel, job).committed().contains(0));
+      assertFalse(Files.exists(Path.of(save.path())));
+      assertEquals(8, driver.write(save).succeeds().computed().size());
+      driver.assertHolds(save.as("json"), rows(0));
+    }
+  }
+
+  @Test
+  void otherWritesSaySoAndRunAsStock() throws Exception {
+    String uncovered = "Gavel does not cover";
+    Write text = Write.of("overwrite", path("text"), "SELECT 'line'").as("text");
+    driver.write(text).succeeds().logs(uncovered);
+    driver.write(text).succeeds();
+    driver.assertHolds(text, text.query());
+    driver.sql("CREATE TABLE t (id LONG, p INT) USING json PARTITIONED BY (p) LOCATION '" + path("t") + "'");
+    driver.sql("ALTER TABLE t ADD PARTITION (p = 1) LOCATION '" + path("elsewhere") + "'");
+    driver.write(statement("t", "INSERT OVERWRITE t PARTITION (p = 1) SELECT 5")).succeeds().logs(uncovered);
+    assertEquals(List.of("[5]"), driver.sql("SELECT * FROM json.`" + path("elsewhere") + "`"));
+    driver.sql("SET spark.sql.optimizer.plannedWrite.enabled=false");
+    Write unplanned = Write.of("append", path("unplanned"), few(0)).partitioned();
+    driver.write(unplanned).succeeds().logs(uncovered);
+    driver.assertHolds(unplanned, few(0));
+    submit("spark.gavel.schemes", "hdfs");
+    driver.write(Write.of("append", path("scheme"), few(0))).succeeds().logs(uncovered);
+    assertEquals(0, new Progress(gavel, job).describe().path("stages").asInt());
+  }
+
+  @Test
+  void withoutGavelTasksFailAndNothingIsPublished() throws Exception {
+    Write write = Write.of("append", path("out"), few(0));
+    Call call;
+    try (GavelCluster doomed = new GavelCluster()) {
+      driver.submit(doomed.settings(job), "spark.gavel.timeout", "1s").succeeds();
+      call = driver.write(write, HOLD, 0).reachesGate();
+    }
+    call.open().fails("Gavel could not be reached");
+    assertFalse(Files.exists(Path.of(write.path())));
+    assertTrue(names(root).stream().anyMatch(name -> name.contains("part-")), "files are kept once Commit is sent");
+  }
+}
