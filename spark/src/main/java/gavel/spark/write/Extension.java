@@ -23,6 +23,8 @@ public final class Extension extends AbstractFunction1<SparkSessionExtensions, B
       "org.apache.spark.sql.execution.datasources.orc.OrcFileFormat",
       "org.apache.spark.sql.execution.datasources.csv.CSVFileFormat",
       "org.apache.spark.sql.execution.datasources.json.JsonFileFormat");
+  private static final Set<String> STREAM_PROPERTIES =
+      Set.of("sql.streaming.queryId", "spark.streaming.internal.batchTime");
   private static final Logger LOG = LoggerFactory.getLogger(Extension.class);
 
   @Override
@@ -59,7 +61,9 @@ public final class Extension extends AbstractFunction1<SparkSessionExtensions, B
         && FORMATS.contains(insert.fileFormat().getClass().getName()))) {
       return plan;
     }
-    if (!Writes.current().covers(FileWrite.output(session, insert))) {
+    // A stream restarts from its checkpoint, so its next batch would be taken for its first, and skipped.
+    boolean streaming = STREAM_PROPERTIES.stream().anyMatch(key -> session.sparkContext().getLocalProperty(key) != null);
+    if (streaming || !Writes.current().covers(FileWrite.output(session, insert))) {
       return plan;
     }
     // Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode.

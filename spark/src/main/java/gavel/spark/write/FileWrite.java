@@ -144,7 +144,7 @@ final class FileWrite {
     LOG.warn("Gavel skips the write to {}, which job {} has already finished", output, writes.lease().job());
     // The last driver may have died before it told the catalog.
     partitions.add(directories(own));
-    if (finished.publishedHere()) {
+    if (finished.doneHere()) {
       dropReplacedPartitions();
     }
     return true;
@@ -152,7 +152,7 @@ final class FileWrite {
 
   private boolean allFromThisDriver(List<String> files) {
     Map<String, Entry> byTag = ledger.byTag();
-    return files.stream().map(file -> byTag.get(Layout.tagOf(file))).allMatch(by -> by != null && by.publishedHere());
+    return files.stream().map(file -> byTag.get(Layout.tagOf(file))).allMatch(by -> by != null && by.doneHere());
   }
 
   /** Computes what is not committed, and publishes. */
@@ -182,7 +182,7 @@ final class FileWrite {
     for (String file : removals) {
       Entry by = byTag.get(Layout.tagOf(file));
       // A write that runs out of turn must not excuse the loss of what came after it.
-      if (by != null && Layout.isData(file) && (repeats == Receipt.NONE || by.publishedHere())) {
+      if (by != null && Layout.isData(file) && (repeats == Receipt.NONE || by.doneHere())) {
         replaced.merge(by.number, 1L, Long::sum);
       }
     }

@@ -38,7 +38,7 @@ final class Ledger {
     private Plan sealing;
     private boolean started;
     private boolean aborted;
-    private boolean claimed;
+    private volatile boolean claimed;
     private volatile boolean publishedHere;
 
     private Entry(Lease lease, int number, String place, String shape) {
@@ -52,8 +52,9 @@ final class Ledger {
       return receipt;
     }
 
-    boolean publishedHere() {
-      return publishedHere;
+    /** This driver published it, and the application has already come to it. */
+    boolean doneHere() {
+      return publishedHere && claimed;
     }
 
     boolean started() {

@@ -66,7 +66,8 @@ final class PlanDigest {
   static String of(SparkPlan writeFiles, WriteJobDescription description) {
     PlanDigest plan = new PlanDigest(writeFiles.conf());
     Map<String, String> settings = new TreeMap<>(Scala.sorted(plan.conf.getAllConfs()));
-    settings.keySet().removeIf(key -> !key.startsWith("spark.sql."));
+    // The warehouse defaults to the working directory, which a cluster manager makes anew for each driver.
+    settings.keySet().removeIf(key -> !key.startsWith("spark.sql.") || key.equals("spark.sql.warehouse.dir"));
     for (Map.Entry<String, String> hadoop : description.serializableHadoopConf().value()) {
       if (hadoop.getKey().matches("(parquet|orc)\\..*")) {
         settings.put(hadoop.getKey(), hadoop.getValue());

@@ -13,12 +13,15 @@ import org.apache.hadoop.io.NullWritable;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.mapreduce.lib.output.TextOutputFormat;
 import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.function.VoidFunction2;
 import org.apache.spark.sql.DataFrameWriter;
+import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.api.java.UDF1;
 import org.apache.spark.sql.expressions.UserDefinedFunction;
 import org.apache.spark.sql.functions;
+import org.apache.spark.sql.streaming.Trigger;
 import org.apache.spark.sql.types.DataTypes;
 import scala.Tuple2;
 
@@ -85,9 +88,14 @@ final class DriverMain {
     spark = builder.getOrCreate();
   }
 
-  private static void write(Write write) {
+  private static void write(Write write) throws Exception {
     if (write.format().equals("sql")) {
       spark.sql(write.query());
+    } else if (write.format().equals("stream")) {
+      spark.readStream().format("rate-micro-batch").option("rowsPerBatch", 1).load().writeStream()
+          .foreachBatch((VoidFunction2<Dataset<Row>, Long>) (rows, id) ->
+              rows.repartition(1).write().mode("append").json(write.path()))
+          .trigger(Trigger.AvailableNow()).start().awaitTermination();
     } else if (write.format().startsWith("rdd")) {
       JavaRDD<String> lines = spark.sql(write.query()).toJSON().javaRDD();
       if (write.format().equals("rdd")) {

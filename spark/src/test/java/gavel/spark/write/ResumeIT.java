@@ -103,7 +103,8 @@ class ResumeIT extends OneJvm {
     String[] settings = {"spark.sql.files.minPartitionNum", "4", COALESCE, "false"};
     submit(settings);
     Write added = write("added", input.output());
-    Write joined = write("join", "SELECT /*+ BROADCAST(b) */ a.id FROM range(0, 900, 1, 8) a LEFT ANTI JOIN range(5) b USING (id)");
+    Write joined = write("join",
+        "SELECT /*+ BROADCAST(b) */ a.id FROM range(0, 900, 1, 8) a LEFT ANTI JOIN range(5) b USING (id)");
     Write option = write("option", rows(0));
     Write sliced = write("sliced", "SELECT id FROM range(800)");
     Map<Write, Set<Integer>> committed = new LinkedHashMap<>();

@@ -97,7 +97,8 @@ class WritesIT extends OneJvm {
 
   private static List<String> names(Path base) throws Exception {
     try (Stream<Path> files = Files.walk(base)) {
-      return files.map(file -> base.relativize(file).toString().replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})", "$1$2c$3"))
+      return files.map(file -> base.relativize(file).toString())
+          .map(name -> name.replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})", "$1$2c$3"))
           .filter(name -> !name.endsWith("._SUCCESS.crc")).sorted().toList();
     }
   }
@@ -224,6 +225,7 @@ class WritesIT extends OneJvm {
     driver.sql("ALTER TABLE t ADD PARTITION (p = 1) LOCATION '" + path("elsewhere") + "'");
     driver.write(statement("t", "INSERT OVERWRITE t PARTITION (p = 1) SELECT 5")).succeeds().logs(uncovered);
     assertEquals(List.of("[5]"), driver.sql("SELECT * FROM json.`" + path("elsewhere") + "`"));
+    driver.write(Write.of("append", path("stream"), "").as("stream")).succeeds().logs(uncovered);
     driver.sql("SET spark.sql.optimizer.plannedWrite.enabled=false");
     Write unplanned = Write.of("append", path("unplanned"), few(0)).partitioned();
     driver.write(unplanned).succeeds().logs(uncovered);

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds gavel and the jar, installs PySpark under spark/target, and runs the example or the benchmark.
+# Needs Go, Maven, Java 17 and Python 3.10 or later. SPARK_LINE=3 chooses Spark 3.5.
+set -euo pipefail
+
+case ${1:-} in
+example | benchmark) ;;
+*)
+  echo "usage: $0 example | benchmark [--smoke]" >&2
+  exit 2
+  ;;
+esac
+
+cd "$(dirname "$0")"
+root=${BUILD_ROOT:-$PWD/target}
+case ${SPARK_LINE:-4} in
+4) build=$root profile=-P-spark3 spark=4.3.0 scala=2.13 ;;
+3) build=$root/spark3 profile=-Pspark3 spark=3.5.10 scala=2.12 ;;
+*)
+  echo "SPARK_LINE must be 3 or 4" >&2
+  exit 2
+  ;;
+esac
+
+echo "Building, and installing PySpark $spark the first time."
+mvn --batch-mode --quiet "$profile" -Dbuild.root="$root" -Dmaven.test.skip package
+[ -x "$build/venv/bin/pip" ] || python3 -m venv "$build/venv"
+"$build/venv/bin/pip" install --quiet --disable-pip-version-check "pyspark==$spark"
+go build -o "$build/venv/bin/gavel" ../cmd/gavel
+
+jars=("$build"/gavel-spark-*.jar)
+export GAVEL_SPARK_JAR=${jars[0]} PATH=$build/venv/bin:$PATH SPARK_SCALA_VERSION=$scala
+unset SPARK_HOME
+exec python3 "python/$1.py" "${@:2}"
