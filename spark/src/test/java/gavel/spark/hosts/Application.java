@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
 import gavel.spark.harness.Await;
 import java.io.BufferedReader;
+import java.io.File;
 import java.io.InputStreamReader;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -107,6 +108,14 @@ abstract class Application {
 
   Gate gate() throws Exception {
     return new Gate(Files.createTempDirectory(gates, "gate").toFile());
+  }
+
+  /** A case that failed must not hold up the next. */
+  void endJobs() throws Exception {
+    spark.cancelAllJobs();
+    for (File directory : gates.toFile().listFiles()) {
+      new Gate(directory).open();
+    }
   }
 
   JavaRDD<Integer> tasks(int count) {

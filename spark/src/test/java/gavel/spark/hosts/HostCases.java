@@ -52,6 +52,7 @@ final class HostCases extends Application {
   }
 
   void restoreHosts() throws Exception {
+    endJobs();
     shuffleServices.startAll();
     for (String host : HOSTS) {
       call("RecommissionHost", host);
