@@ -131,6 +131,9 @@ final class FileWrite {
     List<String> data = layout.files(store, scope()).stream().filter(Layout::isData).toList();
     List<String> own = data.stream().filter(file -> Layout.tagOf(file).equals(layout.tag())).toList();
     boolean stands = store.exists(layout.output()) && own.size() + ledger.replaced(finished) >= finished.receipt().files();
+    // An overwrite with no rows has no files to miss, but it must again remove what this driver has written again.
+    stands &= !(insert.mode() == SaveMode.Overwrite && finished.receipt().files() == 0
+        && !data.isEmpty() && allFromThisDriver(data));
     Doubt doubt = Doubt.of(settings, Doubt.MISSING_OUTPUT);
     if (!stands && own.isEmpty() && (doubt == Doubt.RUN || (insert.mode() != SaveMode.Append && allFromThisDriver(data)))) {
       LOG.warn("Gavel repeats the finished write to {}, since its output has been deleted", output);

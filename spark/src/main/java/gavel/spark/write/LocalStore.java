@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryNotEmptyException;
 import java.nio.file.DirectoryStream;
@@ -18,6 +19,17 @@ import java.util.TreeMap;
  */
 final class LocalStore implements Store {
   private static final int DELETE_TRIES = 100;
+
+  /** Whether a directory exists, on another device than its parent. */
+  static boolean onAnotherDevice(String directory) {
+    Path path = Path.of(directory);
+    try {
+      return Files.exists(path)
+          && !Files.getAttribute(path, "unix:dev").equals(Files.getAttribute(path.getParent(), "unix:dev"));
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
 
   @Override
   public long size(String path) throws IOException {

@@ -63,10 +63,12 @@ public final class Writes implements AutoCloseable {
     return writes;
   }
 
-  /** Only some file systems rename atomically, and a root has no room beside it for staging. */
+  /** Only some file systems rename atomically, and no rename reaches a root or a mount point from beside it. */
   boolean covers(Path output) {
     List<String> schemes = List.of(spark.conf().get("spark.gavel.schemes", "file,hdfs").split("\\s*,\\s*"));
-    return !output.isRoot() && schemes.contains(output.toUri().getScheme());
+    String scheme = output.toUri().getScheme();
+    return !output.isRoot() && schemes.contains(scheme)
+        && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));
   }
 
   SparkContext spark() {

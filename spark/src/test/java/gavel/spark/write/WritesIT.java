@@ -6,6 +6,7 @@ import static gavel.spark.write.Write.rows;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import gavel.spark.client.Client;
 import gavel.spark.harness.GavelCluster;
@@ -184,6 +185,31 @@ class WritesIT extends OneJvm {
     submit();
     driver.write(append).succeeds().logs(SKIPS);
     driver.assertHolds(append, few(0));
+  }
+
+  @Test
+  void anEmptyOverwriteIsRepeatedAfterTheWriteThatItReplaced() throws Exception {
+    for (int run = 0; run < 2; run++) {
+      submit();
+      FileUtils.deleteDirectory(root.resolve("out").toFile());
+      driver.write(Write.of("overwrite", path("out"), few(0)).partitioned()).succeeds();
+      driver.write(Write.of("overwrite", path("out"), few(0, "false")).partitioned()).succeeds();
+      assertEquals(List.of("", "out", "out/_SUCCESS"), names(root));
+    }
+  }
+
+  @Test
+  void anOutputOnAnotherDeviceIsLeftToStock() throws Exception {
+    Path memory = Path.of("/dev/shm");
+    assumeTrue(Files.isWritable(memory) && !Files.getFileStore(memory).equals(Files.getFileStore(root)));
+    Path elsewhere = Files.createTempDirectory(memory, "gavel");
+    try {
+      Write write = Write.of("append", Files.createSymbolicLink(root.resolve("out"), elsewhere).toString(), few(0));
+      driver.write(write).succeeds().logs("Gavel does not cover");
+      driver.assertHolds(write, few(0));
+    } finally {
+      FileUtils.deleteDirectory(elsewhere.toFile());
+    }
   }
 
   @Test
