@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Builds gavel and the jar, installs PySpark under spark/target, and runs the example or the benchmark.
+# Builds gavel and the jar, installs PySpark under spark/target, and runs one of the programs in python/.
 # Needs Go, Maven, Java 17 and Python 3.10 or later. SPARK_LINE=3 chooses Spark 3.5.
 set -euo pipefail
 
 case ${1:-} in
-example | benchmark) ;;
+example | benchmark | functions) ;;
 *)
-  echo "usage: $0 example | benchmark [--smoke]" >&2
+  echo "usage: $0 example | benchmark [--smoke] | functions" >&2
   exit 2
   ;;
 esac

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LIMIT_SECONDS = 1800
+JOB = Path(__file__).with_name("job.py")
 
 
 @dataclass
@@ -63,8 +64,10 @@ class Rig:
     directory: Path
     servers: list[str]
 
-    def submit(self, master: str, job: str | None, *arguments: object) -> contextlib.AbstractContextManager[Process]:
-        """Runs job.py under that Gavel job, or on stock Spark."""
+    def submit(
+        self, master: str, job: str | None, *arguments: object, script: Path = JOB
+    ) -> contextlib.AbstractContextManager[Process]:
+        """Runs a script under that Gavel job, or on stock Spark."""
         command = ["spark-submit", "--master", master, "--conf", "spark.ui.enabled=false"]
         command += ["--conf", f"spark.local.dir={self.directory}", "--conf", "spark.sql.shuffle.partitions=4"]
         if job:
@@ -72,7 +75,7 @@ class Rig:
             command += ["--conf", "spark.plugins=gavel.spark.GavelPlugin"]
             command += ["--conf", f"spark.gavel.servers={','.join(self.servers)}"]
             command += ["--conf", f"spark.gavel.job={job}"]
-        return run([*command, str(Path(__file__).with_name("job.py")), *map(str, arguments)], self.directory)
+        return run([*command, str(script), *map(str, arguments)], self.directory)
 
     def committed(self, job: str) -> int:
         request = urllib.request.Request(

@@ -7,24 +7,26 @@ import java.io.InputStream;
 import java.io.ObjectOutputStream;
 import java.io.UncheckedIOException;
 import java.lang.invoke.SerializedLambda;
+import java.util.HexFormat;
 import org.apache.spark.api.python.PythonFunction;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.util.Utils;
+import scala.reflect.ClassTag$;
 
 /**
- * Bytes that change when a user's function does. They hold the function and what it captured, but cannot reach all that
- * it calls or imports, so the user must vouch for that by naming a version.
+ * Bytes that change when a user's function does. They hold the function and what it captured. What it calls or imports is
+ * covered by a version that the user names, or else by its {@link Surroundings}.
  */
 final class UserCode {
-  private static final String VERSION = "spark.gavel.codeVersion";
+  static final String VERSION = "spark.gavel.codeVersion";
 
   private UserCode() {}
 
   static byte[] jvm(SQLConf conf, Object function) {
     ByteArrayOutputStream bytes = new ByteArrayOutputStream();
     try (ObjectOutputStream out = new WithClassFiles(bytes)) {
-      out.writeUTF(version(conf));
+      out.writeUTF(version(conf).isEmpty() ? Surroundings.ofJvmFunction() : version(conf));
       out.writeObject(function);
     } catch (IOException e) {
       throw new UncheckedIOException(e);
@@ -36,15 +38,19 @@ final class UserCode {
     if (!function.broadcastVars().isEmpty()) {
       throw new NotRepeatable("a user function reads a broadcast variable");
     }
-    return version(conf) + " " + function.pythonVer() + " " + function.command().mkString(",");
+    byte[] pickle = (byte[]) function.command().toArray(ClassTag$.MODULE$.apply(byte.class));
+    try {
+      if (version(conf).isEmpty()) {
+        Surroundings.checkPythonFunction(function, pickle);
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+    return version(conf) + " " + function.pythonVer() + " " + HexFormat.of().formatHex(pickle);
   }
 
   private static String version(SQLConf conf) {
-    String version = conf.getConfString(VERSION, "");
-    if (version.isEmpty()) {
-      throw new NotRepeatable("it has a user function, and " + VERSION + " is not set");
-    }
-    return version;
+    return conf.getConfString(VERSION, "");
   }
 
   /** Serializes an object, and beside it the class files of what it holds. */

@@ -135,7 +135,8 @@ class ResumeIT extends OneJvm {
         new Case("same", "1", true, "1", 1, null),
         new Case("closure", "1", true, "1", 2, CHANGED),
         new Case("version", "1", true, "2", 1, CHANGED),
-        new Case("unvouched", "", true, "", 1, "spark.gavel.codeVersion is not set"),
+        new Case("unvouched", "", true, "", 1, null),
+        new Case("unvouchedClosure", "", true, "", 2, CHANGED),
         new Case("random", "1", false, "1", 1, "is not deterministic"))) {
       Write write = write(test.name, "SELECT plus(id) AS id FROM range(0, 800, 1, 4)");
       driver.sql("SET spark.gavel.codeVersion=" + test.version);
