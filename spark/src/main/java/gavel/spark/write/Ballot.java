@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
 import java.io.IOException;
 import java.io.Serializable;
@@ -20,16 +21,17 @@ record Ballot(Client client, String job, String stage, long epoch, int stageAtte
   }
 
   /**
-   * Returns once the running task's partition has a winner. Whatever happens, the caller must keep its files. The error
-   * is an ordinary one, since Spark retries a CommitDeniedException without limit.
+   * Gives the manifest of the partition's winner, once it has one. Whatever happens, the caller must keep its files. The
+   * error is an ordinary one, since Spark retries a CommitDeniedException without limit.
    */
-  void commit(Manifest manifest) throws IOException {
+  Manifest commit(Manifest manifest) throws IOException {
     int partition = TaskContext.getPartitionId();
-    String verdict = client.call("Commit", Client.object().put("job", job).put("stage", stage)
-        .put("partition", partition).put("manifest", Codec.encode(manifest)).set("attempt", attempt().json()))
-        .path("verdict").asText();
+    JsonNode reply = client.call("Commit", Client.object().put("job", job).put("stage", stage)
+        .put("partition", partition).put("manifest", Codec.encode(manifest)).set("attempt", attempt().json()));
+    String verdict = reply.path("verdict").asText();
     if (!verdict.equals("VERDICT_GRANTED") && !verdict.equals("VERDICT_OTHER_WON")) {
       throw new IOException("Gavel did not let partition " + partition + " of job " + job + " commit: " + verdict);
     }
+    return Codec.decode(reply.path("slot").path("manifest").binaryValue(), Manifest.class);
   }
 }

@@ -9,6 +9,7 @@ enum Doubt {
 
   static final String CHANGED_WRITE = "spark.gavel.onChangedWrite";
   static final String MISSING_OUTPUT = "spark.gavel.onMissingOutput";
+  static final String NEW_CONTEXT = "spark.gavel.onNewContext";
 
   static Doubt of(SQLConf conf, String key) {
     String value = conf.getConfString(key, "fail");

@@ -79,17 +79,17 @@ final class FileWrite {
     Option<Function0<?>> beforeWrite = insert.getTagValue(BEFORE_WRITE);
     if (beforeWrite.isDefined()) {
       // Before the output is looked at, since this may delete it. No deposed driver should get this far.
-      if (!writes.lease().finished()) {
-        writes.lease().client().call("RenewJob", writes.lease().request());
-      }
+      writes.confirmLease();
       beforeWrite.get().apply();
     }
     String shape = Shape.of(insert);
-    Optional<Entry> finished = ledger.claimFinished(output, shape, Doubt.of(settings, Doubt.CHANGED_WRITE));
+    Optional<Entry> finished = ledger.claimFinished(output, shape,
+        Shape.isOptional(insert) ? Doubt.RUN : Doubt.of(settings, Doubt.CHANGED_WRITE), Doubt.of(settings, Doubt.NEW_CONTEXT));
     boolean succeeded = false;
     try {
       if (finished.isEmpty() || !skip(finished.get())) {
         repeats = finished.map(lost -> lost.number).orElse(Receipt.NONE);
+        finished.ifPresent(lost -> writes.repeated().add(output));
         runUnfinished(shape, command, stock);
       }
       succeeded = true;
@@ -103,7 +103,9 @@ final class FileWrite {
   }
 
   private void runUnfinished(String shape, Runnable command, Runnable stock) throws IOException {
-    if (partitions.anyElsewhere()) {
+    // Stock Spark replaces a link, and spares what it points to.
+    if (partitions.anyElsewhere() || (insert.mode() == SaveMode.Overwrite && store.isLink(output.toUri().getPath()))) {
+      writes.confirmLease();
       stock.run();
       return;
     }
@@ -137,6 +139,10 @@ final class FileWrite {
     Doubt doubt = Doubt.of(settings, Doubt.MISSING_OUTPUT);
     if (!stands && own.isEmpty() && (doubt == Doubt.RUN || (insert.mode() != SaveMode.Append && allFromThisDriver(data)))) {
       LOG.warn("Gavel repeats the finished write to {}, since its output has been deleted", output);
+      return false;
+    }
+    if (stands && insert.mode() == SaveMode.Overwrite && Shape.inputs(insert.query()).anyMatch(writes.repeated()::contains)) {
+      LOG.warn("Gavel repeats the finished write to {}, since it has repeated one of its inputs", output);
       return false;
     }
     if (!stands && doubt != Doubt.SKIP) {
@@ -175,6 +181,11 @@ final class FileWrite {
     List<String> removals = new ArrayList<>();
     if (insert.mode() == SaveMode.Overwrite) {
       for (String directory : insert.dynamicPartitionOverwrite() ? directories(files) : Set.of(scope())) {
+        for (String above = directory; !above.isEmpty(); above = Store.parent(above)) {
+          if (store.isLink(layout.published(above))) {
+            throw new IOException(layout.published(above) + " is a link, and Gavel removes no file through one");
+          }
+        }
         removals.addAll(layout.files(store, directory));
       }
     }

@@ -5,12 +5,16 @@ import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
 import java.io.IOException;
 import java.net.URI;
+import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Predicate;
+import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.slf4j.Logger;
@@ -25,6 +29,10 @@ import org.slf4j.LoggerFactory;
 final class Ledger {
   private static final Logger LOG = LoggerFactory.getLogger(Ledger.class);
   private static final String PREFIX = "write-";
+  /** Ends a stored shape if the order of the writes that have it says nothing. */
+  private static final String DISORDERED = "!";
+  /** The tags of the writes that this process has made or skipped, under any SparkContext. */
+  private static final Set<String> MET_HERE = ConcurrentHashMap.newKeySet();
 
   /** One write. Its fields are the ledger's, or those of the thread that has claimed it. */
   static final class Entry {
@@ -36,6 +44,8 @@ final class Ledger {
     private volatile Receipt receipt;
     /** Set from just before it may be sealed until it is finished. */
     private Plan sealing;
+    private boolean disordered;
+    private boolean ofEarlierContext;
     private boolean started;
     private boolean aborted;
     private volatile boolean claimed;
@@ -63,7 +73,7 @@ final class Ledger {
 
     /** The stage's fingerprint, which also tells the next driver which write this is. */
     String fingerprint(String ofPlan) {
-      return place + " " + shape + " " + ofPlan;
+      return place + " " + shape + (disordered ? DISORDERED : "") + " " + ofPlan;
     }
 
     void start(int stageAttempt, int partitions, String fingerprint, boolean reset) {
@@ -76,6 +86,7 @@ final class Ledger {
       receipt = new Publisher(stage, store, layout).publish(plan);
       sealing = null;
       publishedHere = true;
+      MET_HERE.add(stage.tag());
     }
   }
 
@@ -90,7 +101,10 @@ final class Ledger {
         if (name.matches(PREFIX + "\\d{1,9}")) {
           JsonNode stage = new Stage(lease, name).describe();
           String[] words = (stage.path("fingerprint").asText() + "  ").split(" ", -1);
-          Entry entry = new Entry(lease, Integer.parseInt(name.substring(PREFIX.length())), words[0], words[1]);
+          Entry entry = new Entry(lease, Integer.parseInt(name.substring(PREFIX.length())), words[0],
+              words[1].replace(DISORDERED, ""));
+          entry.disordered = words[1].endsWith(DISORDERED);
+          entry.ofEarlierContext = MET_HERE.contains(entry.stage.tag());
           entry.started = true;
           update(entry, stage);
           entries.put(entry.number, entry);
@@ -129,19 +143,49 @@ final class Ledger {
   }
 
   /** Claims the finished write that this one is a repetition of, if there is one. */
-  synchronized Optional<Entry> claimFinished(Path output, String shape, Doubt onChanged) {
-    List<Entry> candidates = unclaimed(output, entry -> entry.receipt != null && !repeated(entry));
-    Optional<Entry> found = candidates.stream().filter(entry -> entry.shape.equals(shape)).findFirst();
-    if (found.isEmpty() && !candidates.isEmpty() && onChanged != Doubt.RUN) {
-      if (onChanged == Doubt.FAIL) {
-        throw new IllegalStateException("Gavel job " + lease.job() + " has already finished a write to " + output
-            + ", but with other sources, constants or columns than this one. Set " + Doubt.CHANGED_WRITE
-            + " to skip if they are the same write, or to run if this is another");
-      }
-      found = Optional.of(candidates.get(0));
+  synchronized Optional<Entry> claimFinished(Path output, String shape, Doubt onChanged, Doubt onNewContext) {
+    List<Entry> candidates = new ArrayList<>(unclaimed(output, entry -> entry.receipt != null && !repeated(entry)));
+    candidates.sort(Comparator.comparing(this::original));
+    // A loop that starts a SparkContext for each write looks just like one that tries its application again.
+    if (onNewContext == Doubt.FAIL && candidates.stream().anyMatch(e -> e.ofEarlierContext && e.shape.equals(shape))) {
+      throw doubt(output, "under an earlier SparkContext of this process", Doubt.NEW_CONTEXT);
     }
-    found.ifPresent(entry -> entry.claimed = true);
+    candidates.removeIf(entry -> entry.ofEarlierContext && onNewContext != Doubt.SKIP);
+
+    Optional<Entry> found = candidates.stream().filter(entry -> entry.shape.equals(shape)).findFirst();
+    boolean unsure = found.isPresent() && isDisordered(output, shape);
+    if (unsure || (found.isEmpty() && !candidates.isEmpty())) {
+      found = switch (onChanged) {
+        case FAIL -> throw doubt(output, unsure ? "but cannot tell it from another that failed or ran beside it"
+            : "but with another query than this one", Doubt.CHANGED_WRITE);
+        case SKIP -> found.or(() -> Optional.of(candidates.get(0)));
+        case RUN -> Optional.empty();
+      };
+    }
+    found.ifPresent(entry -> {
+      entry.claimed = true;
+      MET_HERE.add(entry.stage.tag());
+    });
     return found;
+  }
+
+  private IllegalStateException doubt(Path output, String how, String setting) {
+    return new IllegalStateException("Gavel job " + lease.job() + " has already finished a write to " + output + ", " + how
+        + ". Set " + setting + " to skip if they are the same write, or to run if this is another");
+  }
+
+  /** A write that was repeated keeps its place in the order. */
+  private int original(Entry entry) {
+    return entry.receipt.repeats() == Receipt.NONE ? entry.number : original(entries.get(entry.receipt.repeats()));
+  }
+
+  private Stream<Entry> alike(Path output, String shape) {
+    String place = place(output);
+    return entries.values().stream().filter(entry -> entry.place.equals(place) && entry.shape.equals(shape));
+  }
+
+  private boolean isDisordered(Path output, String shape) {
+    return alike(output, shape).anyMatch(entry -> entry.disordered);
   }
 
   /** Claims an unfinished write to that directory, one of the same shape if possible, or else a new entry. */
@@ -156,6 +200,8 @@ final class Ledger {
     Entry entry = unclaimed(output, open -> open.receipt == null && open.sealing == null).stream()
         .min(Comparator.comparing(open -> !open.shape.equals(shape)))
         .orElseGet(() -> new Entry(lease, entries.isEmpty() ? 0 : entries.lastKey() + 1, place(output), shape));
+    entry.disordered = isDisordered(output, shape)
+        || (Shape.isBlind(shape) && alike(output, shape).anyMatch(other -> other.claimed && other.receipt == null));
     entries.put(entry.number, entry);
     entry.shape = shape;
     entry.claimed = true;
@@ -165,6 +211,7 @@ final class Ledger {
   /** For a write that failed, so that a retry continues it. */
   synchronized void release(Entry entry) {
     entry.claimed = false;
+    entry.disordered |= Shape.isBlind(entry.shape); // The next such write may be a retry, or another.
   }
 
   /** How many of a write's files the job's later writes removed. */

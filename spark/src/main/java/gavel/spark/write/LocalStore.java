@@ -41,6 +41,11 @@ final class LocalStore implements Store {
   }
 
   @Override
+  public boolean isLink(String path) {
+    return Files.isSymbolicLink(Path.of(path));
+  }
+
+  @Override
   public Map<String, Boolean> list(String directory) throws IOException {
     Map<String, Boolean> names = new TreeMap<>();
     try (DirectoryStream<Path> entries = Files.newDirectoryStream(Path.of(directory))) {

@@ -65,7 +65,9 @@ final class Publisher {
       }
     }
     LOG.debug("Marking {}", layout.output());
-    if (plan.marker() && !store.rename(own + "/" + Layout.SUCCESS, layout.published(Layout.SUCCESS))) {
+    // HDFS refuses the rename if another of this driver's writes has just marked the same directory.
+    if (plan.marker() && !store.rename(own + "/" + Layout.SUCCESS, layout.published(Layout.SUCCESS))
+        && !(store.exists(own) && store.exists(layout.published(Layout.SUCCESS)))) {
       throw failure("write " + Layout.SUCCESS);
     }
     store.sync(layout.output());

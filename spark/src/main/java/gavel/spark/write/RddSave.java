@@ -50,6 +50,7 @@ final class RddSave {
     writes.ledger().recover(conf);
     // These files' names are not unique, so an old one could pass for a new one.
     if (!writes.covers(output) || !store.list(output.toUri().getPath()).isEmpty()) {
+      writes.confirmLease();
       LOG.warn("Gavel does not cover this kind of write, to {}. It runs as in stock Spark", output);
       return false;
     }

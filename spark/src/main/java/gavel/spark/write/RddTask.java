@@ -38,7 +38,10 @@ record RddTask(Ballot ballot, String fingerprint, Path output, String tag) imple
       throw new IOException(directory() + " has vanished");
     }
     ballot.startStage(TaskContext.get().numPartitions(), fingerprint);
-    ballot.commit(manifest);
+    // Spark would take this task's success for that of a winner that may have read another version of a shuffle.
+    if (ballot.commit(manifest).sparkStageAttempt() != manifest.sparkStageAttempt()) {
+      throw new IOException("A task of another attempt at this stage has committed this part of " + output);
+    }
   }
 
   private String directory() {

@@ -28,6 +28,10 @@ interface Store {
     return size(path) != MISSING;
   }
 
+  default boolean isLink(String path) {
+    return false;
+  }
+
   /** A directory's names, each with whether it is a directory. Empty if it does not exist. */
   Map<String, Boolean> list(String directory) throws IOException;
 

@@ -104,7 +104,9 @@ final class Surroundings {
 
   private static void requireNothingShipped() {
     SparkContext spark = Writes.current().spark();
-    if (spark.listFiles().nonEmpty() || spark.listArchives().nonEmpty()) {
+    boolean byYarn = Stream.of("files", "archives", "pyFiles")
+        .anyMatch(kind -> !spark.conf().get("spark.yarn.dist." + kind, "").isEmpty());
+    if (byYarn || spark.listFiles().nonEmpty() || spark.listArchives().nonEmpty()) {
       throw unvouched("the application ships files");
     }
   }

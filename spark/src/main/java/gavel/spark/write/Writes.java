@@ -3,6 +3,8 @@ package gavel.spark.write;
 import gavel.spark.client.Lease;
 import java.io.IOException;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.SparkConf;
@@ -21,6 +23,7 @@ public final class Writes implements AutoCloseable {
   private final SparkContext spark;
   private final Lease lease;
   private final Ledger ledger;
+  private final Set<Path> repeated = ConcurrentHashMap.newKeySet();
   private final AtomicInteger stageAttempts = new AtomicInteger();
 
   private Writes(SparkContext spark, Lease lease) throws IOException {
@@ -69,6 +72,18 @@ public final class Writes implements AutoCloseable {
     String scheme = output.toUri().getScheme();
     return !output.isRoot() && schemes.contains(scheme)
         && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));
+  }
+
+  /** Stops a deposed driver before a step that Gavel cannot fence. One that is paused just after this gets through. */
+  void confirmLease() {
+    if (!lease.finished()) {
+      lease.client().call("RenewJob", lease.request());
+    }
+  }
+
+  /** The outputs of the finished writes that this driver has made again. */
+  Set<Path> repeated() {
+    return repeated;
   }
 
   SparkContext spark() {

@@ -96,6 +96,7 @@ final class Driver implements AutoCloseable {
   /** Stops the SparkContext, if there is one, and starts another. */
   Call submit(Map<String, String> settings, String... more) throws Exception {
     Map<String, String> all = new HashMap<>(settings);
+    all.put(Doubt.NEW_CONTEXT, "skip"); // Here a new context stands for a new submission.
     for (int i = 0; i < more.length; i += 2) {
       all.put(more[i], more[i + 1]);
     }

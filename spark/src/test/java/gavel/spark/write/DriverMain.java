@@ -105,8 +105,11 @@ final class DriverMain {
             .saveAsNewAPIHadoopFile(write.path(), NullWritable.class, Text.class, TextOutputFormat.class);
       }
     } else {
-      DataFrameWriter<Row> writer =
-          spark.sql(write.query()).write().format(write.format()).mode(write.mode()).options(write.options());
+      Dataset<Row> rows = spark.sql(write.query());
+      if (write.options().containsKey(Write.THROUGH_RDD)) {
+        rows = spark.createDataFrame(rows.javaRDD(), rows.schema());
+      }
+      DataFrameWriter<Row> writer = rows.write().format(write.format()).mode(write.mode()).options(write.options());
       if (write.partitionBy() != null) {
         writer = writer.partitionBy(write.partitionBy());
       }

@@ -5,6 +5,9 @@ import java.util.Map;
 
 /** A DataFrame write of an SQL query. */
 record Write(String query, String path, String format, String mode, String partitionBy, Map<String, String> options) {
+  /** An option that hides the query from Gavel, as PySpark's createDataFrame does. */
+  static final String THROUGH_RDD = "throughRdd";
+
   /** 800 rows in 8 partitions, with a column to partition by. */
   static String rows(int from) {
     return "SELECT id, CAST(id % 3 AS INT) AS p FROM range(" + from + ", " + (from + 800) + ", 1, 8)";

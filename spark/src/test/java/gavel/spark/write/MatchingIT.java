@@ -1,0 +1,113 @@
+package gavel.spark.write;
+
+import static gavel.spark.write.Gate.Action.FAIL;
+import static gavel.spark.write.Gate.Action.HOLD;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+
+import gavel.spark.write.Driver.Call;
+import java.nio.file.Files;
+import org.apache.commons.io.FileUtils;
+import org.junit.jupiter.api.Test;
+
+/** Writes that could be taken for each other. None may be skipped or doubled in silence. */
+class MatchingIT extends OneJvm {
+  private static String ids(int from) {
+    return "SELECT id FROM range(" + from + ", " + (from + 10) + ", 1, 2)";
+  }
+
+  private Write blind(String mode, int from) {
+    return Write.of(mode, path("out"), ids(from)).option(Write.THROUGH_RDD, "");
+  }
+
+  @Test
+  void aSecondContextInOneProcessIsNotTakenForAResubmission() throws Exception {
+    driver.write(blind("append", 0)).succeeds();
+    submit(Doubt.NEW_CONTEXT, "fail");
+    driver.write(Write.of("append", path("out"), ids(10))).succeeds();
+    driver.write(blind("append", 20)).fails(Doubt.NEW_CONTEXT);
+    submit(Doubt.NEW_CONTEXT, "run");
+    driver.write(blind("append", 20)).succeeds();
+    driver.assertHolds(blind("append", 0), ids(0), ids(10), ids(20));
+  }
+
+  @Test
+  void queriesThatDifferOnlyInAnOperatorAreNotTheSameWrite() throws Exception {
+    Write high = Write.of("append", path("out"), ids(0) + " WHERE id > 5");
+    driver.write(high).succeeds();
+    submit();
+    driver.write(Write.of("append", path("out"), ids(0) + " WHERE id <= 5")).fails(Doubt.CHANGED_WRITE);
+    driver.write(high).succeeds().logs("Gavel skips");
+  }
+
+  @Test
+  void namelessWritesAreNotMatchedByOrderOnceOneHasFailed() throws Exception {
+    driver.write(blind("append", 0), FAIL, 0).fails("stopped by the gate");
+    driver.write(blind("append", 10)).succeeds();
+    submit();
+    driver.write(blind("append", 0)).fails("cannot tell it from another");
+  }
+
+  @Test
+  void aNamelessWriteThatFailedWhilePublishingDoesNotSwallowTheNext() throws Exception {
+    driver.write(blind("append", 0), FAIL, "Moving partition 1").fails("stopped by the gate");
+    driver.write(blind("append", 10)).fails("cannot tell it from another");
+    driver.assertHolds(blind("append", 0), ids(0));
+  }
+
+  @Test
+  void namelessWritesThatOverlappedAreNotMatchedByOrder() throws Exception {
+    Call first = driver.write(blind("append", 0), HOLD, "Sealing").reachesGate();
+    driver.write(blind("append", 10)).succeeds();
+    first.open().succeeds();
+    submit();
+    driver.write(blind("append", 10)).fails("cannot tell it from another");
+  }
+
+  @Test
+  void aWriteThatWasIgnoredDoesNotUseUpAnAppend() throws Exception {
+    Files.createDirectory(root.resolve("out"));
+    for (int run = 0; run < 2; run++) {
+      submit();
+      driver.write(blind("ignore", 0)).succeeds();
+      driver.write(blind("append", 10)).succeeds();
+    }
+    driver.assertHolds(blind("append", 0), ids(10));
+  }
+
+  @Test
+  void aRepeatedWriteKeepsItsPlaceInTheOrder() throws Exception {
+    driver.write(blind("append", 0)).succeeds();
+    driver.write(blind("append", 10)).succeeds();
+    FileUtils.deleteDirectory(root.resolve("out").toFile());
+    submit(Doubt.MISSING_OUTPUT, "run");
+    driver.write(blind("append", 0)).succeeds();
+    submit(Doubt.MISSING_OUTPUT, "run");
+    driver.write(blind("append", 0)).succeeds();
+    driver.write(blind("append", 10)).succeeds();
+    driver.assertHolds(blind("append", 0), ids(0), ids(10));
+  }
+
+  @Test
+  void anOverwriteFollowsARepeatedInput() throws Exception {
+    Write input = Write.of("overwrite", path("in"), "SELECT uuid() AS id FROM range(4)");
+    Write copy = Write.of("overwrite", path("copy"), input.output());
+    for (int run = 0; run < 2; run++) {
+      submit();
+      FileUtils.deleteDirectory(root.resolve("in").toFile());
+      driver.write(input).succeeds();
+      driver.write(copy).succeeds();
+    }
+    driver.assertHolds(copy, input.output());
+  }
+
+  @Test
+  void anOverwriteRemovesNothingThroughALink() throws Exception {
+    Write old = Write.of("append", path("v1"), ids(0));
+    driver.write(old).succeeds();
+    Files.createSymbolicLink(root.resolve("latest"), root.resolve("v1"));
+    driver.write(Write.of("overwrite", path("latest"), ids(10))).succeeds().logs("Gavel does not cover");
+    Files.createSymbolicLink(Files.createDirectory(root.resolve("parts")).resolve("p=1"), root.resolve("v1"));
+    driver.write(Write.of("overwrite", path("parts"), "SELECT 7 AS id, 1 AS p").dynamic()).fails("is a link");
+    assertEquals(driver.sql(ids(0)), driver.sql(old.output()));
+  }
+}
