@@ -99,7 +99,7 @@ class WritesIT extends OneJvm {
   private static List<String> names(Path base) throws Exception {
     try (Stream<Path> files = Files.walk(base)) {
       return files.map(file -> base.relativize(file).toString())
-          .map(name -> name.replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})", "$1$2c$3"))
+          .map(name -> name.replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})(?=\\.)", "$1$2c$3"))
           .filter(name -> !name.endsWith("._SUCCESS.crc")).sorted().toList();
     }
   }
