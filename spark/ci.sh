@@ -9,7 +9,7 @@ trap 'rm -rf "$tools"' EXIT
 export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS:-}"
 
 step() {
-  echo "== $*"
+  echo "== at ${SECONDS}s: $*"
   "$@"
 }
 
