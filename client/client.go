@@ -9,10 +9,10 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -41,6 +41,8 @@ func Reason(err error) gavelv1.ErrorReason {
 type Config struct {
 	// Servers are API addresses, as HOST:PORT. Name them all, so that any one may be down.
 	Servers []string
+	// Credentials is a directory from "gavel credentials", for a secured cluster. It is read again when it changes.
+	Credentials string
 	// Logger gets a warning now and then while calls go unanswered. Nil logs nothing.
 	Logger hclog.Logger
 }
@@ -53,10 +55,20 @@ type Backend interface {
 	ClusterID() string
 }
 
+// operator is the rest of what Gavel's own backends do.
+type operator interface {
+	// Manage takes the request of a method about members.
+	Manage(ctx context.Context, request proto.Message) (proto.Message, error)
+	// Snapshot writes a backup.
+	Snapshot(ctx context.Context, to io.Writer) error
+}
+
 // Client is safe for concurrent use. Share one: its calls then share requests.
 type Client struct {
 	backend Backend
-	queue   chan *pending
+	// operator is nil over a user's own backend.
+	operator operator
+	queue    chan *pending
 
 	// life ends with ErrClosed as its cause.
 	life    context.Context
@@ -67,16 +79,17 @@ type Client struct {
 
 // New returns a client of remote servers. It connects at its first call.
 func New(config Config) (*Client, error) {
-	servers, err := newServers(config.Servers, cmp.Or(config.Logger, hclog.NewNullLogger()))
+	servers, err := newServers(config)
 	if err != nil {
 		return nil, err
 	}
-	return start(servers, servers.remote.Close), nil
+	return start(servers, servers, servers.remote.Close), nil
 }
 
 // InProcess returns a client of a node in this process. Use the node's Client method instead of calling it.
 func InProcess(backend Backend) *Client {
-	return start(copyingBackend{backend}, func() {})
+	operator, _ := backend.(operator)
+	return start(copyingBackend{backend}, operator, func() {})
 }
 
 // copyingBackend keeps a caller from changing the node's state through a result.
@@ -90,8 +103,8 @@ func (b copyingBackend) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*ga
 	return results, err
 }
 
-func start(backend Backend, release func()) *Client {
-	c := &Client{backend: backend, queue: make(chan *pending, fsm.MaxBatchCalls), release: release}
+func start(backend Backend, operator operator, release func()) *Client {
+	c := &Client{backend: backend, operator: operator, queue: make(chan *pending, fsm.MaxBatchCalls), release: release}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.sender.Go(c.sendBatches)
 	return c
@@ -106,8 +119,9 @@ func (c *Client) Close() error {
 }
 
 // ClusterID names the cluster that first answered this client, which then accepts no other. It is empty until then.
+// A cluster that is restored or recovered in its place has the same one, and the client moves on to it.
 func (c *Client) ClusterID() string {
-	return c.backend.ClusterID()
+	return wire.Lineage(c.backend.ClusterID())
 }
 
 func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (Response, error) {
@@ -194,8 +208,16 @@ func (c *Client) try(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, 
 }
 
 func (c *Client) sendAlone(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	ctx, done := c.untilClosed(ctx)
+	defer done()
 	return c.backend.Batch(ctx, calls)
+}
+
+func (c *Client) untilClosed(ctx context.Context) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(c.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }

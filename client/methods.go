@@ -91,6 +91,11 @@ func (c *Client) GetStage(ctx context.Context, r *gavelv1.GetStageRequest) (*gav
 	return call[*gavelv1.GetStageResponse](ctx, c, r)
 }
 
+// GetStageMap counts a stage's slots in equal cells, to draw it.
+func (c *Client) GetStageMap(ctx context.Context, r *gavelv1.GetStageMapRequest) (*gavelv1.GetStageMapResponse, error) {
+	return call[*gavelv1.GetStageMapResponse](ctx, c, r)
+}
+
 // ListStages lists a job's stages.
 func (c *Client) ListStages(ctx context.Context, r *gavelv1.ListStagesRequest) (*gavelv1.ListStagesResponse, error) {
 	return call[*gavelv1.ListStagesResponse](ctx, c, r)

@@ -1,17 +1,21 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -22,6 +26,9 @@ const (
 	maxTryTimeout   = 24 * time.Second
 	// The leader's address may be unreachable from here. Once it has failed, let a follower forward for a while.
 	avoidFor = 30 * time.Second
+
+	manageWait   = 5 * time.Second
+	snapshotWait = time.Hour
 
 	firstWarningAfter = 3 * time.Second
 	warningInterval   = 30 * time.Second
@@ -44,7 +51,8 @@ type servers struct {
 	warnAt time.Time
 }
 
-func newServers(addresses []string, logger hclog.Logger) (*servers, error) {
+func newServers(config Config) (*servers, error) {
+	addresses, logger := config.Servers, cmp.Or(config.Logger, hclog.NewNullLogger())
 	if len(addresses) == 0 {
 		return nil, errors.New("no servers were given")
 	}
@@ -53,8 +61,12 @@ func newServers(addresses []string, logger hclog.Logger) (*servers, error) {
 			return nil, err
 		}
 	}
+	store, err := credentials.Open(config.Credentials, credentials.Client, logger)
+	if err != nil {
+		return nil, err
+	}
 	return &servers{
-		remote: wire.NewRemote(), addresses: slices.Clone(addresses), logger: logger,
+		remote: wire.NewRemote(store), addresses: slices.Clone(addresses), logger: logger,
 		target: addresses[0], tryTimeout: firstTryTimeout,
 	}, nil
 }
@@ -65,30 +77,50 @@ func (s *servers) ClusterID() string {
 	return s.clusterID
 }
 
-func (s *servers) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
-	s.mu.Lock()
-	target, clusterID, timeout := s.target, s.clusterID, s.tryTimeout
-	s.mu.Unlock()
-
-	try, cancel := context.WithTimeout(ctx, timeout+fsm.Wait(calls[0]))
-	defer cancel()
-	reply, err := s.remote.Batch(try, target, clusterID, false, calls)
-	if err == nil {
-		err = s.answered(target, reply)
-	}
-	if err != nil {
-		if ctx.Err() == nil {
-			s.failed(target, err, try.Err() != nil)
-		}
-		return nil, err
-	}
-	return reply.Results, nil
+func (s *servers) Batch(ctx context.Context, calls []*gavelv1.Call) (results []*gavelv1.Result, err error) {
+	err = s.try(ctx, fsm.Wait(calls[0]), func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
+		results, origin, err = s.remote.Batch(ctx, to, calls)
+		return origin, err
+	})
+	return results, err
 }
 
-func (s *servers) answered(target string, reply wire.Reply) error {
+func (s *servers) Manage(ctx context.Context, request proto.Message) (response proto.Message, err error) {
+	err = s.try(ctx, manageWait, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
+		response, origin, err = s.remote.Manage(ctx, to, request)
+		return origin, err
+	})
+	return response, err
+}
+
+func (s *servers) Snapshot(ctx context.Context, into io.Writer) error {
+	return s.try(ctx, snapshotWait, func(ctx context.Context, to wire.Target) (wire.Origin, error) {
+		return s.remote.Snapshot(ctx, to, into)
+	})
+}
+
+// try gives a request the time that it may wait at the server, on top of the usual.
+func (s *servers) try(ctx context.Context, wait time.Duration, send func(context.Context, wire.Target) (wire.Origin, error)) error {
+	s.mu.Lock()
+	to, timeout := wire.Target{Address: s.target, ClusterID: s.clusterID}, s.tryTimeout
+	s.mu.Unlock()
+
+	try, cancel := context.WithTimeout(ctx, timeout+wait)
+	defer cancel()
+	origin, err := send(try, to)
+	if err == nil {
+		err = s.answered(to.Address, origin)
+	}
+	if err != nil && ctx.Err() == nil {
+		s.failed(to.Address, err, try.Err() != nil)
+	}
+	return err
+}
+
+func (s *servers) answered(target string, reply wire.Origin) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.clusterID != "" && s.clusterID != reply.ClusterID { // Two first tries raced.
+	if s.clusterID != "" && s.clusterID != reply.ClusterID && !wire.Replaces(reply.ClusterID, s.clusterID) { // Two first tries raced.
 		return fmt.Errorf("%s is of cluster %q, not of cluster %q", target, reply.ClusterID, s.clusterID)
 	}
 	s.clusterID, s.tryTimeout, s.warnAt = reply.ClusterID, firstTryTimeout, time.Time{}

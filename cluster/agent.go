@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/notice"
@@ -42,6 +43,10 @@ type AgentConfig struct {
 	Bind string
 	// Advertise is the host at which others reach Bind. It is required if that is 0.0.0.0 or [::].
 	Advertise string
+	// Credentials is an agent's directory from "gavel credentials", for a secured cluster.
+	Credentials string
+	// Insecure lets an agent without credentials listen beyond loopback.
+	Insecure bool
 	// BootID must change whenever the host's shuffle outputs vanish. The default is Linux's boot id. A worker that
 	// keeps its outputs in memory, or in a container's own disk, should give a new random one at each start.
 	// A host needs only one agent. If it has more, they must agree on this, or each passes for a reboot.
@@ -108,12 +113,16 @@ func OpenAgent(config AgentConfig) (*Agent, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	port, err := place{advertise: config.Advertise, logger: config.Logger}.listenGossip(config.Bind)
+	store, err := credentials.Open(config.Credentials, credentials.Agent, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	port, err := place{advertise: config.Advertise, secured: store != nil, insecure: config.Insecure, logger: config.Logger}.listenGossip(config.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the agent's gossip port: %w", err)
 	}
 	a := &Agent{config: config, word: newWord(config, port.Address.String())}
-	a.link = &link{word: a.word, port: port, join: config.Join, logger: config.Logger, servers: map[string]gossip.Member{}}
+	a.link = &link{word: a.word, port: port, join: config.Join, credentials: store, logger: config.Logger, servers: map[string]gossip.Member{}}
 	life, end := context.WithCancel(context.Background())
 	a.end = end
 	a.workers.Go(func() { a.link.keepJoined(life) })

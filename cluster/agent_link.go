@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -28,10 +29,11 @@ const (
 // link carries an agent's word to the servers, in two ways: straight to each, which is quick, and in the agent's gossip
 // metadata, which lasts and goes round obstacles.
 type link struct {
-	word   *word
-	port   *gossip.Port
-	join   []string
-	logger hclog.Logger
+	word        *word
+	port        *gossip.Port
+	join        []string
+	credentials *credentials.Store
+	logger      hclog.Logger
 	// gossipOnly lets a test see the slower way alone.
 	gossipOnly atomic.Bool
 
@@ -102,7 +104,7 @@ func (l *link) remind() {
 
 // keepJoined also heals a long partition, which memberlist alone never does.
 func (l *link) keepJoined(life context.Context) {
-	remote := wire.NewRemote()
+	remote := wire.NewRemote(l.credentials)
 	defer remote.Close()
 	var logged string
 	for pause := joiningInterval; life.Err() == nil; pause = min(2*pause, agentRejoinInterval) {
@@ -136,7 +138,7 @@ func (l *link) rejoin(life context.Context, remote *wire.Remote, connected bool)
 	answers, failures := make([]*gavelv1.GetStatusResponse, len(l.join)), make([]error, len(l.join))
 	var asking sync.WaitGroup
 	for i, address := range l.join {
-		asking.Go(func() { answers[i], failures[i] = remote.Status(ctx, address) })
+		asking.Go(func() { answers[i], failures[i] = remote.Status(ctx, address, nil) })
 	}
 	asking.Wait()
 	answers = slices.DeleteFunc(answers, func(s *gavelv1.GetStatusResponse) bool { return s.GetClusterId() == "" })
@@ -158,7 +160,7 @@ func (l *link) rejoin(life context.Context, remote *wire.Remote, connected bool)
 		}
 	}
 	if _, servers := l.current(); !slices.ContainsFunc(servers, func(s gossip.Member) bool { return pool.Has(s.Name) }) {
-		return errors.New("the servers' API answers, but their gossip ports do not")
+		return errors.New("the servers' API answers, but their gossip ports do not, or have another gossip key")
 	}
 	return nil
 }
@@ -175,7 +177,8 @@ func (l *link) enter(servers []*gavelv1.GetStatusResponse) (*gossip.Pool, error)
 	}
 	l.leave((*gossip.Pool).Stop)
 	pool, err := gossip.Enter(gossip.Config{
-		Port: l.port, ClusterID: servers[0].GetClusterId(), Name: l.word.name(), Meta: l.word.encode(), OnAlive: l.heardOf, Logger: l.logger,
+		Port: l.port, ClusterID: servers[0].GetClusterId(), Name: l.word.name(), Meta: l.word.encode(), Keys: l.credentials.GossipKeys(),
+		OnAlive: l.heardOf, Logger: l.logger,
 	})
 	l.mu.Lock()
 	l.pool = pool

@@ -55,14 +55,16 @@ func newAgents() *agents {
 // hear drops fields that this version lacks: in the log, they would stop the replicas.
 func (a *agents) hear(message []byte) {
 	report := &storedv1.AgentReport{}
-	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, report) != nil || fsm.ValidateAgentReport(report) != nil {
+	if len(message) > gossip.MaxMetaBytes || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, report) != nil || fsm.ValidateAgentReport(report) != nil {
 		return
 	}
 	report.Replaces, report.NoticesOnly = nil, false
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if !a.sign(report.GetAgent().GetName()) {
+		return
+	}
 	heard := a.byName[report.GetAgent().GetName()]
-	a.signs[report.GetAgent().GetName()] = time.Now()
 	if heard.report == nil || report.GetAgent().GetSequence() > heard.report.GetAgent().GetSequence() {
 		heard.report, heard.first = report, time.Now()
 		select {
@@ -87,7 +89,16 @@ func (a *agents) forgetSilent(pool *gossip.Pool) {
 func (a *agents) sawAlive(name string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.sign(name)
+}
+
+// sign notes a sign of life, unless it is a new agent's and there is no room.
+func (a *agents) sign(name string) bool {
+	if _, known := a.signs[name]; !known && (len(a.signs) >= fsm.MaxHosts || len(name) > fsm.MaxNameBytes) {
+		return false
+	}
 	a.signs[name] = time.Now()
+	return true
 }
 
 func (a *agents) silentFor(name string) time.Duration {
@@ -144,12 +155,7 @@ func (n *Node) followAgents(tenure context.Context) {
 	if pool == nil {
 		return
 	}
-	// A new leader's state may be behind until an entry of its own is applied.
-	for ; tenure.Err() == nil; time.Sleep(leaseCheckInterval) {
-		if _, err := n.propose(tenure, &fsm.Entry{}); err == nil {
-			break
-		}
-	}
+	n.awaitOwnEntry(tenure)
 	n.workers.Go(func() { n.takeRollCalls(tenure, pool) })
 	for relayed := map[string]uint64{}; tenure.Err() == nil; {
 		recorded := n.machine.agents()

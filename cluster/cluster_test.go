@@ -226,6 +226,8 @@ func TestBadConfigurationIsRefusedAndLeavesNothing(t *testing.T) {
 		"is not HOST:PORT":            {Bind: "7600"},
 		"need the next two ports":     {Bind: "127.0.0.1:65535"},
 		"give the host to advertise":  {Bind: "0.0.0.0:0"},
+		"is beyond loopback":          {Bind: "192.0.2.1:7600"},
+		"needs the file ca.crt":       {Credentials: t.TempDir()},
 		"needs an API address":        {Join: addresses},
 		"needs their addresses":       {Bind: addresses[0], Expect: 3},
 		"cannot join":                 {Bind: addresses[0], Join: []string{"http://a:1"}},

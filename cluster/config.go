@@ -4,18 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/transport"
 )
 
 // The values of Config's fields that are left at zero.
 const (
 	DefaultQuotaBytes      = 2 << 30
 	DefaultKeepFinished    = 30 * 24 * time.Hour
+	DefaultKeepAbandoned   = 90 * 24 * time.Hour
+	DefaultKeepHosts       = 30 * 24 * time.Hour
 	DefaultElectionTimeout = 500 * time.Millisecond
 	DefaultLostAfter       = 3500 * time.Millisecond
 	DefaultSnapshotBytes   = 64 << 20
@@ -39,6 +44,11 @@ type Config struct {
 	// 0.0.0.0 or [::].
 	Advertise string
 
+	// Credentials is a server's directory from "gavel credentials". It turns on TLS, tokens and encrypted gossip.
+	Credentials string
+	// Insecure lets a node without credentials listen beyond loopback, where anyone who reaches it can do anything.
+	Insecure bool
+
 	// Join lists the API addresses of the cluster's servers, and may include this node's. Give all nodes the same list.
 	Join []string
 	// Expect is how many servers form a new cluster, usually 3. With 0 the node only joins one that exists.
@@ -49,6 +59,10 @@ type Config struct {
 	QuotaBytes int64
 	// KeepFinished is how long a finished job is remembered, counting only time with a leader. The leader's value counts.
 	KeepFinished time.Duration
+	// KeepAbandoned is the same for a job that has not finished, has no driver, and does not change.
+	KeepAbandoned time.Duration
+	// KeepHosts is the same for a host that does not change, and has no live agent, drain, bar or shuffle output.
+	KeepHosts time.Duration
 	// ElectionTimeout is how long a leader may be silent before it is replaced. Keep it well above a round trip plus
 	// the disk's slowest sync, and equal on all nodes.
 	ElectionTimeout time.Duration
@@ -63,15 +77,26 @@ type Config struct {
 	Clock func() time.Time
 	// Logger may be nil, which logs nothing.
 	Logger hclog.Logger
+	// Profiler, unless nil, is served to administrators under /debug/pprof/.
+	Profiler http.Handler
+
+	// Tests set these, to play another version or reach a limit.
+	features fsm.Features
+	limits   transport.Limits
 }
 
 func (c Config) withDefaults() Config {
 	c.Join = slices.Clone(c.Join)
 	c.QuotaBytes = cmp.Or(c.QuotaBytes, DefaultQuotaBytes)
 	c.KeepFinished = cmp.Or(c.KeepFinished, DefaultKeepFinished)
+	c.KeepAbandoned, c.KeepHosts = cmp.Or(c.KeepAbandoned, DefaultKeepAbandoned), cmp.Or(c.KeepHosts, DefaultKeepHosts)
 	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, DefaultSnapshotBytes)
 	c.LostAfter = cmp.Or(c.LostAfter, DefaultLostAfter)
+	c.limits = cmp.Or(c.limits, transport.DefaultLimits())
+	if c.features.Level == 0 {
+		c.features = fsm.Built()
+	}
 	if c.Clock == nil {
 		c.Clock = time.Now
 	}
@@ -89,7 +114,7 @@ func (c Config) check() error {
 		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
 	case c.Expect == 1 && len(c.Join) > 1:
 		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
-	case c.Expect < 0 || c.QuotaBytes < 0 || c.KeepFinished < 0 || c.SnapshotBytes < 0:
+	case c.Expect < 0 || c.QuotaBytes < 0 || min(c.KeepFinished, c.KeepAbandoned, c.KeepHosts) < 0 || c.SnapshotBytes < 0:
 		return errors.New("the expected servers, the quota, the snapshot size and the times cannot be negative")
 	case c.ElectionTimeout < minElectionTimeout:
 		return fmt.Errorf("the election timeout must be at least %v", minElectionTimeout)

@@ -2,22 +2,24 @@ package cluster
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
+	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/durable"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
@@ -29,18 +31,15 @@ const (
 	databaseFile = "gavel.db"
 	snapshotsDir = "snapshots"
 
-	// The value of identityKey is dataDirFormat in one byte, then an Identity.
+	// The value of identityKey is dataDirFormat in one byte, then an Identity, then the CRC-32 of both.
 	identityKey   = "GavelIdentity"
 	dataDirFormat = 1
-
-	// lockPatience lets a process that was just killed finish dying.
-	lockPatience = time.Second
 )
 
 // dataDir is what a node keeps on disk.
 type dataDir struct {
 	path      string
-	store     *raftboltdb.BoltStore
+	store     checkedBolt
 	snapshots *raft.FileSnapshotStore
 	identity  *storedv1.Identity
 }
@@ -55,39 +54,16 @@ func openDataDir(path string, logger hclog.Logger) (*dataDir, error) {
 	store, err := openDatabase(filepath.Join(path, databaseFile))
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, ErrLocked
-	} else if err != nil {
+	} else if _, ofSystem := errors.AsType[syscall.Errno](err); ofSystem {
 		return nil, fmt.Errorf("opening %s: %w", databaseFile, err)
+	} else if err != nil {
+		return nil, unusable(databaseFile, err)
 	}
 	d := &dataDir{path: path, store: store}
 	if err := d.load(logger); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return d, nil
-}
-
-func openDatabase(path string) (*raftboltdb.BoltStore, error) {
-	// Bolt maps the file, so one that was cut short would kill the process with SIGBUS.
-	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-		db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockPatience, ReadOnly: true})
-		if err != nil {
-			return nil, err
-		}
-		err = db.View(func(tx *bbolt.Tx) error {
-			if info, err = os.Stat(path); err == nil && info.Size() < tx.Size() {
-				return fmt.Errorf("it is cut short: it has %d of its %d bytes", info.Size(), tx.Size())
-			}
-			return err
-		})
-		if err := errors.Join(err, db.Close()); err != nil {
-			return nil, err
-		}
-	}
-	return raftboltdb.New(raftboltdb.Options{
-		Path: path,
-		// The free list is rebuilt at start, so that compacting the log does not slow every later write.
-		BoltOptions:             &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-		MsgpackUseNewTimeFormat: true,
-	})
 }
 
 func checkNotForeign(path string) error {
@@ -110,6 +86,11 @@ func (d *dataDir) load(logger hclog.Logger) (err error) {
 	if err := d.removeUnfinishedSnapshots(); err != nil {
 		return err
 	}
+	if d.identity.GetClusterId() != "" || d.identity.GetRebuilding() {
+		if err := d.check(logger); err != nil {
+			return err
+		}
+	}
 	d.identity.Boot++
 	if err := d.saveIdentity(); err != nil {
 		return err
@@ -127,23 +108,63 @@ func (d *dataDir) load(logger hclog.Logger) (err error) {
 	return errors.Join(durable.Sync(filepath.Join(d.path, snapshotsDir)), durable.Sync(d.path))
 }
 
+// check reads all that Raft will start from, so that damage is found before this server votes or leads.
+func (d *dataDir) check(logger hclog.Logger) (err error) {
+	if d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(d.path, 1, logger); err != nil {
+		return err
+	}
+	newest, err := d.newestSnapshot()
+	if err != nil {
+		return err
+	} else if err := d.store.eachEntry(newest.Index, func(*raft.Log) error { return nil }); err != nil {
+		return unusable(databaseFile, err)
+	}
+	return nil
+}
+
+// newestSnapshot is zero if there is none. Raft passes over one whose description it cannot read, and checks no other.
+func (d *dataDir) newestSnapshot() (*raft.SnapshotMeta, error) {
+	listed, err := d.snapshots.List()
+	entries, listErr := os.ReadDir(filepath.Join(d.path, snapshotsDir))
+	if err := errors.Join(err, listErr); err != nil {
+		return nil, err
+	}
+	newest := append(listed, &raft.SnapshotMeta{})[0]
+	for _, entry := range entries {
+		var term, index uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-", &term, &index); err != nil {
+			continue
+		}
+		if named := entry.Name() == newest.ID; index > newest.Index || named && (index != newest.Index || term != newest.Term) {
+			return nil, unusable(filepath.Join(snapshotsDir, entry.Name()), errors.New("it is damaged: its meta.json is wrong"))
+		}
+	}
+	return newest, nil
+}
+
 func (d *dataDir) readIdentity() (*storedv1.Identity, error) {
 	data, err := d.store.Get([]byte(identityKey))
 	switch {
 	case errors.Is(err, raftboltdb.ErrKeyNotFound):
 		lastIndex, err := d.store.LastIndex()
 		if _, noSnapshots := os.Stat(filepath.Join(d.path, snapshotsDir)); err != nil || lastIndex > 0 || noSnapshots == nil {
-			return nil, errors.Join(fmt.Errorf("%s has no identity, so it is damaged or is not Gavel's", databaseFile), err)
+			return nil, unusable(databaseFile, errors.Join(errors.New("it has no identity, so it is damaged or is not Gavel's"), err))
 		}
 		return &storedv1.Identity{Id: newID()}, nil
 	case err != nil:
 		return nil, err
-	case len(data) == 0 || data[0] != dataDirFormat:
-		return nil, fmt.Errorf("it has format %d, and this version of Gavel reads format %d: upgrade it", append(data, 0)[0], dataDirFormat)
 	}
-	identity := &storedv1.Identity{}
-	if err := proto.Unmarshal(data[1:], identity); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", databaseFile, err)
+	body, identity := data[:max(0, len(data)-crc32.Size)], &storedv1.Identity{}
+	switch {
+	case len(body) == 0 || binary.BigEndian.Uint32(data[len(body):]) != crc32.ChecksumIEEE(body):
+		err = errors.New("it is damaged: its identity has a wrong checksum")
+	case body[0] != dataDirFormat:
+		err = fmt.Errorf("it has format %d, and this version of Gavel reads format %d: %w", body[0], dataDirFormat, fsm.ErrNewer)
+	default:
+		err = proto.Unmarshal(body[1:], identity)
+	}
+	if err != nil {
+		return nil, unusable(databaseFile, err)
 	}
 	return identity, nil
 }
@@ -153,6 +174,7 @@ func (d *dataDir) saveIdentity() error {
 	if err != nil {
 		return err
 	}
+	data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 	return d.store.Set([]byte(identityKey), data)
 }
 
@@ -165,15 +187,18 @@ func (d *dataDir) join(clusterID string) error {
 // found makes a new cluster of these voters. Unlike raft.BootstrapCluster, it can be cut short at any point: nothing
 // counts until the cluster's id is saved.
 func (d *dataDir) found(voters []string) error {
-	var configuration raft.Configuration
-	for _, id := range voters {
-		configuration.Servers = append(configuration.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(id)})
-	}
-	first := &raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(configuration)}
+	first := &raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(configurationOf(voters...))}
 	if err := d.store.StoreLog(first); err != nil {
 		return err
 	}
 	return d.join(newID())
+}
+
+func configurationOf(voters ...string) (configuration raft.Configuration) {
+	for _, id := range voters {
+		configuration.Servers = append(configuration.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(id)})
+	}
+	return configuration
 }
 
 func (d *dataDir) removeUnfinishedSnapshots() error {

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"testing"
@@ -59,7 +61,10 @@ func TestEntryOfANewerFormatStopsTheNode(t *testing.T) {
 
 func TestDataDirectoryOfANewerFormatIsRefused(t *testing.T) {
 	config := usedDataDir(t)
-	alter(t, config, func(d *dataDir) error { return d.store.Set([]byte(identityKey), []byte{dataDirFormat + 1}) })
+	alter(t, config, func(d *dataDir) error {
+		newer := []byte{dataDirFormat + 1}
+		return d.store.Set([]byte(identityKey), binary.BigEndian.AppendUint32(newer, crc32.ChecksumIEEE(newer)))
+	})
 	_, err := Open(config)
 	require.ErrorContains(t, err, "it has format 2")
 }

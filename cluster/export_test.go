@@ -1,6 +1,10 @@
 package cluster
 
-import "github.com/gavel/gavel/internal/gossip"
+import (
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/gossip"
+	"github.com/gavel/gavel/transport"
+)
 
 // Crash stops the agent without a word, as kill -9 does.
 func (a *Agent) Crash() {
@@ -35,4 +39,50 @@ func (n *Node) HasRecorded(a *Agent) bool {
 // CloseGossipPort keeps the node from saying goodbye.
 func (n *Node) CloseGossipPort() {
 	n.ports.gossip.Close()
+}
+
+// AsVersion makes a node play another version.
+func (c Config) AsVersion(features fsm.Features) Config {
+	c.features = features
+	return c
+}
+
+// WithLimits replaces the API's limits.
+func (c Config) WithLimits(limits transport.Limits) Config {
+	c.limits = limits
+	return c
+}
+
+// Crash stops the node with no handover.
+func (n *Node) Crash() {
+	n.end(errClosed)
+	<-n.done
+}
+
+// RaftAddress is where the other servers reach Raft.
+func (n *Node) RaftAddress() string {
+	return n.ports.raftAddress
+}
+
+// HearsInGossip tells whether a member is in this node's pool, believed or not.
+func (n *Node) HearsInGossip(name string) bool {
+	return n.pool.Load().Has(name)
+}
+
+// KnownAddress is what the node believes of another server.
+func (n *Node) KnownAddress(id string) string {
+	return n.peers.get(id).GetApiAddress()
+}
+
+// Compact takes a snapshot.
+func (n *Node) Compact() error {
+	return n.raft.Load().Snapshot().Error()
+}
+
+// HearGossip takes bytes as an agent's message, and as an agent's and a server's metadata.
+func (n *Node) HearGossip(data []byte) {
+	n.agents.hear(data)
+	for _, name := range []string{agentPrefix + "1", "p.1"} {
+		n.heardOf(n.clusterID(), gossip.Member{Name: name, Meta: data})
+	}
 }

@@ -27,6 +27,8 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 	for _, address := range addresses {
 		switch id := others[address].GetClusterId(); {
 		case id == "":
+		case others[address].GetRole() == gavelv1.Role_ROLE_JOINING:
+			return waitFor("waiting for %s to start", address)
 		case member == "":
 			member = address
 		case id != others[member].GetClusterId():
@@ -34,8 +36,8 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 		}
 	}
 	if member != "" {
-		if voters := countVoters(others[member]); voters == 1 && self.GetExpect() > 1 {
-			return waitFor("%s was founded as a cluster of one, and this server expects %d: empty its data directory, or expect none", member, self.GetExpect())
+		if countVoters(others[member]) == 1 && self.GetExpect() > 1 && !wasRebuilt(others[member].GetClusterId()) {
+			return waitFor("%s is a cluster of one, and this server expects %d: to grow that cluster, expect none; else empty its data directory", member, self.GetExpect())
 		}
 		return step{join: others[member].GetClusterId()}
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -22,7 +23,7 @@ const (
 // keepJoined finds the node a cluster if it has none, and then keeps it in that cluster's gossip: memberlist alone
 // never heals a long partition.
 func (n *Node) keepJoined() {
-	remote := wire.NewRemoteFrom(n.ports.ip())
+	remote := wire.NewRemoteFrom(n.ports.ip(), n.credentials)
 	defer remote.Close()
 	pauses := backoff.ExponentialBackOff{InitialInterval: joiningInterval / 4, MaxInterval: rejoinInterval, Multiplier: 1.5, RandomizationFactor: 0.2}
 	n.troubles = map[string]string{}
@@ -30,11 +31,15 @@ func (n *Node) keepJoined() {
 		pause, err := joiningInterval, error(nil)
 		if self := n.Status(); self.GetClusterId() == "" {
 			err = n.seekCluster(self, n.survey(remote, self))
+		} else if n.dir.identity.GetUnproven() {
+			err = n.proveAlone(n.survey(remote, self))
 		} else {
 			pause = pauses.NextBackOff()
 			n.agents.forgetSilent(n.pool.Load())
-			if !surveyed || self.GetLeader() == "" || slices.ContainsFunc(self.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetAlive() }) {
-				n.survey(remote, self)
+			n.forgetRemoved(self)
+			missing := len(self.GetMembers()) < len(n.config.Join) || slices.ContainsFunc(self.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetAlive() })
+			if !surveyed || self.GetLeader() == "" || missing {
+				err = checkStillWanted(self, n.survey(remote, self))
 			}
 		}
 		if err == nil {
@@ -53,7 +58,7 @@ func (n *Node) keepJoined() {
 
 // survey asks every server that is named or was met for its status, and gossips with those that belong in this pool.
 func (n *Node) survey(remote *wire.Remote, self *gavelv1.GetStatusResponse) survey {
-	addresses := slices.Clone(n.config.Join)
+	addresses := slices.Concat(n.config.Join, n.dir.identity.GetFormerAddresses())
 	for _, peer := range n.peers.all() {
 		addresses = append(addresses, peer.GetApiAddress())
 	}
@@ -67,8 +72,8 @@ func (n *Node) survey(remote *wire.Remote, self *gavelv1.GetStatusResponse) surv
 	answers := survey{}
 	for _, address := range addresses {
 		asking.Go(func() {
-			other, err := remote.Status(ctx, address)
-			if err == nil && other.GetId() != n.id && other.GetClusterId() == self.GetClusterId() && !n.alive(n.peers.get(other.GetId())) {
+			other, err := remote.Status(ctx, address, &gavelv1.GetStatusRequest{AskerId: n.id})
+			if err == nil && n.pool.Load() != nil && other.GetId() != n.id && other.GetClusterId() == self.GetClusterId() && !n.alive(n.peers.get(other.GetId())) {
 				n.pool.Load().Meet(other.GetGossipAddress())
 			}
 			mu.Lock()
@@ -79,6 +84,45 @@ func (n *Node) survey(remote *wire.Remote, self *gavelv1.GetStatusResponse) surv
 	}
 	asking.Wait()
 	return answers
+}
+
+// checkStillWanted stops a server that would otherwise go on campaigning, or serving what has been replaced.
+func checkStillWanted(self *gavelv1.GetStatusResponse, others survey) error {
+	for address, other := range others {
+		if other.GetAskerRemoved() && other.GetClusterId() == self.GetClusterId() {
+			return errors.New("this server was removed from its cluster: to add it again, empty this directory")
+		} else if other.GetLeader() != "" && wire.Replaces(other.GetClusterId(), self.GetClusterId()) {
+			return fmt.Errorf("its cluster was restored or recovered at %s, without it: to join that, empty this directory", address)
+		}
+	}
+	return nil
+}
+
+// forgetRemoved waits until gossip has lost a server, since it would not tell of it again if the removal were undone.
+func (n *Node) forgetRemoved(self *gavelv1.GetStatusResponse) {
+	members := memberIDs(self)
+	for _, peer := range n.peers.all() {
+		if !slices.Contains(members, peer.GetId()) && !n.alive(peer) && n.machine.wasRemoved(peer.GetId()) {
+			n.peers.forget(peer.GetId())
+		}
+	}
+}
+
+// proveAlone keeps a rebuilt cluster from starting beside the old one, or beside another copy of itself.
+func (n *Node) proveAlone(others survey) error {
+	for address, other := range others {
+		if id := other.GetClusterId(); id != "" && id != n.clusterID() {
+			return fmt.Errorf("it was restored or recovered, and %s still answers for another cluster: stop the other servers, and empty their data directories", address)
+		}
+	}
+	if n.life.Err() != nil { // Nobody was asked.
+		return nil
+	}
+	n.dir.identity.Unproven, n.dir.identity.FormerAddresses = false, nil
+	if err := n.dir.saveIdentity(); err != nil {
+		return err
+	}
+	return n.startAsMember()
 }
 
 // warnOnce logs what is wrong at an address, when that is news.
@@ -148,7 +192,7 @@ func (n *Node) setJoinProblem(problem string) {
 	defer n.membership.Unlock()
 	if n.membership.problem != problem {
 		n.membership.problem = problem
-		n.config.Logger.Info("no cluster yet: " + problem)
+		n.config.Logger.Info("no cluster yet", "cause", problem)
 	}
 }
 

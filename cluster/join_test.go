@@ -150,7 +150,7 @@ func TestClusterOfOneNeverPassesForOneOfThree(t *testing.T) {
 	t.Parallel()
 	configs := testcluster.Configs(t, 3)
 	alone := testcluster.Open(t, cluster.Config{DataDir: configs[0].DataDir, Bind: configs[0].Bind})
-	waitForProblem(t, testcluster.Open(t, configs[1]), configs[0].Bind+" was founded as a cluster of one*")
+	waitForProblem(t, testcluster.Open(t, configs[1]), configs[0].Bind+" is a cluster of one*")
 	require.NoError(t, alone.Close())
 	_, err := cluster.Open(configs[0])
 	require.ErrorContains(t, err, "founded as a cluster of one")

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -16,12 +15,12 @@ const (
 	// maxLeaseStep is the most that counts against a lease between two checks.
 	maxLeaseStep     = 10 * leaseCheckInterval
 	maxAgingInterval = time.Minute
-	admitInterval    = 500 * time.Millisecond
 )
 
 // belief is who this node holds to be the leader.
 type belief struct {
 	transport.Leader
+	id string
 	// term is set for this node's own tenure, since it may lose and regain office between two looks.
 	term uint64
 	end  context.CancelFunc
@@ -39,20 +38,23 @@ func (n *Node) followLeader(r *raft.Raft) {
 	observed := make(chan raft.Observation, 1)
 	r.RegisterObserver(raft.NewObserver(observed, false, nil))
 	for {
-		next := &belief{}
-		if _, id := r.LeaderWithID(); string(id) == n.id {
+		_, id := r.LeaderWithID()
+		next := &belief{id: string(id)}
+		if next.id == n.id {
 			next.Self, next.term = true, r.CurrentTerm()
 		} else {
-			next.Address = n.peers.get(string(id)).GetApiAddress()
+			next.Address = n.peers.get(next.id).GetApiAddress()
 		}
-		if current := n.leader.Load(); next.Self != current.Self || next.Address != current.Address || next.term != current.term {
-			n.believe(next)
+		if current := n.leader.Load(); next.id != current.id || next.Address != current.Address || next.term != current.term {
+			if n.believe(next); next.id != "" {
+				n.metrics.leaderChanges.Inc()
+			}
 			if next.Self {
 				n.workers.Go(func() { n.lapseLeases(next.Tenure) })
 				n.workers.Go(func() { n.reportElapsedTime(next.Tenure) })
 				n.workers.Go(func() { n.meetDeadlines(next.Tenure) })
 				n.workers.Go(func() { n.followAgents(next.Tenure) })
-				n.workers.Go(func() { every(next.Tenure, admitInterval, func() { n.admitServers(r) }) })
+				n.workers.Go(func() { n.tendMembers(next.Tenure, r) })
 			}
 		}
 		select {
@@ -103,30 +105,17 @@ func (n *Node) meetDeadlines(tenure context.Context) {
 	})
 }
 
-// reportElapsedTime lets the state forget old jobs. A report that is lost only keeps them longer.
+// reportElapsedTime lets the state forget old jobs and hosts. A report that is lost only keeps them longer.
 func (n *Node) reportElapsedTime(tenure context.Context) {
 	last := time.Now()
-	every(tenure, min(max(n.config.KeepFinished/10, leaseCheckInterval), maxAgingInterval), func() {
+	shortest := min(n.config.KeepFinished, n.config.KeepAbandoned, n.config.KeepHosts)
+	every(tenure, min(max(shortest/10, leaseCheckInterval), maxAgingInterval), func() {
 		now := time.Now()
-		aging := &fsm.Aging{ElapsedNanos: int64(now.Sub(last)), KeepFinishedNanos: int64(n.config.KeepFinished)}
+		aging := &fsm.Aging{
+			ElapsedNanos:      int64(now.Sub(last)),
+			KeepFinishedNanos: int64(n.config.KeepFinished), KeepAbandonedNanos: int64(n.config.KeepAbandoned), KeepHostsNanos: int64(n.config.KeepHosts),
+		}
 		last = now
 		_, _ = n.propose(tenure, &fsm.Entry{Aging: aging})
 	})
-}
-
-// admitServers gives a server that came after the founding a copy of the log, but no vote: gossip alone never changes
-// who decides.
-func (n *Node) admitServers(r *raft.Raft) {
-	servers := configuredServers(r)
-	for _, peer := range n.peers.all() {
-		id := raft.ServerID(peer.GetId())
-		if !n.alive(peer) || slices.ContainsFunc(servers, func(s raft.Server) bool { return s.ID == id }) {
-			continue
-		}
-		if err := r.AddNonvoter(id, raft.ServerAddress(id), 0, n.config.ElectionTimeout).Error(); err != nil {
-			n.config.Logger.Warn("cannot admit a server", "id", id, "address", peer.GetApiAddress(), "error", err)
-			return
-		}
-		n.config.Logger.Warn("admitted a server that came after the founding: it has no vote", "id", id, "address", peer.GetApiAddress())
-	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -17,12 +19,19 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// entryOverheadBytes is roughly what the log store adds to each entry.
-const entryOverheadBytes = 128
+const (
+	// entryOverheadBytes is roughly what the log store adds to each entry.
+	entryOverheadBytes = 128
+	lookInterval       = 25 * time.Microsecond
+)
 
 // machine is the state as Raft drives it, with the lock that lets others read it.
 type machine struct {
-	halt func(error)
+	features fsm.Features
+	halt     func(error)
+	// level is the state's, for those who cannot wait for the lock.
+	level    atomic.Uint32
+	watchers atomic.Int64
 
 	mu    sync.RWMutex
 	state *fsm.State
@@ -40,8 +49,10 @@ type logSize struct {
 	entries, bytes int64
 }
 
-func newMachine(halt func(error)) *machine {
-	return &machine{halt: halt, state: &fsm.State{}, changed: make(chan struct{})}
+func newMachine(features fsm.Features, halt func(error)) *machine {
+	m := &machine{features: features, halt: halt, state: &fsm.State{}, changed: make(chan struct{})}
+	m.level.Store(m.state.Level())
+	return m
 }
 
 // Apply returns []fsm.Answer, or an error.
@@ -52,8 +63,8 @@ func (m *machine) Apply(log *raft.Log) any {
 		return m.broken
 	}
 	answers, err := m.state.Apply(log.Data)
-	if err != nil {
-		m.broken = fmt.Errorf("%s, index %d: %w", databaseFile, log.Index, err)
+	if err = cmp.Or(err, m.features.Check(m.state)); err != nil {
+		m.broken = unusable(databaseFile, fmt.Errorf("index %d: %w", log.Index, err))
 		m.halt(m.broken)
 		return m.broken
 	}
@@ -65,6 +76,7 @@ func (m *machine) Apply(log *raft.Log) any {
 }
 
 func (m *machine) announce() {
+	m.level.Store(m.state.Level())
 	close(m.changed)
 	m.changed = make(chan struct{})
 }
@@ -81,8 +93,11 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 
 func (m *machine) Restore(from io.ReadCloser) error {
 	state, err := fsm.Restore(from)
+	if err == nil {
+		err = m.features.Check(state)
+	}
 	if err != nil {
-		err = fmt.Errorf("%s: %w", snapshotsDir, err)
+		err = unusable(snapshotFile(from), err)
 		m.halt(err)
 		return err
 	}
@@ -98,12 +113,16 @@ type snapshot struct{ *fsm.Snapshot }
 func (s snapshot) Persist(sink raft.SnapshotSink) error { return s.Save(sink) }
 func (snapshot) Release()                               {}
 
-func (m *machine) hash() (index uint64, hash string, err error) {
+func (m *machine) freeze() (_ *fsm.Snapshot, index uint64, _ error) {
 	m.mu.Lock()
-	index, frozen := m.index, m.state.Snapshot()
-	m.mu.Unlock()
-	if index == 0 {
-		return 0, "", nil
+	defer m.mu.Unlock()
+	return m.state.Snapshot(), m.index, m.broken
+}
+
+func (m *machine) hash() (index uint64, hash string, err error) {
+	frozen, index, err := m.freeze()
+	if index == 0 || err != nil {
+		return 0, "", err
 	}
 	digest := sha256.New()
 	err = frozen.Save(digest)
@@ -124,11 +143,31 @@ func (m *machine) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.A
 		}
 		changed := m.changed
 		m.mu.RUnlock()
-		select {
-		case <-changed:
-		case <-patience.Done():
-		}
+		m.await(patience, changed)
 	}
+}
+
+// await slows each watcher as they grow many, so that all together look at the state at a bounded rate.
+func (m *machine) await(patience context.Context, changed <-chan struct{}) {
+	soonest := time.Now().Add(time.Duration(m.watchers.Add(1)) * lookInterval)
+	defer m.watchers.Add(-1)
+	select {
+	case <-changed:
+		time.Sleep(time.Until(soonest))
+	case <-patience.Done():
+	}
+}
+
+func (m *machine) wasRemoved(id string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.state.WasRemoved(id)
+}
+
+func (m *machine) census() fsm.Census {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.state.Census()
 }
 
 func (m *machine) leases() []*fsm.Lease {

@@ -10,15 +10,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
+	"io"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/backup"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/gossip"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+	"github.com/gavel/gavel/internal/version"
 	"github.com/gavel/gavel/transport"
 )
 
@@ -31,7 +38,10 @@ type Node struct {
 	dir    *dataDir
 	// ports and api are nil in a node that opens no port.
 	ports *ports
-	api   *http.Server
+	api   *transport.API
+	// credentials is nil in a node without security.
+	credentials *credentials.Store
+	metrics     *metrics
 
 	membership struct {
 		sync.RWMutex
@@ -53,17 +63,28 @@ type Node struct {
 		raft.Transport
 		raft.WithClose
 	}
+	// raftLink is raftTransport, in a node with ports. It is set before raft is.
+	raftLink  *transport.Raft
 	machine   *machine
 	proposals chan *proposal
-	leader    atomic.Pointer[belief]
+	// appending is held while an entry is on its way, and no other starts while handingOver is set.
+	appending   sync.Mutex
+	handingOver atomic.Bool
+	// changing is held during a change of members or of leader.
+	changing *semaphore.Weighted
+	leader   atomic.Pointer[belief]
 
 	router *transport.Router
 	client *client.Client
 
 	// life ends with errClosed, or with the failure that halted the node.
-	life     context.Context
-	end      context.CancelCauseFunc
-	workers  sync.WaitGroup
+	life    context.Context
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+	// urging is calls that end only with Raft's transport.
+	urging   sync.WaitGroup
+	leaving  sync.Once
+	stopping atomic.Bool
 	done     chan struct{}
 	closeErr error
 }
@@ -74,8 +95,11 @@ func Open(config Config) (*Node, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, proposals: make(chan *proposal, maxWaitingProposals), done: make(chan struct{})}
+	n := &Node{config: config, proposals: make(chan *proposal, maxWaitingProposals), changing: semaphore.NewWeighted(1), done: make(chan struct{})}
 	var err error
+	if n.credentials, err = credentials.Open(config.Credentials, credentials.Server, config.Logger); err != nil {
+		return nil, err
+	}
 	if config.Bind != "" {
 		if n.ports, err = listen(config); err != nil {
 			return nil, err
@@ -102,11 +126,17 @@ func Open(config Config) (*Node, error) {
 func (n *Node) start() (err error) {
 	identity := n.dir.identity
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
-	n.machine, n.peers, n.agents = newMachine(n.halt), newPeers(identity.GetPeers()), newAgents()
+	n.machine, n.peers, n.agents = newMachine(n.config.features, n.halt), newPeers(identity.GetPeers()), newAgents()
 	n.believe(&belief{})
-	n.router = transport.NewRouter(backend{n}, n.ports.ip())
+	n.metrics = newMetrics(n)
+	n.router = transport.NewRouter(transport.RouterConfig{
+		Node: backend{n}, Own: n.ports.ip(), Credentials: n.credentials, Limits: n.config.limits, Metrics: n.metrics.registry,
+	})
 	n.client = client.InProcess(n.router)
 
+	if identity.GetRebuilding() {
+		return errors.New(`"gavel recover" was cut short here: run it again. If it was "gavel snapshot restore", first empty the directory`)
+	}
 	if n.clusterID() == "" && len(n.config.Join) == 0 {
 		if err := n.settle(func() error { return n.dir.found([]string{n.id}) }); err != nil {
 			return err
@@ -114,19 +144,24 @@ func (n *Node) start() (err error) {
 	}
 	if n.clusterID() == "" {
 		err = n.enterPool()
-	} else {
+	} else if !identity.GetUnproven() || n.ports == nil { // Else keepJoined starts it.
 		err = n.startAsMember()
 	}
 	if err != nil || n.ports == nil {
 		return err
 	}
 
-	if n.api, err = transport.NewAPI(n.router, n.config.Logger.Named("api")); err != nil {
+	if n.api, err = transport.NewAPI(transport.APIConfig{Router: n.router, Profiler: n.config.Profiler, Logger: n.config.Logger.Named("api")}); err != nil {
 		return err
 	}
-	n.workers.Go(func() { n.end(fmt.Errorf("the API stopped: %w", n.api.Serve(n.ports.api))) })
+	n.workers.Go(func() {
+		if err := n.api.Serve(n.ports.api); err != nil {
+			n.end(fmt.Errorf("the API stopped: %w", err))
+		}
+	})
 	n.workers.Go(n.keepJoined)
-	n.config.Logger.Info("serving", "id", n.id, "api", n.ports.apiAddress, "raft", n.ports.raftAddress, "gossip", n.ports.gossip.Address)
+	n.config.Logger.Info("serving", "id", n.id, "api", n.ports.apiAddress, "raft", n.ports.raftAddress, "gossip", n.ports.gossip.Address.String(),
+		"secured", n.credentials != nil)
 	return nil
 }
 
@@ -143,14 +178,15 @@ func (n *Node) Address() string {
 	return n.ports.apiAddress
 }
 
-// Done is closed once the node has stopped: after Close, or by itself when it cannot trust its disk.
+// Done is closed once the node has stopped: after Close, or by itself when it cannot trust its disk or was removed.
 func (n *Node) Done() <-chan struct{} {
 	return n.done
 }
 
-// Close stops the node and frees its ports and its data directory. The node stays a member of its cluster.
-// If the node had stopped by itself, Close returns the cause.
+// Close stops the node and frees its ports and its data directory. A leader hands over first. The node stays a member of
+// its cluster. If it had stopped by itself, Close returns the cause.
 func (n *Node) Close() error {
+	n.leaving.Do(n.leave)
 	n.end(errClosed)
 	<-n.done
 	return n.closeErr
@@ -173,7 +209,7 @@ func (n *Node) stopWhenEnded() {
 	}
 	_ = n.client.Close()
 	if n.api != nil {
-		_ = n.api.Close() // A caller that is cut off learns "unknown", and asks another server.
+		n.api.Close()
 	}
 	// Raft must outlive the workers: it never answers a future that is pending when it shuts down.
 	n.workers.Wait()
@@ -181,6 +217,8 @@ func (n *Node) stopWhenEnded() {
 	if n.raftTransport != nil {
 		_ = n.raftTransport.Close() // Before Raft, which would wait for its calls to silent peers.
 	}
+	_ = n.changing.Acquire(context.Background(), 1) // For good: a call that is changing the members needs Raft to answer it.
+	n.urging.Wait()
 	if r := n.raft.Load(); r != nil {
 		n.closeErr = errors.Join(n.closeErr, r.Shutdown().Error())
 	}
@@ -202,9 +240,28 @@ type backend struct{ *Node }
 
 func (b backend) ClusterID() string        { return b.clusterID() }
 func (b backend) Leader() transport.Leader { return b.leader.Load().Leader }
+func (b backend) Ready() error             { return b.ready() }
 
-func (b backend) HashState() (uint64, string, error) { return b.machine.hash() }
+func (b backend) Status(request *gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error) {
+	return b.statusFor(request)
+}
 
 func (b backend) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
 	return b.execute(ctx, calls)
+}
+
+func (b backend) Manage(ctx context.Context, request proto.Message) (proto.Message, error) {
+	return b.manage(ctx, request)
+}
+
+func (b backend) Snapshot(ctx context.Context, to io.Writer) error {
+	if _, err := b.propose(ctx, &fsm.Entry{}); err != nil { // As for any read.
+		return err
+	}
+	header := &storedv1.Backup{ClusterId: b.clusterID(), TakenUnixNanos: b.config.Clock().UnixNano(), Version: version.String()}
+	frozen, _, err := b.machine.freeze()
+	if err != nil {
+		return err
+	}
+	return backup.Write(to, header, frozen)
 }

@@ -37,7 +37,7 @@ func listen(config Config) (_ *ports, err error) {
 		return joinHostPort(host, int(port)+offset)
 	}
 
-	p, at := &ports{}, place{advertise: config.Advertise, logger: config.Logger}
+	p, at := &ports{}, place{advertise: config.Advertise, secured: config.Credentials != "", insecure: config.Insecure, logger: config.Logger}
 	defer func() {
 		if err != nil {
 			p.close()
@@ -57,8 +57,9 @@ func listen(config Config) (_ *ports, err error) {
 
 // place is what a server's or an agent's sockets have in common.
 type place struct {
-	advertise string
-	logger    hclog.Logger
+	advertise         string
+	secured, insecure bool
+	logger            hclog.Logger
 }
 
 // resolve gives the address to bind, and the host to tell others.
@@ -73,7 +74,10 @@ func (at place) resolve(bind string) (local *net.TCPAddr, advertise string, err 
 	if local.IP.IsUnspecified() && at.advertise == "" {
 		return nil, "", fmt.Errorf("%s is every interface, so give the host to advertise too", bind)
 	}
-	if !local.IP.IsLoopback() {
+	if !local.IP.IsLoopback() && !at.secured {
+		if !at.insecure {
+			return nil, "", fmt.Errorf("%s is beyond loopback, where anyone could do anything: give --credentials (see \"gavel credentials init\"), or --insecure", bind)
+		}
 		at.logger.Warn("listening beyond loopback with no encryption or authentication: use a trusted network", "address", bind)
 	}
 	return local, cmp.Or(at.advertise, host), nil

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -23,8 +24,8 @@ const (
 
 // proposal is a part of the next log entry.
 type proposal struct {
-	ctx  context.Context
-	part *fsm.Entry
+	// part is nil once its caller has given up, so that a stalled log holds no memory for nobody.
+	part atomic.Pointer[fsm.Entry]
 	size int
 
 	done    chan struct{}
@@ -37,8 +38,13 @@ type proposal struct {
 func (n *Node) execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
 	arrived := time.Now()
 	writes := make([]*gavelv1.Call, 0, len(calls))
-	for _, call := range calls {
-		if !fsm.IsRead(call) {
+	results := make([]*gavelv1.Result, len(calls))
+	for i, call := range calls {
+		if fsm.IsRead(call) {
+			continue
+		} else if err := n.checkLevel(call); err != nil {
+			results[i] = wire.NewResult(err)
+		} else {
 			writes = append(writes, call)
 		}
 	}
@@ -47,11 +53,15 @@ func (n *Node) execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.R
 		return nil, err
 	}
 
-	results := make([]*gavelv1.Result, len(calls))
 	size := 0
 	for i, call := range calls {
 		var answer fsm.Answer
 		switch {
+		case results[i] != nil:
+			if n.checkLevel(call) == nil { // A new leader's state may be behind until an entry is applied.
+				results[i] = wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "the feature level has just risen: ask again"))
+			}
+			continue
 		case size > replyBytes:
 			results[i] = wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED,
 				"the batch's reply is past %d bytes: ask this call again", replyBytes))
@@ -72,19 +82,48 @@ func (n *Node) execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.R
 	return results, nil
 }
 
+// checkLevel keeps out of the log what some member could not apply. The level never falls, so its word holds.
+func (n *Node) checkLevel(part proto.Message) *gavelv1.Error {
+	inForce := n.machine.level.Load()
+	if inForce >= n.config.features.Level {
+		return nil
+	}
+	if level, because := n.config.features.Needs(part); level > inForce {
+		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING,
+			"%s needs feature level %d, and the cluster is at level %d until every member is upgraded", because, level, inForce)
+	}
+	return nil
+}
+
 // propose returns once its part is applied, and so is on a majority's disks.
 func (n *Node) propose(ctx context.Context, part *fsm.Entry) ([]fsm.Answer, error) {
-	p := &proposal{ctx: ctx, part: part, size: proto.Size(part), done: make(chan struct{})}
+	if err := n.checkLevel(part); err != nil {
+		return nil, err
+	} else if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	p := &proposal{size: proto.Size(part), done: make(chan struct{})}
+	p.part.Store(part)
 	select {
 	case n.proposals <- p:
 	default:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "%d requests are waiting for the log", maxWaitingProposals)
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "%d requests are waiting for the log, which is the limit: retry after a pause", maxWaitingProposals)
 	}
 	select {
 	case <-p.done:
 		return p.answers, p.err
 	case <-ctx.Done():
+		p.part.Store(nil)
 		return nil, ctx.Err()
+	}
+}
+
+// awaitOwnEntry is for a new leader, whose state may be behind until then.
+func (n *Node) awaitOwnEntry(tenure context.Context) {
+	for ; tenure.Err() == nil; time.Sleep(leaseCheckInterval) {
+		if _, err := n.propose(tenure, &fsm.Entry{}); err == nil {
+			return
+		}
 	}
 }
 
@@ -95,44 +134,49 @@ func (n *Node) appendEntries(r *raft.Raft) {
 		case <-n.life.Done():
 			return
 		case first := <-n.proposals:
-			if batch := n.gather(first); len(batch) > 0 {
-				n.appendEntry(r, batch)
+			if batch, parts := n.gather(first); len(batch) > 0 {
+				n.appendEntry(r, batch, parts)
 			}
 		}
 	}
 }
 
-func (n *Node) gather(next *proposal) []*proposal {
-	var batch []*proposal
+func (n *Node) gather(next *proposal) (batch []*proposal, parts []*fsm.Entry) {
 	for size := 0; ; next = <-n.proposals {
-		if next.ctx.Err() == nil {
-			batch, size = append(batch, next), size+next.size
+		if part := next.part.Load(); part != nil {
+			batch, parts, size = append(batch, next), append(parts, part), size+next.size
 		}
 		if len(n.proposals) == 0 || len(batch) == maxWaitingProposals || size >= entryBytes {
-			return batch
+			return batch, parts
 		}
 	}
 }
 
-func (n *Node) appendEntry(r *raft.Raft, batch []*proposal) {
+func (n *Node) appendEntry(r *raft.Raft, batch []*proposal, parts []*fsm.Entry) {
+	n.appending.Lock()
+	defer n.appending.Unlock()
 	entry := &fsm.Entry{UnixNanos: n.config.Clock().UnixNano(), QuotaBytes: n.config.QuotaBytes}
-	for _, p := range batch {
-		entry.Calls = append(entry.Calls, p.part.GetCalls()...)
-		entry.Lapsed = append(entry.Lapsed, p.part.GetLapsed()...)
-		entry.Agents = append(entry.Agents, p.part.GetAgents()...)
-		entry.Aging = cmp.Or(entry.Aging, p.part.GetAging())
+	for _, part := range parts {
+		entry.Calls = append(entry.Calls, part.GetCalls()...)
+		entry.Lapsed = append(entry.Lapsed, part.GetLapsed()...)
+		entry.Agents = append(entry.Agents, part.GetAgents()...)
+		entry.RemovedServers = append(entry.RemovedServers, part.GetRemovedServers()...)
+		entry.Aging, entry.Level = cmp.Or(entry.Aging, part.GetAging()), max(entry.Level, part.GetLevel())
 	}
-	answers, err := apply(r, entry)
-	for _, p := range batch {
+	answers, err := n.apply(r, entry)
+	for i, p := range batch {
 		if p.err = err; err == nil {
-			count := len(p.part.GetCalls())
+			count := len(parts[i].GetCalls())
 			p.answers, answers = answers[:count], answers[count:]
 		}
 		close(p.done)
 	}
 }
 
-func apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
+func (n *Node) apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
+	if n.handingOver.Load() {
+		return nil, raft.ErrNotLeader
+	}
 	data, err := fsm.EncodeEntry(entry)
 	if err != nil {
 		return nil, err

@@ -30,19 +30,20 @@ func (n *Node) startRaft() error {
 	// A little long at first: lowering it is the only way to make Raft campaign at once. See below.
 	config.HeartbeatTimeout, config.ElectionTimeout = n.config.ElectionTimeout+1, n.config.ElectionTimeout+1
 	config.LeaderLeaseTimeout = n.config.ElectionTimeout
-	config.MaxAppendEntries = entriesPerMessage
+	config.MaxAppendEntries, config.ShutdownOnRemove = entriesPerMessage, false
 	config.SnapshotThreshold = math.MaxUint64 // Raft counts entries. compactLog counts bytes.
 
-	disk := &store{database: n.dir.store, halt: n.halt}
+	disk := &store{database: n.dir.store, halt: n.halt, seconds: n.metrics.logWrites}
 	if n.ports == nil {
 		_, n.raftTransport = raft.NewInmemTransport(raft.ServerAddress(n.id))
 	} else {
-		n.raftTransport = transport.NewRaft(transport.RaftConfig{
-			Listener: n.ports.raft, ID: n.id, ClusterID: n.dir.identity.GetClusterId(), Logger: logger,
+		n.raftLink = transport.NewRaft(transport.RaftConfig{
+			Listener: n.ports.raft, ID: n.id, ClusterID: n.dir.identity.GetClusterId(), Credentials: n.credentials, Logger: logger,
 			Resolve:  func(id string) string { return n.peers.get(id).GetRaftAddress() },
 			Progress: n.progress,
-			Stalled:  func() bool { return disk.appendingFor()/stalledAfter > n.config.ElectionTimeout },
+			Stalled:  func() bool { return disk.failed() || disk.appendingFor()/stalledAfter > n.config.ElectionTimeout },
 		})
+		n.raftTransport = n.raftLink
 	}
 	r, err := n.newRaft(config, disk)
 	if err != nil {
@@ -55,7 +56,7 @@ func (n *Node) startRaft() error {
 	if n.ports == nil && !alone {
 		return errors.New("it belongs to a cluster of several servers, so the node needs an API address to bind")
 	}
-	if n.config.Expect > 1 && countVoters(n.Status()) == 1 {
+	if n.config.Expect > 1 && alone && !wasRebuilt(n.clusterID()) {
 		// Three such servers would be three clusters behind one list of addresses.
 		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected: give an empty directory, or expect none", n.config.Expect)
 	}
@@ -76,7 +77,7 @@ func (n *Node) startRaft() error {
 func (n *Node) newRaft(config *raft.Config, disk *store) (_ *raft.Raft, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%s or %s is damaged or incomplete: %v", databaseFile, snapshotsDir, cause)
+			err = unusable(databaseFile+" or "+snapshotsDir, fmt.Errorf("it is damaged or incomplete: %v", cause))
 		}
 	}()
 	logs, err := raft.NewLogCache(cachedEntries, disk)

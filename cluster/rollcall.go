@@ -209,6 +209,6 @@ func (r *rollCall) setAlarm(text string) {
 			r.config.Logger.Info("the alarm is over")
 		}
 	} else if r.alarm.Swap(&text) == nil {
-		r.config.Logger.Error("alarm: " + text)
+		r.config.Logger.Error("alarm", "cause", text)
 	}
 }

@@ -1,8 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/hashicorp/raft"
 )
@@ -34,9 +37,25 @@ type openSnapshot struct {
 func (s haltingSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	meta, content, err := s.SnapshotStore.Open(id)
 	if err != nil {
+		if stored, _ := s.List(); len(stored) == 0 || stored[0].ID == id { // Else a newer one has just replaced it.
+			s.store.fail(unusable(filepath.Join(snapshotsDir, id), fmt.Errorf("it is damaged: %w", err)))
+		}
 		return nil, nil, err
 	}
 	return meta, openSnapshot{ReadCloser: content, meta: meta}, nil
+}
+
+// metaOf takes what Raft gives to Restore.
+func metaOf(from io.ReadCloser) *raft.SnapshotMeta {
+	if wrapper, ok := from.(raft.ReadCloserWrapper); ok {
+		from = wrapper.WrappedReadCloser()
+	}
+	open, _ := from.(openSnapshot)
+	return cmp.Or(open.meta, &raft.SnapshotMeta{})
+}
+
+func snapshotFile(from io.ReadCloser) string {
+	return filepath.Join(snapshotsDir, metaOf(from).ID)
 }
 
 type haltingSink struct {
@@ -80,8 +99,7 @@ func (m pruningMachine) Restore(from io.ReadCloser) error {
 		return err
 	}
 	// Raft must learn that the state has moved. A failure halts the node, which can then never lead.
-	restored := from.(raft.ReadCloserWrapper).WrappedReadCloser().(openSnapshot).meta
-	_ = m.store.write("drop the log before a snapshot", func() error { return m.prune(restored) })
+	_ = m.store.write("drop the log before a snapshot", func() error { return m.prune(metaOf(from)) })
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,13 +13,16 @@ import (
 	"github.com/gavel/gavel/internal/version"
 )
 
+// readyLag is how many entries a server that is ready may be behind.
+const readyLag = 4 * entriesPerMessage
+
 // Status is this node's own view of the cluster. It needs no leader.
 func (n *Node) Status() *gavelv1.GetStatusResponse {
 	n.membership.RLock()
 	defer n.membership.RUnlock()
 	status := &gavelv1.GetStatusResponse{
 		Id: n.id, ClusterId: n.membership.clusterID, Address: n.Address(), Version: version.String(),
-		Expect: int32(n.config.Expect), QuotaBytes: n.config.QuotaBytes,
+		Expect: int32(n.config.Expect), QuotaBytes: n.config.QuotaBytes, Level: n.config.features.Level, ClusterLevel: n.machine.level.Load(),
 	}
 	if n.ports != nil {
 		status.GossipAddress = n.ports.gossip.Address.String()
@@ -50,6 +54,38 @@ func (n *Node) Status() *gavelv1.GetStatusResponse {
 		status.Problem = whyNoLeader(status.Members)
 	}
 	return status
+}
+
+func (n *Node) statusFor(request *gavelv1.GetStatusRequest) (status *gavelv1.GetStatusResponse, err error) {
+	status = n.Status()
+	if asker := request.GetAskerId(); status.GetRole() == gavelv1.Role_ROLE_LEADER && !slices.Contains(memberIDs(status), asker) {
+		status.AskerRemoved = n.machine.wasRemoved(asker)
+	}
+	if request.GetHashState() {
+		status.HashedIndex, status.StateHash, err = n.machine.hash()
+	}
+	return status, err
+}
+
+// ready gives callers without a token no name or address.
+func (n *Node) ready() error {
+	r, leader := n.raft.Load(), n.leader.Load()
+	switch {
+	case n.stopping.Load():
+		return errors.New("this server is stopping")
+	case r == nil:
+		return errors.New("this server has no cluster yet")
+	case !leader.Self && leader.Address == "":
+		return errors.New("this server knows of no leader")
+	}
+	committed := r.LastIndex()
+	if !leader.Self {
+		committed = n.raftLink.LeaderCommit()
+	}
+	if committed == 0 || r.AppliedIndex()+readyLag < committed {
+		return errors.New("this server is catching up")
+	}
+	return nil
 }
 
 func roleOf(state raft.RaftState) gavelv1.Role {

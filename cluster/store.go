@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 // The keys under which Raft stores its term and its vote.
@@ -24,7 +26,9 @@ type database interface {
 // tried: after a failed sync, nothing says what the disk holds.
 type store struct {
 	database
-	halt    func(error)
+	halt func(error)
+	// seconds may be nil.
+	seconds prometheus.Observer
 	failure atomic.Pointer[error]
 	// appendingSince is nil unless entries are being written.
 	appendingSince atomic.Pointer[time.Time]
@@ -39,10 +43,30 @@ func (s *store) write(what string, do func() error) error {
 	err := do()
 	if err != nil {
 		err = fmt.Errorf("cannot %s: %w", what, err)
-		s.failure.Store(&err)
-		s.halt(err)
+		s.fail(err)
 	}
 	return err
+}
+
+func (s *store) fail(err error) {
+	s.failure.Store(&err)
+	s.halt(err)
+}
+
+func (s *store) failed() bool {
+	return s.failure.Load() != nil
+}
+
+// GetLog halts the node at an entry that it cannot trust. Raft would panic at an error, so it gets an entry that matches
+// none and cannot be applied. The transport sends nothing once the store has failed.
+func (s *store) GetLog(index uint64, log *raft.Log) error {
+	err := s.database.GetLog(index, log)
+	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
+		return err
+	}
+	s.fail(unusable(databaseFile, err))
+	*log = raft.Log{Index: index, Type: raft.LogCommand}
+	return nil
 }
 
 func (s *store) StoreLog(log *raft.Log) error {
@@ -50,6 +74,9 @@ func (s *store) StoreLog(log *raft.Log) error {
 }
 
 func (s *store) StoreLogs(logs []*raft.Log) error {
+	if s.seconds != nil {
+		defer prometheus.NewTimer(s.seconds).ObserveDuration()
+	}
 	s.appendingSince.Store(new(time.Now()))
 	defer s.appendingSince.Store(nil)
 	return s.write("write the log", func() error { return s.database.StoreLogs(logs) })

@@ -108,7 +108,26 @@ func (h *Hosts) catchUp(wait time.Duration) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.revision = max(h.revision, list.GetRevision())
+	if list.GetComplete() {
+		h.forgetAllBut(list)
+	}
 	return nil
+}
+
+// forgetAllBut spares a host that was learned of after the list was made.
+func (h *Hosts) forgetAllBut(list *gavelv1.ListHostsResponse) {
+	listed := map[string]bool{}
+	for _, host := range list.GetHosts() {
+		listed[host.GetHost()] = true
+	}
+	for name, host := range h.byName {
+		if !listed[name] && host.GetRevision() <= list.GetRevision() {
+			delete(h.byName, name)
+			delete(h.draining, name)
+			delete(h.released, name)
+		}
+	}
+	h.announce()
 }
 
 func (h *Hosts) learn(hosts ...*gavelv1.Host) {

@@ -34,6 +34,9 @@ type RecordedAgent struct {
 
 // reportAgent is the only way from gossip to a host's state. The leader picks which agent of a host to believe.
 func (s *State) reportAgent(r *storedv1.AgentReport) {
+	if s.checkRoomFor(r.GetHost()) != nil {
+		return
+	}
 	h, agent := s.mention(r.GetHost()), r.GetAgent()
 	old, dead := h.agent, agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
 	switch {

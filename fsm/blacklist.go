@@ -28,6 +28,9 @@ func (s *State) excludeHost(r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHost
 	} else if j != nil && j.finished() {
 		return nil, j.errFinished()
 	}
+	if err := s.checkRoomFor(r.GetHost()); err != nil {
+		return nil, err
+	}
 	h, key := s.mention(r.GetHost()), pairKey(r.GetExecutor(), r.GetJob())
 	bar := &storedv1.Bar{Job: r.GetJob(), Executor: r.GetExecutor(), Reason: r.GetReason(), StartedUnixNanos: s.now}
 	old, exists := h.blacklist.Get(key)
@@ -55,6 +58,9 @@ func (s *State) includeHost(r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHost
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkRoomFor(r.GetHost()); err != nil {
+		return nil, err
+	}
 	h := s.mention(r.GetHost())
 	if _, lifted := h.blacklist.Delete(pairKey(r.GetExecutor(), r.GetJob())); lifted {
 		s.hostChanged(h)
@@ -79,7 +85,7 @@ func (h *host) liftExpiredBars(now int64) {
 
 func (s *State) liftBarsOf(j *job) {
 	for name := range j.barredHosts.Scan {
-		if h := s.findHost(name); h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
+		if h := s.findHost(name); h != nil && h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
 			s.hostChanged(h)
 		}
 	}

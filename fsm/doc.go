@@ -13,6 +13,8 @@
 //   - blacklist.go: where tasks may not go.
 //   - shuffles.go: outputs that go with their host, and fetch failures.
 //
+// And it is what operators need: aging.go (what is forgotten, and when), servers.go (feature levels), disaster.go.
+//
 // Replicas must agree, so nothing here reads a clock, does I/O of its own, starts a goroutine, draws a random
 // number or ranges over a Go map. What only the leader knows, such as a lease having lapsed, arrives in an [Entry].
 // A call that fails changes nothing, every call is safe to repeat at any later time, and no input panics.

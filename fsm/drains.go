@@ -76,6 +76,9 @@ func (s *State) releaseHost(r *gavelv1.ReleaseHostRequest) (*gavelv1.ReleaseHost
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkRoomFor(r.GetHost()); err != nil {
+		return nil, err
+	}
 	h := s.mention(r.GetHost())
 	old := h.drain.drainer(j)
 	switch {

@@ -86,7 +86,13 @@ func splitEntry(data []byte) (entry *Entry, calls [][]byte, err error) {
 
 func checkFormat(what string, format byte) error {
 	if format != Format {
-		return fmt.Errorf("the %s has format %d, and this version of Gavel reads format %d: upgrade it", what, format, Format)
+		return fmt.Errorf("the %s has format %d, and this version of Gavel reads format %d: %w", what, format, Format, ErrNewer)
 	}
 	return nil
+}
+
+// EntryDate is the leader's clock in an encoded entry, or zero if that cannot be read.
+func EntryDate(data []byte) (unixNanos int64) {
+	entry, _, _ := splitEntry(data)
+	return entry.GetUnixNanos()
 }

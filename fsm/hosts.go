@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ const (
 	// DefaultSource is that of a notice that names none.
 	DefaultSource        = "operator"
 	defaultNoticeTimeout = time.Hour
+	maxWithdrawn         = 256
 )
 
 // host is a machine that runs tasks. The messages in it are replaced and never changed, so a snapshot can share them.
@@ -32,10 +34,11 @@ type host struct {
 
 	// notices is by source. A host has some exactly when it is decommissioning or decommissioned.
 	notices btree.Map[string, *storedv1.Notice]
-	// withdrawn has a pairKey of source and id for each notice that may never come back.
-	withdrawn      btree.Set[string]
-	withdrawnBytes int64
-	drain          drain
+	// withdrawn has a pairKey of source and id for the last notices that may not come back, oldest first. It is replaced
+	// and never changed.
+	withdrawn []string
+	idleness  idleness
+	drain     drain
 	// blacklist is by a pairKey of executor and job.
 	blacklist btree.Map[string, *storedv1.Bar]
 
@@ -76,6 +79,14 @@ func (h *host) deadline() int64 {
 func (s *State) findHost(name string) *host {
 	h, _ := s.hosts.Get(wire.HostName(name))
 	return h
+}
+
+// checkRoomFor comes before a mention that the quota does not bound.
+func (s *State) checkRoomFor(name string) *gavelv1.Error {
+	if s.hosts.Len() >= MaxHosts && s.findHost(name) == nil {
+		return pastLimit("the cluster knows %d hosts, which is the limit: lower the servers' --keep-hosts", MaxHosts)
+	}
+	return nil
 }
 
 // mention finds a host, or adds it as active.
@@ -119,6 +130,9 @@ func (s *State) hostGoes(h *host, as gavelv1.HostState) {
 }
 
 func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.DecommissionHostResponse, *gavelv1.Error) {
+	if err := s.checkRoomFor(r.GetHost()); err != nil {
+		return nil, err
+	}
 	h := s.mention(r.GetHost())
 	n := &storedv1.Notice{Source: cmp.Or(r.GetSource(), DefaultSource), Id: r.GetNoticeId(), Reason: r.GetReason(), StartedUnixNanos: s.now}
 	if old, ok := h.notices.Get(n.GetSource()); ok {
@@ -136,7 +150,7 @@ func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.D
 func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
 	old, replaces := h.notices.Get(n.GetSource())
 	switch {
-	case h.withdrawn.Contains(pairKey(n.GetSource(), n.GetId())):
+	case slices.Contains(h.withdrawn, pairKey(n.GetSource(), n.GetId())):
 		return false
 	case replaces && old.GetId() != n.GetId():
 		h.rememberWithdrawn(old.GetSource(), old.GetId())
@@ -156,7 +170,10 @@ func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
 	return true
 }
 
-func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) *gavelv1.RecommissionHostResponse {
+func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.RecommissionHostResponse, *gavelv1.Error) {
+	if err := s.checkRoomFor(r.GetHost()); err != nil {
+		return nil, err
+	}
 	h := s.mention(r.GetHost())
 	var changed bool
 	if r.GetSource() == "" && r.GetNoticeId() == "" {
@@ -169,7 +186,7 @@ func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) *gavelv1.Re
 		s.hostChanged(h)
 	}
 	s.indexHost(h) // An id may have been remembered even so.
-	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}
+	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
 }
 
 // withdraw takes back a source's notice: the one with this id or, given none, any.
@@ -197,8 +214,7 @@ func (h *host) reactivate() {
 }
 
 func (h *host) rememberWithdrawn(source, id string) {
-	if key := pairKey(source, id); id != "" && !h.withdrawn.Contains(key) {
-		h.withdrawn.Insert(key)
-		h.withdrawnBytes += int64(hostItemBytes + len(key))
+	if key := pairKey(source, id); id != "" && !slices.Contains(h.withdrawn, key) {
+		h.withdrawn = append(slices.Clip(h.withdrawn[max(0, len(h.withdrawn)+1-maxWithdrawn):]), key)
 	}
 }

@@ -33,9 +33,7 @@ type job struct {
 
 	outcome                             gavelv1.Outcome
 	createdUnixNanos, finishedUnixNanos int64
-	// finishedFor counts once aging is set. See ageFinishedJobs.
-	finishedFor time.Duration
-	aging       bool
+	idleness                            idleness
 
 	revision     uint64
 	chargedBytes int64

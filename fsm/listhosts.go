@@ -17,7 +17,7 @@ func (s *State) listHosts(r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsRespon
 	if err != nil {
 		return nil, err
 	}
-	m := &gavelv1.ListHostsResponse{Revision: s.hostsRevision}
+	m := &gavelv1.ListHostsResponse{Revision: s.hostsRevision, Complete: r.GetAfterRevision() == 0 || r.GetAfterRevision() < s.hostForgotten}
 	var from string
 	if r.GetPageToken() != "" { // It is the first page's revision, a colon, and the next name.
 		revision, name, _ := strings.Cut(r.GetPageToken(), ":")
@@ -29,7 +29,7 @@ func (s *State) listHosts(r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsRespon
 	}
 	size := 0
 	s.hosts.Ascend(from, func(name string, h *host) bool {
-		if h.revision <= r.GetAfterRevision() {
+		if !m.Complete && h.revision <= r.GetAfterRevision() {
 			return true
 		}
 		if len(m.Hosts) == pageSize(r.GetPageSize()) || size >= pageBytes {

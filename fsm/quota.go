@@ -60,5 +60,8 @@ func (h *host) size() int64 {
 	for _, bar := range h.blacklist.Scan {
 		size += hostItemBytes + proto.Size(bar)
 	}
-	return int64(size) + h.withdrawnBytes
+	for _, key := range h.withdrawn {
+		size += hostItemBytes + len(key)
+	}
+	return int64(size)
 }

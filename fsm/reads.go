@@ -23,7 +23,7 @@ const (
 // IsRead tells whether a call changes nothing, and so is for [State.Read].
 func IsRead(call *gavelv1.Call) bool {
 	switch call.GetRequest().(type) {
-	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
+	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_GetStageMap, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
 		return true
 	}
 	return false
@@ -65,6 +65,8 @@ func (s *State) Read(call *gavelv1.Call) Answer {
 		return answer(s.listJobs(request.ListJobs))
 	case *gavelv1.Call_GetStage:
 		return answer(s.getStage(request.GetStage))
+	case *gavelv1.Call_GetStageMap:
+		return answer(s.getStageMap(request.GetStageMap))
 	case *gavelv1.Call_ListStages:
 		return answer(s.listStages(request.ListStages))
 	case *gavelv1.Call_ListHosts:
@@ -164,13 +166,17 @@ func (s *State) listStages(r *gavelv1.ListStagesRequest) (*gavelv1.ListStagesRes
 			m.NextPageToken = nameToken(name)
 			return false
 		}
-		m.Stages = append(m.Stages, &gavelv1.StageSummary{
-			Stage: name, State: st.state, Shuffle: st.shuffle, StageAttempt: st.started.stageAttempt,
-			Partitions: st.partitions, Held: st.slots.count[held], Committed: st.committed(),
-		})
+		m.Stages = append(m.Stages, st.summarize())
 		return true
 	})
 	return m, nil
+}
+
+func (st *stage) summarize() *gavelv1.StageSummary {
+	return &gavelv1.StageSummary{
+		Stage: st.name, State: st.state, Shuffle: st.shuffle, StageAttempt: st.started.stageAttempt,
+		Partitions: st.partitions, Held: st.slots.count[held], Committed: st.committed(),
+	}
 }
 
 // slotTokenFormat is the next partition, then the revision of the first page.

@@ -37,6 +37,7 @@ func Restore(from io.Reader) (*State, error) {
 }
 
 func (s *State) indexHosts() {
+	s.hostsRevision = s.hostForgotten
 	for _, h := range s.hosts.Scan {
 		s.hostsRevision = max(s.hostsRevision, h.revision)
 		s.indexHost(h)
@@ -124,12 +125,15 @@ func (r *restorer) add(record *storedv1.Record) error {
 		}
 	case record.GetDrainer() != nil && r.host != nil:
 		r.host.drain.drainers.Set(record.GetDrainer().GetJob(), record.GetDrainer())
+	case record.GetRemovedServer() != "":
+		r.state.removedServers.Insert(record.GetRemovedServer())
 	case record.GetCounters() != nil:
 		counters := record.GetCounters()
 		if counters.GetRecords() != r.records {
 			return fmt.Errorf("it should be record %d", counters.GetRecords())
 		}
 		r.state.epoch, r.state.fencingToken, r.state.revision = counters.GetEpoch(), counters.GetFencingToken(), counters.GetRevision()
+		r.state.level, r.state.hostForgotten = counters.GetLevel(), counters.GetHostForgottenRevision()
 		r.done = true
 	default:
 		return errors.New("it is out of place, or of an unknown kind")
@@ -145,7 +149,7 @@ func restoreJob(m *storedv1.Job) *job {
 		name: m.GetName(), runID: m.GetRunId(), epoch: m.GetEpoch(), driver: m.GetDriver(), settings: m.GetSettings(),
 		lease: m.GetLease(), ttl: time.Duration(m.GetTtlNanos()), renewal: m.GetRenewal(), outcome: m.GetOutcome(),
 		createdUnixNanos: m.GetCreatedUnixNanos(), finishedUnixNanos: m.GetFinishedUnixNanos(),
-		finishedFor: time.Duration(m.GetFinishedForNanos()), aging: m.FinishedForNanos != nil, revision: m.GetRevision(),
+		idleness: idlenessOf(m.GetIdleness()), revision: m.GetRevision(),
 	}
 }
 
@@ -163,7 +167,7 @@ func restoreStage(m *storedv1.Stage) *stage {
 
 func restoreHost(m *storedv1.Host) *host {
 	h := &host{
-		name: m.GetName(), state: m.GetState(), generation: m.GetGeneration(), revision: m.GetRevision(), agent: m.GetAgent(),
+		name: m.GetName(), state: m.GetState(), generation: m.GetGeneration(), revision: m.GetRevision(), agent: m.GetAgent(), idleness: idlenessOf(m.GetIdleness()),
 		drain: drain{id: m.GetDrainId(), startedUnixNanos: m.GetDrainStartedUnixNanos()},
 	}
 	for _, n := range m.GetNotices() {

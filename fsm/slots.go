@@ -63,6 +63,7 @@ const pagePartitions = 256
 type page struct {
 	number int32
 	slots  []slot
+	count  [slotStates]int32
 	// revision is the highest of its slots'.
 	revision uint64
 	// generation is the table's when this page was made. A page of an earlier one is shared with a snapshot.
@@ -108,6 +109,7 @@ func (t *slotTable) put(sl slot) {
 	t.recent = p
 	if i, found := p.find(sl.partition); found {
 		t.count[p.slots[i].state]--
+		p.count[p.slots[i].state]--
 		t.bytes -= p.slots[i].size()
 		p.slots[i] = sl
 	} else if i == len(p.slots) {
@@ -116,6 +118,7 @@ func (t *slotTable) put(sl slot) {
 		p.slots = slices.Insert(p.slots, i, sl)
 	}
 	t.count[sl.state]++
+	p.count[sl.state]++
 	t.bytes += sl.size()
 	p.revision = max(p.revision, sl.revision)
 }
@@ -126,7 +129,7 @@ func (t *slotTable) writablePage(number int32) *page {
 	case ok && p.generation == t.generation:
 		return p
 	case ok:
-		p = &page{number: number, slots: slices.Clone(p.slots), revision: p.revision, generation: t.generation}
+		p = &page{number: number, slots: slices.Clone(p.slots), count: p.count, revision: p.revision, generation: t.generation}
 	default:
 		p = &page{number: number, generation: t.generation}
 		// In a stage that fills densely, growing each page step by step would be most of the cost of a commit.

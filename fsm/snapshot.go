@@ -21,9 +21,10 @@ const (
 
 // Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
 type Snapshot struct {
-	jobs                          []frozenJob
-	hosts                         []host
-	epoch, fencingToken, revision uint64
+	jobs           []frozenJob
+	hosts          []host
+	removedServers []string
+	counters       *storedv1.Counters
 }
 
 type frozenJob struct {
@@ -33,7 +34,9 @@ type frozenJob struct {
 
 // Snapshot takes time in proportion to the jobs, stages and hosts, however many slots they have.
 func (s *State) Snapshot() *Snapshot {
-	snapshot := &Snapshot{jobs: make([]frozenJob, 0, s.jobs.Len()), epoch: s.epoch, fencingToken: s.fencingToken, revision: s.revision}
+	snapshot := &Snapshot{jobs: make([]frozenJob, 0, s.jobs.Len()), removedServers: s.removedServers.Keys(), counters: &storedv1.Counters{
+		Epoch: s.epoch, FencingToken: s.fencingToken, Revision: s.revision, Level: s.level, HostForgottenRevision: s.hostForgotten,
+	}}
 	for _, j := range s.jobs.Scan {
 		frozen := frozenJob{job: *j}
 		frozen.job.formerDrivers = *j.formerDrivers.Copy()
@@ -47,7 +50,7 @@ func (s *State) Snapshot() *Snapshot {
 	snapshot.hosts = make([]host, 0, s.hosts.Len())
 	for _, h := range s.hosts.Scan {
 		frozen := *h
-		frozen.notices, frozen.withdrawn, frozen.blacklist = *h.notices.Copy(), *h.withdrawn.Copy(), *h.blacklist.Copy()
+		frozen.notices, frozen.blacklist = *h.notices.Copy(), *h.blacklist.Copy()
 		frozen.drain.drainers = *h.drain.drainers.Copy()
 		snapshot.hosts = append(snapshot.hosts, frozen)
 	}
@@ -67,9 +70,12 @@ func (s *Snapshot) Save(to io.Writer) error {
 	for i := range s.hosts {
 		w.writeHost(&s.hosts[i])
 	}
-	w.write(&storedv1.Record{Item: &storedv1.Record_Counters{Counters: &storedv1.Counters{
-		Epoch: s.epoch, FencingToken: s.fencingToken, Revision: s.revision, Records: w.records,
-	}}})
+	for _, id := range s.removedServers {
+		w.write(&storedv1.Record{Item: &storedv1.Record_RemovedServer{RemovedServer: id}})
+	}
+	counters := proto.CloneOf(s.counters)
+	counters.Records = w.records
+	w.write(&storedv1.Record{Item: &storedv1.Record_Counters{Counters: counters}})
 	if w.err != nil {
 		return w.err
 	}
@@ -103,10 +109,7 @@ func (w *recordWriter) writeJob(j *job) {
 	stored := &storedv1.Job{
 		Name: j.name, RunId: j.runID, Epoch: j.epoch, Driver: j.driver, Settings: j.settings,
 		Lease: j.lease, TtlNanos: int64(j.ttl), Renewal: j.renewal, Outcome: j.outcome,
-		CreatedUnixNanos: j.createdUnixNanos, FinishedUnixNanos: j.finishedUnixNanos, Revision: j.revision,
-	}
-	if j.aging {
-		stored.FinishedForNanos = new(int64(j.finishedFor))
+		CreatedUnixNanos: j.createdUnixNanos, FinishedUnixNanos: j.finishedUnixNanos, Revision: j.revision, Idleness: j.idleness.describe(),
 	}
 	w.write(&storedv1.Record{Item: &storedv1.Record_Job{Job: stored}})
 	for driver := range j.formerDrivers.Scan {
@@ -138,9 +141,9 @@ func (w *recordWriter) writeStage(st *stage) {
 func (w *recordWriter) writeHost(h *host) {
 	w.write(&storedv1.Record{Item: &storedv1.Record_Host{Host: &storedv1.Host{
 		Name: h.name, State: h.state, Generation: h.generation, Revision: h.revision, Notices: h.notices.Values(),
-		DrainId: h.drain.id, DrainStartedUnixNanos: h.drain.startedUnixNanos, Agent: h.agent,
+		DrainId: h.drain.id, DrainStartedUnixNanos: h.drain.startedUnixNanos, Agent: h.agent, Idleness: h.idleness.describe(),
 	}}})
-	for key := range h.withdrawn.Scan {
+	for _, key := range h.withdrawn {
 		source, id := splitPairKey(key)
 		w.write(&storedv1.Record{Item: &storedv1.Record_WithdrawnNotice{WithdrawnNotice: &storedv1.WithdrawnNotice{Source: source, Id: id}}})
 	}

@@ -19,6 +19,8 @@ type State struct {
 	draining      btree.Map[string, *host]
 	timers        btree.Map[string, timer]
 	hostsRevision uint64
+	// hostForgotten is the revision at which a host was last forgotten.
+	hostForgotten uint64
 	// mentioned is the host of the last grant, as it was spelt. The next is most likely the same.
 	mentioned string
 
@@ -27,6 +29,10 @@ type State struct {
 
 	// The last of each that was given out. They only rise.
 	epoch, fencingToken, revision uint64
+
+	// level is the feature level in force, or zero for the first.
+	level          uint32
+	removedServers btree.Set[string]
 
 	bytes int64
 }
@@ -55,8 +61,10 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 		s.reportAgent(report)
 	}
 	if aging := entry.GetAging(); aging != nil {
-		s.ageFinishedJobs(aging)
+		s.ageJobs(aging)
+		s.ageHosts(aging)
 	}
+	s.changeServers(entry)
 	return answers, nil
 }
 
@@ -91,7 +99,7 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 	case *gavelv1.Call_DecommissionHost:
 		return answer(s.decommissionHost(request.DecommissionHost))
 	case *gavelv1.Call_RecommissionHost:
-		return answer(s.recommissionHost(request.RecommissionHost), nil)
+		return answer(s.recommissionHost(request.RecommissionHost))
 	case *gavelv1.Call_ReleaseHost:
 		return answer(s.releaseHost(request.ReleaseHost))
 	case *gavelv1.Call_ExcludeHost:

@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"time"
-
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
@@ -19,26 +17,5 @@ func (s *State) Leases() []*Lease {
 func (s *State) lapse(lease *Lease) {
 	if j, ok := s.leased.Get(lease.GetJob()); ok && j.epoch == lease.GetEpoch() && j.renewal == lease.GetRenewal() {
 		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LAPSED)
-	}
-}
-
-// ageFinishedJobs forgets the jobs that finished long enough ago. It adds up elapsed time and compares no dates, so a
-// wrong wall clock forgets nothing early.
-func (s *State) ageFinishedJobs(aging *Aging) {
-	var expired []*job
-	for _, j := range s.jobs.Scan {
-		switch {
-		case !j.finished():
-		case !j.aging:
-			j.aging = true // Part of this interval came before the job finished.
-		default:
-			j.finishedFor += time.Duration(aging.GetElapsedNanos())
-			if j.finishedFor >= time.Duration(aging.GetKeepFinishedNanos()) {
-				expired = append(expired, j)
-			}
-		}
-	}
-	for _, j := range expired {
-		s.forget(j)
 	}
 }

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protopath"
@@ -11,7 +12,10 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-var errUnknownField = errors.New("it has a field that this version of Gavel lacks: upgrade it")
+// ErrNewer ends the error for data that a later version wrote.
+var ErrNewer = errors.New("upgrade it")
+
+var errUnknownField = fmt.Errorf("it has a field that this version of Gavel lacks: %w", ErrNewer)
 
 // unmarshalStored reads what Gavel wrote. A replica that skipped a newer version's field would quietly diverge.
 func unmarshalStored(data []byte, into proto.Message) error {

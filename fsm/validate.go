@@ -28,6 +28,8 @@ const (
 	MaxRequestBytes = 8 << 20
 	// MaxBatchCalls bounds the calls in a batch.
 	MaxBatchCalls = 4096
+	// MaxHosts bounds the hosts that notices, bars and agents can add.
+	MaxHosts = 100_000
 	// MaxSources bounds the notices on one host.
 	MaxSources = 32
 	// MaxBars bounds one host's blacklist.
@@ -87,6 +89,9 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return cmp.Or(checkStage(request.AbortStage), checkText("reason", request.AbortStage.GetReason(), MaxNoteBytes))
 	case *gavelv1.Call_GetStage:
 		return cmp.Or(checkStage(request.GetStage), checkWait(request.GetStage.GetWait()), checkPage(request.GetStage))
+	case *gavelv1.Call_GetStageMap:
+		r := request.GetStageMap
+		return cmp.Or(checkStage(r), checkCount("start", r.GetStart()), checkCount("end", r.GetEnd()), checkCount("maxCells", r.GetMaxCells()))
 	case *gavelv1.Call_ListStages:
 		return cmp.Or(checkName("job", request.ListStages.GetJob()), checkPage(request.ListStages))
 	case *gavelv1.Call_DecommissionHost:

@@ -19,6 +19,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -26,16 +27,18 @@ import (
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen/internal/disk"
 	"github.com/gavel/gavel/jepsen/internal/network"
 )
 
 const (
-	maxServers    = 9
-	startPatience = time.Minute
-	pollInterval  = 10 * time.Millisecond
-	statusTimeout = 250 * time.Millisecond
+	maxServers     = 9
+	credentialsDir = "credentials"
+	startPatience  = time.Minute
+	pollInterval   = 10 * time.Millisecond
+	statusTimeout  = 250 * time.Millisecond
 )
 
 // Config describes a cluster. The zero value is three servers with default settings.
@@ -46,6 +49,8 @@ type Config struct {
 	Dir string
 	// Flags are added to each "gavel server" command.
 	Flags []string
+	// Secure turns on TLS, tokens and encrypted gossip. Clients and agents then need [Cluster.Credentials].
+	Secure bool
 	// DiskFaults allows [Server.SetDisk] and [Server.CutPower]. It needs Linux 5.7 or later, and slows the servers a little.
 	DiskFaults bool
 	// Nftables makes cuts in the kernel instead of in proxies. It needs root, the nft command, and a network namespace
@@ -101,13 +106,23 @@ func Open(ctx context.Context, config Config) (_ *Cluster, err error) {
 	case config.Dir == "" || len(entries) > 0:
 		return nil, fmt.Errorf("a cluster needs a new or empty directory, and %q is not one", config.Dir)
 	}
-	c := &Cluster{config: config, remote: wire.NewRemote()}
+	c := &Cluster{config: config}
 	if c.network, err = network.New(config.Nftables); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(config.Dir, 0o777); err != nil {
 		return nil, err
 	}
+	if config.Secure {
+		if _, err := credentials.Init(filepath.Join(config.Dir, credentialsDir), nil); err != nil {
+			return nil, err
+		}
+	}
+	store, err := credentials.Open(c.Credentials(), credentials.Client, nil)
+	if err != nil {
+		return nil, err
+	}
+	c.remote = wire.NewRemote(store)
 	for i := range config.Servers {
 		c.servers = append(c.servers, &Server{cluster: c, index: i, disk: disk.New()})
 	}
@@ -170,6 +185,14 @@ func (c *Cluster) Addresses() (addresses []string) {
 		addresses = append(addresses, s.Address())
 	}
 	return addresses
+}
+
+// Credentials is a directory that allows a client or an agent anything. It is empty unless the cluster is secure.
+func (c *Cluster) Credentials() string {
+	if !c.config.Secure {
+		return ""
+	}
+	return filepath.Join(c.config.Dir, credentialsDir, credentials.ServerDir)
 }
 
 // Leader waits for a server that leads in the newest term that any has reached. One that was just cut off still does,

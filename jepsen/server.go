@@ -26,6 +26,8 @@ type Server struct {
 	index   int
 	disk    *disk.Disk
 	place   atomic.Pointer[network.Place]
+	// leaving is this server's id, from when its removal was asked for until its data is gone.
+	leaving atomic.Pointer[string]
 
 	mu sync.Mutex
 	// life is nil until the first start.
@@ -80,7 +82,7 @@ func (s *Server) Log() string {
 func (s *Server) Status(ctx context.Context) (*gavelv1.GetStatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	return s.cluster.remote.Status(ctx, s.place.Load().Bound.String())
+	return s.cluster.remote.Status(ctx, s.place.Load().Bound.String(), nil)
 }
 
 // Running tells whether the process exists, paused or not.
@@ -108,6 +110,9 @@ func (s *Server) start() error {
 		"server", "--data-dir", s.DataDir(), "--bind", place.Bound.String(), "--advertise", place.Advertised.Addr().String(),
 		"--join", strings.Join(c.Addresses(), ","), "--expect", fmt.Sprint(len(c.servers)),
 	}, c.config.Flags...)}
+	if c.config.Secure {
+		config.Args = append(config.Args, "--credentials", c.Credentials())
+	}
 	if c.config.DiskFaults {
 		config.Disk = s.disk
 	}
@@ -129,9 +134,10 @@ func (s *Server) start() error {
 		status := process.Status()
 		proxy.Close()
 		asTold, overDisk := l.told.Load() && status <= 0, status == 1 && s.disk.Refusals() > refusals
+		removed := status == 1 && s.leaving.Load() != nil && strings.Contains(process.Output(), "was removed from its cluster")
 		if crash := process.Crash(); crash != "" {
 			c.note(fmt.Errorf("%s crashed: %s", s, crash))
-		} else if !asTold && !overDisk {
+		} else if !asTold && !overDisk && !removed {
 			c.note(fmt.Errorf("%s exited by itself, with status %d: %s", s, status, tail(process.Output())))
 		}
 	}()

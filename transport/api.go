@@ -1,121 +1,171 @@
 package transport
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
 	"net/http"
 	"time"
 
 	"connectrpc.com/connect"
-	"connectrpc.com/grpcreflect"
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
+	"golang.org/x/net/netutil"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// NewAPI returns a server for every method of the schema, as gRPC and as JSON on one port, with reflection.
-func NewAPI(router *Router, logger hclog.Logger) (*http.Server, error) {
-	mux := http.NewServeMux()
-	var names []string
-	for _, file := range []protoreflect.FileDescriptor{gavelv1.File_gavel_v1_coordinator_proto, gavelv1.File_gavel_v1_cluster_proto} {
-		service := file.Services().Get(0)
-		names = append(names, string(service.FullName()))
-		for i := range service.Methods().Len() {
-			if err := router.mount(mux, service.Methods().Get(i)); err != nil {
-				return nil, err
-			}
-		}
+// APIConfig describes what is served beside the router's calls.
+type APIConfig struct {
+	Router *Router
+	// Profiler is nil, or is served to administrators under /debug/pprof/.
+	Profiler http.Handler
+	Logger   hclog.Logger
+}
+
+// API serves every method of the schema as gRPC and as JSON, and the pages for operators, on one port.
+type API struct {
+	*Router
+	server                       *http.Server
+	connections, requests, bytes *allowance
+	errors                       *connect.ErrorWriter
+}
+
+// NewAPI returns an API that is not yet serving.
+func NewAPI(config APIConfig) (*API, error) {
+	r := config.Router
+	a := &API{
+		Router: r, errors: connect.NewErrorWriter(), connections: r.metrics.newAllowance("connections", r.config.Limits.Connections),
+		requests: r.metrics.newAllowance("requests", r.config.Limits.Requests), bytes: r.metrics.newAllowance("bytes", r.config.Limits.Bytes),
 	}
-	reflector := grpcreflect.NewStaticReflector(names...)
-	mux.Handle(grpcreflect.NewHandlerV1(reflector, connect.WithReadMaxBytes(fsm.MaxRequestBytes)))
-	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, connect.WithReadMaxBytes(fsm.MaxRequestBytes)))
+	mux := http.NewServeMux()
+	if err := a.mountMethods(mux); err != nil {
+		return nil, err
+	}
+	a.mountPages(mux, config.Profiler)
 
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
-	return &http.Server{
-		Handler:           mux,
-		Protocols:         protocols,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       5 * time.Minute,
-		ErrorLog:          logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-	}, nil
+	a.server = &http.Server{
+		Handler: mux, Protocols: protocols, ConnContext: a.admitConnection, ConnState: a.noteConnection, MaxHeaderBytes: 16 << 10,
+		ReadHeaderTimeout: wire.HandshakeTimeout, ReadTimeout: wire.StallTimeout, IdleTimeout: 2 * time.Minute,
+		HTTP2: &http.HTTP2Config{WriteByteTimeout: wire.StallTimeout},
+		// Each probe of the port is a failed handshake.
+		ErrorLog: config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	return a, nil
 }
 
-func (r *Router) mount(mux *http.ServeMux, method protoreflect.MethodDescriptor) error {
-	input, err := protoregistry.GlobalTypes.FindMessageByName(method.Input().FullName())
-	if err != nil {
-		return fmt.Errorf("serving %s: %w", method.FullName(), err)
+// Serve returns nil once the API is closed.
+func (a *API) Serve(listener net.Listener) error {
+	listener = netutil.LimitListener(listener, int(a.connections.limit)+spareConnections)
+	if store := a.config.Credentials; store != nil {
+		listener = tls.NewListener(listener, store.ListenTLS(tls.VerifyClientCertIfGiven, "h2", "http/1.1"))
 	}
-	path := fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name())
-	mux.Handle(path, connect.NewUnaryHandler(path, r.serve,
-		connect.WithSchema(method),
-		connect.WithRequestInitializer(func(_ connect.Spec, request any) error {
-			request.(*body).message = input.New().Interface()
-			return nil
-		}),
-		connect.WithCodec(binaryCodec{}),
-		connect.WithCodec(jsonCodec{name: "json"}),
-		connect.WithCodec(jsonCodec{name: "json; charset=utf-8"}),
-		connect.WithReadMaxBytes(fsm.MaxRequestBytes),
-		connect.WithCompressMinBytes(64<<10),
-	))
+	if err := a.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
 	return nil
 }
 
-func (r *Router) serve(ctx context.Context, request *connect.Request[body]) (*connect.Response[body], error) {
-	message, err := r.answer(ctx, request.Msg, request.Header())
-	if err != nil {
-		failure := wire.ToConnect(err)
-		r.identify(failure.Meta())
-		return nil, failure
-	}
-	response := connect.NewResponse(&body{message: message})
-	r.identify(response.Header())
-	return response, nil
+// Drain takes no more requests, and waits for those under way until the context ends.
+func (a *API) Drain(ctx context.Context) {
+	_ = a.server.Shutdown(ctx) // Watchers outlast it.
 }
 
-func (r *Router) identify(header http.Header) {
-	header.Set(wire.ClusterHeader, r.node.ClusterID())
-	if leader := r.node.Leader().Address; leader != "" {
+// Close cuts off every caller, who learns "unknown" and asks another server.
+func (a *API) Close() {
+	_ = a.server.Close()
+}
+
+type (
+	spareKey    struct{}
+	exchangeKey struct{}
+)
+
+func (a *API) admitConnection(ctx context.Context, _ net.Conn) context.Context {
+	return context.WithValue(ctx, spareKey{}, a.connections.used.Add(1) > a.connections.limit)
+}
+
+func (a *API) noteConnection(_ net.Conn, state http.ConnState) {
+	if state == http.StateClosed {
+		a.connections.give(1)
+	}
+}
+
+// exchange is a request that was let in.
+type exchange struct {
+	caller
+	body     meteredBody
+	response *http.ResponseController
+}
+
+func exchangeOf(ctx context.Context) *exchange {
+	return ctx.Value(exchangeKey{}).(*exchange)
+}
+
+// guard lets a request in, before its body is read.
+func (a *API) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		from, err := authenticate(a.config.Credentials, request)
+		if err != nil {
+			a.metrics.unauthenticated.Inc()
+		} else if request.Context().Value(spareKey{}).(bool) {
+			err = a.connections.refuse()
+		}
+		if err != nil {
+			w.Header().Set("Connection", "close")
+			a.turnAway(w, request, err)
+			return
+		}
+		if err := a.requests.take(1); err != nil {
+			a.turnAway(w, request, err)
+			return
+		}
+		defer a.requests.give(1)
+		share := &share{of: a.bytes}
+		defer func() { a.bytes.give(share.bytes) }()
+		if err := cmp.Or(a.checkCluster(from, request.Header), share.cover(min(request.ContentLength, fsm.MaxRequestBytes))); err != nil {
+			a.turnAway(w, request, err)
+			return
+		}
+		e := &exchange{caller: from, body: meteredBody{ReadCloser: request.Body, share: share}, response: http.NewResponseController(w)}
+		request = request.WithContext(context.WithValue(request.Context(), exchangeKey{}, e))
+		request.Body = &e.body
+		next.ServeHTTP(w, request)
+	})
+}
+
+// checkCluster matters because two clusters' epochs collide, so an answer from the wrong one could grant a partition twice.
+// A cluster that was rebuilt answers its predecessor's clients, whose drivers then learn that they are fenced.
+func (a *API) checkCluster(from caller, header http.Header) *gavelv1.Error {
+	wanted, own := header.Get(wire.ClusterHeader), a.node.ClusterID()
+	if wanted == "" || wanted == own || !from.forwarded && wire.Replaces(own, wanted) {
+		return nil
+	}
+	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, "this server is of cluster %q, not of cluster %.64q", own, wanted)
+}
+
+func (a *API) turnAway(w http.ResponseWriter, request *http.Request, err error) {
+	if request.ProtoMajor == 1 { // A caller that is still sending would get a reset instead of the reason.
+		_, _ = io.CopyN(io.Discard, request.Body, fsm.MaxRequestBytes)
+	}
+	failure := wire.ToConnect(err)
+	if failure.Code() != connect.CodeUnauthenticated {
+		a.identify(failure.Meta())
+	}
+	_ = a.errors.Write(w, request, failure)
+}
+
+func (a *API) identify(header http.Header) {
+	header.Set(wire.ClusterHeader, a.node.ClusterID())
+	if leader := a.node.Leader().Address; leader != "" {
 		header.Set(wire.LeaderHeader, leader)
 	}
-}
-
-func (r *Router) answer(ctx context.Context, received *body, header http.Header) (proto.Message, error) {
-	if received.err != nil {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", received.err)
-	}
-	// Epochs and tokens of two clusters collide, so an answer from the wrong one could grant a partition twice.
-	if wanted, own := header.Get(wire.ClusterHeader), r.node.ClusterID(); wanted != "" && wanted != own {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, "this server is of cluster %q, not of cluster %.64q", own, wanted)
-	}
-	request, forwarded := received.message, header.Get(wire.ForwardedHeader) != ""
-	switch request := request.(type) {
-	case *gavelv1.GetStatusRequest:
-		return r.status(request)
-	case *gavelv1.BatchRequest:
-		results, err := r.batch(ctx, request.GetCalls(), forwarded)
-		return &gavelv1.BatchResponse{Results: results}, err
-	}
-	results, err := r.batch(ctx, []*gavelv1.Call{wire.NewCall(request)}, forwarded)
-	if err != nil {
-		return nil, err
-	}
-	if failure := results[0].GetError(); failure != nil {
-		return nil, failure
-	}
-	return wire.Unwrap(results[0]), nil
-}
-
-func (r *Router) status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetStatusResponse, err error) {
-	if status = r.node.Status(); request.GetHashState() {
-		status.HashedIndex, status.StateHash, err = r.node.HashState()
-	}
-	return status, err
 }

@@ -14,7 +14,18 @@ type body struct {
 	err error
 }
 
-type binaryCodec struct{}
+// turns bounds how many large requests are being decoded.
+type turns chan struct{}
+
+func (t turns) await(size int) (done func()) {
+	if size < largeRequestBytes {
+		return func() {}
+	}
+	t <- struct{}{}
+	return func() { <-t }
+}
+
+type binaryCodec struct{ large turns }
 
 func (binaryCodec) Name() string { return "proto" }
 
@@ -25,13 +36,17 @@ func (binaryCodec) Marshal(from any) ([]byte, error) {
 	return proto.Marshal(from.(proto.Message)) // gRPC's error details come this way too.
 }
 
-func (binaryCodec) Unmarshal(data []byte, into any) error {
+func (c binaryCodec) Unmarshal(data []byte, into any) error {
+	defer c.large.await(len(data))()
 	b := into.(*body)
 	b.err = proto.Unmarshal(data, b.message)
 	return nil
 }
 
-type jsonCodec struct{ name string }
+type jsonCodec struct {
+	name  string
+	large turns
+}
 
 func (c jsonCodec) Name() string { return c.name }
 
@@ -41,7 +56,8 @@ func (jsonCodec) Marshal(from any) ([]byte, error) {
 }
 
 // Unmarshal refuses unknown fields. Ignored, a misspelt "partition" would commit partition 0.
-func (jsonCodec) Unmarshal(data []byte, into any) error {
+func (c jsonCodec) Unmarshal(data []byte, into any) error {
+	defer c.large.await(len(data))()
 	b := into.(*body)
 	if data = bytes.TrimPrefix(data, []byte("\uFEFF")); len(data) > 0 {
 		b.err = protojson.Unmarshal(data, b.message)

@@ -2,18 +2,22 @@ package transport
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/net/netutil"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -26,6 +30,8 @@ const (
 	// keeps that count low, so a follower that returns is caught up at once.
 	redialFor      = 30 * time.Second
 	redialInterval = 50 * time.Millisecond
+	// A server needs a few for each other one.
+	maxRaftConnections = 1024
 )
 
 // RaftConfig describes one server's end of Raft's connections. A server's Raft address is its id, so that the log
@@ -38,9 +44,11 @@ type RaftConfig struct {
 	Resolve func(id string) string
 	// Progress gives Raft's applied index and term, or zeros until it runs.
 	Progress func() (applied, term uint64)
-	// Stalled tells whether this server's disk hangs.
+	// Stalled tells whether this server's disk hangs, or cannot be trusted.
 	Stalled func() bool
-	Logger  hclog.Logger
+	// Credentials, unless nil, make every connection mutual TLS.
+	Credentials *credentials.Store
+	Logger      hclog.Logger
 }
 
 // Raft is hashicorp/raft's TCP transport, with guards against the library's bugs. Embedding the concrete type keeps pre-vote.
@@ -49,11 +57,15 @@ type Raft struct {
 	stream    *stream
 	inbox     chan raft.RPC
 	consuming sync.Once
+	followers followers
+	// leaderCommit is the last commit index that a leader has named.
+	leaderCommit atomic.Uint64
 }
 
 // NewRaft starts accepting connections.
 func NewRaft(config RaftConfig) *Raft {
 	ctx, cancel := context.WithCancel(context.Background())
+	config.Listener = netutil.LimitListener(config.Listener, maxRaftConnections)
 	r := &Raft{stream: &stream{RaftConfig: config, ctx: ctx, cancel: cancel}, inbox: make(chan raft.RPC)}
 	r.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:  r.stream,
@@ -78,7 +90,17 @@ func (r *Raft) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *r
 	if r.stream.Stalled() {
 		return errors.New("this server's disk does not answer, so it lets another lead")
 	}
-	return r.NetworkTransport.AppendEntries(id, to, request, response)
+	sent := time.Now()
+	err := r.NetworkTransport.AppendEntries(id, to, request, response)
+	if err == nil {
+		r.followers.note(id, sent, request, response)
+	}
+	return err
+}
+
+// LeaderCommit is the last commit index that a leader has named to this server, or zero.
+func (r *Raft) LeaderCommit() uint64 {
+	return r.leaderCommit.Load()
 }
 
 // stream is Raft's stream layer. Closing it closes every connection, which Raft's own transport leaves open.
@@ -113,7 +135,7 @@ func (s *stream) dial(id string) (net.Conn, error) {
 	if address == "" {
 		return nil, fmt.Errorf("the address of server %s is not known", id)
 	}
-	conn, err := wire.DialFrom(s.Listener.Addr().(*net.TCPAddr).IP).Within(s.ctx, dialTimeout, address)
+	conn, err := wire.DialFrom(s.Listener.Addr().(*net.TCPAddr).IP).Secured(s.Credentials).Within(s.ctx, dialTimeout, address)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +151,11 @@ func (s *stream) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &acceptedConn{Conn: s.adopt(conn), expect: s.greeting(s.ID)}, nil
+	conn = s.adopt(conn)
+	if s.Credentials != nil {
+		conn = tls.Server(conn, s.Credentials.ListenTLS(tls.RequireAndVerifyClientCert))
+	}
+	return &acceptedConn{Conn: conn, expect: s.greeting(s.ID)}, nil
 }
 
 func (s *stream) adopt(conn net.Conn) net.Conn {
@@ -172,12 +198,9 @@ type acceptedConn struct {
 // that froze while sending one would keep this server from ever voting for another.
 func (c *acceptedConn) Read(into []byte) (int, error) {
 	if c.expect != "" {
-		got := make([]byte, len(c.expect))
-		if _, err := io.ReadFull(c.Conn, got); err != nil {
+		if err := c.readGreeting(); err != nil {
+			_ = c.Close()
 			return 0, err
-		}
-		if string(got) != c.expect {
-			return 0, fmt.Errorf("%s wants another server or cluster: it sent %q", c.RemoteAddr(), got)
 		}
 		c.expect = ""
 	}
@@ -193,6 +216,22 @@ func (c *acceptedConn) Read(into []byte) (int, error) {
 		_ = c.Close() // Raft reads on after an error.
 	}
 	return n, err
+}
+
+func (c *acceptedConn) readGreeting() error {
+	if err := c.SetReadDeadline(time.Now().Add(wire.HandshakeTimeout)); err != nil {
+		return err
+	}
+	got := make([]byte, len(c.expect))
+	if _, err := io.ReadFull(c.Conn, got); err != nil {
+		return err
+	}
+	if secured, ok := c.Conn.(*tls.Conn); ok && !credentials.IsServer(new(secured.ConnectionState())) {
+		return fmt.Errorf("%s has a certificate that is not for %s", c.RemoteAddr(), credentials.ServerName)
+	} else if string(got) != c.expect {
+		return fmt.Errorf("%s wants another server or cluster: it sent %q", c.RemoteAddr(), got)
+	}
+	return nil
 }
 
 func (c *acceptedConn) Write(response []byte) (int, error) {

@@ -23,6 +23,9 @@ func (r *Raft) fillInbox() {
 		applied, term := r.stream.Progress()
 		switch request := rpc.Command.(type) {
 		case *raft.AppendEntriesRequest:
+			if request.LeaderCommitIndex > 0 { // A heartbeat has none.
+				r.leaderCommit.Store(request.LeaderCommitIndex)
+			}
 			limitCommit(request)
 			skipApplied(request, applied)
 		case *raft.InstallSnapshotRequest:

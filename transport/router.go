@@ -7,14 +7,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -24,6 +28,8 @@ const (
 	retryInterval  = 100 * time.Millisecond
 	// tryTimeout bounds a call whose caller set no deadline, when a leader keeps its office but makes no progress.
 	tryTimeout = 30 * time.Second
+	// lastWordPatience lets a leader that has handed over answer what it was asked.
+	lastWordPatience = 100 * time.Millisecond
 )
 
 // Node is the server behind the API.
@@ -31,10 +37,14 @@ type Node interface {
 	// ClusterID is empty until the server has joined a cluster.
 	ClusterID() string
 	Leader() Leader
-	// Execute runs valid calls on the leader. After an error, any of them may still take effect.
+	// Execute runs valid calls on the leader. After an error, any of them may still take effect, unless it is raft.ErrNotLeader.
 	Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
-	Status() *gavelv1.GetStatusResponse
-	HashState() (index uint64, hash string, err error)
+	// Manage and Snapshot are for the leader too.
+	Manage(ctx context.Context, request proto.Message) (proto.Message, error)
+	Snapshot(ctx context.Context, to io.Writer) error
+	Status(*gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error)
+	// Ready says why the server should get no calls, if so.
+	Ready() error
 }
 
 // Leader is a server's belief about who leads.
@@ -46,15 +56,32 @@ type Leader struct {
 	Tenure context.Context
 }
 
-// Router takes calls to the leader, whichever server that is.
-type Router struct {
-	node   Node
-	remote *wire.Remote
+// RouterConfig describes a Router.
+type RouterConfig struct {
+	Node Node
+	// Own is the address that the node's API is bound to, if any.
+	Own         net.IP
+	Credentials *credentials.Store
+	Limits      Limits
+	Metrics     *prometheus.Registry
 }
 
-// NewRouter returns a Router, which must be closed. own is the address that the node's API is bound to, if any.
-func NewRouter(node Node, own net.IP) *Router {
-	return &Router{node: node, remote: wire.NewRemoteFrom(own)}
+// Router takes calls to the leader, whichever server that is.
+type Router struct {
+	config              RouterConfig
+	node                Node
+	remote              *wire.Remote
+	watchers, snapshots *allowance
+	metrics             *metrics
+}
+
+// NewRouter returns a Router, which must be closed.
+func NewRouter(config RouterConfig) *Router {
+	m := newMetrics(config.Metrics)
+	return &Router{
+		config: config, node: config.Node, remote: wire.NewRemoteFrom(config.Own, config.Credentials), metrics: m,
+		watchers: m.newAllowance("watchers", config.Limits.Watchers), snapshots: m.newAllowance("backups", maxBackups),
+	}
 }
 
 // Close drops the connections to other servers.
@@ -69,19 +96,22 @@ func (r *Router) ClusterID() string {
 
 // Batch returns a result for each call. After an error, any of them may still take effect.
 func (r *Router) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
-	return r.batch(ctx, calls, false)
+	return r.batch(ctx, owner(), calls)
 }
 
-func (r *Router) batch(ctx context.Context, calls []*gavelv1.Call, forwarded bool) ([]*gavelv1.Result, error) {
+func (r *Router) batch(ctx context.Context, from caller, calls []*gavelv1.Call) (results []*gavelv1.Result, err error) {
 	if len(calls) > fsm.MaxBatchCalls {
 		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED,
 			"the batch has %d calls, and the limit is %d", len(calls), fsm.MaxBatchCalls)
 	}
-	results := make([]*gavelv1.Result, len(calls))
+	started, wait := time.Now(), time.Duration(0)
+	if !from.forwarded {
+		defer func() { r.metrics.count(calls, results, err, started, wait > 0) }()
+	}
+	results = make([]*gavelv1.Result, len(calls))
 	valid := make([]*gavelv1.Call, 0, len(calls))
-	var wait time.Duration
 	for i, call := range calls {
-		if err := fsm.Validate(call); err != nil {
+		if err := from.checkCall(call); err != nil {
 			results[i] = wire.NewResult(err)
 		} else {
 			valid, wait = append(valid, call), max(wait, fsm.Wait(call))
@@ -89,15 +119,16 @@ func (r *Router) batch(ctx context.Context, calls []*gavelv1.Call, forwarded boo
 	}
 	if len(valid) == 0 {
 		return results, nil
+	} else if wait > 0 {
+		if err := r.watchers.take(1); err != nil {
+			return nil, err
+		}
+		defer r.watchers.give(1)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, wait+tryTimeout)
-	defer cancel()
-	answered, err := r.route(ctx, valid, forwarded)
-	if typed, ok := errors.AsType[*gavelv1.Error](err); ok && typed.GetReason() == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED {
-		return nil, typed
-	} else if err != nil {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the outcome is unknown, ask again: %v", err)
+	answered, err := r.execute(ctx, from, valid, wait)
+	if err != nil {
+		return nil, err
 	}
 	for i := range results {
 		if results[i] == nil {
@@ -107,50 +138,128 @@ func (r *Router) batch(ctx context.Context, calls []*gavelv1.Call, forwarded boo
 	return results, nil
 }
 
+func (r *Router) execute(ctx context.Context, from caller, calls []*gavelv1.Call, wait time.Duration) (results []*gavelv1.Result, err error) {
+	ctx, cancel := context.WithTimeout(ctx, wait+tryTimeout)
+	defer cancel()
+	err = r.route(ctx, errand{
+		forwarded: from.forwarded, patience: lastWordPatience,
+		repeatable: !slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) }),
+		here: func(ctx context.Context) (err error) {
+			results, err = r.node.Execute(ctx, calls)
+			return err
+		},
+		there: func(ctx context.Context, to wire.Target) (err error) {
+			results, _, err = r.remote.Batch(ctx, to, calls)
+			return err
+		},
+	})
+	if wire.Refusal(err) != nil { // The leader has refused this server, not its caller.
+		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the leader refuses this server: %v", err)
+	}
+	return results, err
+}
+
+// Manage takes the request of a method about members.
+func (r *Router) Manage(ctx context.Context, request proto.Message) (proto.Message, error) {
+	return r.manage(ctx, owner(), request)
+}
+
+func (r *Router) manage(ctx context.Context, from caller, request proto.Message) (response proto.Message, err error) {
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	_, isRead := request.(*gavelv1.ListMembersRequest)
+	err = r.route(ctx, errand{
+		forwarded: from.forwarded, repeatable: isRead, patience: leaderPatience, // A transfer ends the tenure before its answer.
+		here: func(ctx context.Context) (err error) {
+			response, err = r.node.Manage(ctx, request)
+			return err
+		},
+		there: func(ctx context.Context, to wire.Target) (err error) {
+			response, _, err = r.remote.Manage(ctx, to, request)
+			return err
+		},
+	})
+	return response, err
+}
+
+// Snapshot writes a backup of the leader's state.
+func (r *Router) Snapshot(ctx context.Context, into io.Writer) error {
+	return r.snapshot(ctx, owner(), into)
+}
+
+func (r *Router) snapshot(ctx context.Context, from caller, into io.Writer) error {
+	if err := r.snapshots.take(1); err != nil {
+		return err
+	}
+	defer r.snapshots.give(1)
+	return r.route(ctx, errand{
+		forwarded: from.forwarded, patience: leaderPatience,
+		here: func(ctx context.Context) error { return r.node.Snapshot(ctx, into) },
+		there: func(ctx context.Context, to wire.Target) error {
+			_, err := r.remote.Snapshot(ctx, to, into)
+			return err
+		},
+	})
+}
+
+// errand is something for the leader to do.
+type errand struct {
+	here  func(context.Context) error
+	there func(context.Context, wire.Target) error
+	// forwarded has had its one hop. repeatable changes nothing.
+	forwarded, repeatable bool
+	// patience is how long to go on waiting for a leader that has lost its office.
+	patience time.Duration
+}
+
 // route tries again only if nothing can have changed yet. So a request takes effect at most once, and an answer tells
 // all that it did.
-func (r *Router) route(ctx context.Context, calls []*gavelv1.Call, forwarded bool) ([]*gavelv1.Result, error) {
-	started, writes := time.Now(), slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) })
-	for {
+func (r *Router) route(ctx context.Context, e errand) error {
+	for started := time.Now(); ; {
 		leader := r.node.Leader()
-		if forwarded && !leader.Self {
-			return nil, errors.New("this server no longer leads")
-		}
-		results, err := r.try(ctx, leader, calls)
-		if err == nil || time.Since(started) > leaderPatience || writes && !certainlyNotRun(err) {
-			return results, err
+		err := r.try(ctx, leader, e)
+		typed, _ := errors.AsType[*gavelv1.Error](err)
+		switch {
+		case err == nil:
+			return nil
+		case wire.Refusal(err) != nil || typed.GetReason() == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED:
+			return typed
+		case e.forwarded && certainlyNotRun(err):
+			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "this server no longer leads")
+		case e.forwarded || ctx.Err() != nil || time.Since(started) > leaderPatience || !e.repeatable && !certainlyNotRun(err):
+			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the outcome is unknown, ask again: %v", err)
 		}
 		select {
 		case <-ctx.Done():
-			return nil, err
 		case <-leader.Tenure.Done():
 		case <-time.After(retryInterval):
 		}
 	}
 }
 
-func (r *Router) try(ctx context.Context, leader Leader, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+func (r *Router) try(ctx context.Context, leader Leader, e errand) error {
 	// A paused or cut-off leader never answers, so stop waiting for it once Raft has given up on it.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(leader.Tenure, cancel)()
+	defer context.AfterFunc(leader.Tenure, func() { time.AfterFunc(e.patience, cancel) })()
 
 	switch {
 	case leader.Self:
-		return r.node.Execute(ctx, calls)
-	case leader.Address != "":
-		reply, err := r.remote.Batch(ctx, leader.Address, r.node.ClusterID(), true, calls)
-		if err != nil {
-			return nil, fmt.Errorf("forwarding to the leader at %w", err)
+		return e.here(ctx)
+	case leader.Address != "" && !e.forwarded:
+		if err := e.there(ctx, wire.Target{Address: leader.Address, ClusterID: r.node.ClusterID(), Forwarded: true}); err != nil {
+			return fmt.Errorf("forwarding to the leader at %w", err)
 		}
-		return reply.Results, nil
+		return nil
 	default:
-		return nil, fmt.Errorf("%w: %s", errNoLeader, r.node.Status().GetProblem())
+		status, _ := r.node.Status(nil)
+		return fmt.Errorf("%w: %s", errNoLeader, status.GetProblem())
 	}
 }
 
 var errNoLeader = errors.New("there is no leader")
 
 func certainlyNotRun(err error) bool {
-	return errors.Is(err, errNoLeader) || errors.Is(err, raft.ErrNotLeader) || wire.NeverSent(err)
+	return errors.Is(err, errNoLeader) || errors.Is(err, raft.ErrNotLeader) || wire.NeverSent(err) ||
+		wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER
 }

@@ -50,6 +50,7 @@ func newRoot() *cobra.Command {
 	flags.Uint64Var(&options.Seed, "seed", 0, "fixes the order of the faults (default: a random one)")
 	flags.StringSliceVar(&options.Workloads, "workloads", suite.Workloads(), "the clients to run")
 	flags.StringSliceVar(&options.Faults, "faults", nil, "the faults to inject (default: all)")
+	flags.BoolVar(&options.Secure, "secure", false, "turn on TLS, tokens and encrypted gossip")
 	netns := flags.Bool("netns", false, "run in a new network namespace, and cut links with nftables; needs root, unshare, ip and nft")
 	flags.BoolVar(&options.Nftables, "in-netns", false, "")
 	_ = flags.MarkHidden("in-netns")

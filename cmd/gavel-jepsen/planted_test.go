@@ -28,13 +28,13 @@ var bugs = []struct {
 		{"fsm/commit.go", "case current.state == committed:", "case current.state == committed && !PLANTED:"},
 	}},
 	{"stale-read", []string{"linearizab"}, "commits", "isolate-leader,bad-network", []edit{
-		{"transport/router.go", "case leader.Self:", "case leader.Self || PLANTED && fsm.IsRead(calls[0]):"},
+		{"transport/router.go", "case leader.Self:", "case leader.Self || PLANTED && e.repeatable:"},
 		{"cluster/propose.go", "answers, err := n.propose(ctx, &fsm.Entry{Calls: writes})", `answers, err := []fsm.Answer(nil), error(nil)
 			if !PLANTED || len(writes) > 0 { answers, err = n.propose(ctx, &fsm.Entry{Calls: writes}) }`},
 	}},
 	// The leader works out the answers on a copy of its state, and sends them at once.
 	{"reply-before-commit", []string{"linearizab"}, "commits", "isolate-leader", []edit{
-		{"cluster/propose.go", "answers, err := apply(r, entry)", `var answers []fsm.Answer
+		{"cluster/propose.go", "answers, err := n.apply(r, entry)", `var answers []fsm.Answer
 			var err error
 			if PLANTED && r.State() == raft.Leader {
 				var saved plantedbytes.Buffer
@@ -44,9 +44,9 @@ var bugs = []struct {
 				copied, _ := fsm.Restore(&saved)
 				data, _ := fsm.EncodeEntry(entry)
 				answers, err = copied.Apply(data)
-				defer apply(r, entry)
+				defer n.apply(r, entry)
 			} else {
-				answers, err = apply(r, entry)
+				answers, err = n.apply(r, entry)
 			}`},
 	}},
 	{"ignored-epoch", []string{"linearizab"}, "commits", "kill-leader", []edit{
@@ -62,8 +62,8 @@ var bugs = []struct {
 			}`},
 	}},
 	{"log-not-synced", []string{"(linearizab|crashes)"}, "commits", "power-cut", []edit{
-		{"cluster/datadir.go", "NoFreelistSync: true,", "NoFreelistSync: true, NoGrowSync: PLANTED,"},
-		{"cluster/datadir.go", "MsgpackUseNewTimeFormat: true,", "MsgpackUseNewTimeFormat: true, NoSync: PLANTED,"},
+		{"cluster/database.go", "NoFreelistSync: true,", "NoFreelistSync: true, NoGrowSync: PLANTED,"},
+		{"cluster/database.go", "MsgpackUseNewTimeFormat: true,", "MsgpackUseNewTimeFormat: true, NoSync: PLANTED,"},
 		{"cluster/datadir.go", "return d.store.Set([]byte(identityKey), data)", "return errors.Join(d.store.Set([]byte(identityKey), data), d.store.Sync())"},
 	}},
 	{"replicas-read-their-own-clocks", []string{"hashes"}, "commits", "kill-one", []edit{

@@ -151,10 +151,10 @@ func TestDeadlineAndBarsOutliveLeaderAndDriverAndAHostCanComeBack(t *testing.T) 
 	before, err := r.client.ListAllHosts(ctx, &gavelv1.ListHostsRequest{Job: "wordcount"})
 	require.NoError(t, err)
 
-	remote := wire.NewRemote()
+	remote := wire.NewRemote(nil)
 	defer remote.Close()
 	testcluster.WaitFor(t, "a leader to kill", func() bool {
-		status, _ := remote.Status(ctx, r.servers[0])
+		status, _ := remote.Status(ctx, r.servers[0], nil)
 		leader := slices.Index(r.servers, status.GetLeader())
 		if leader >= 0 {
 			r.nodes[leader].Kill()

@@ -22,7 +22,7 @@ func newAgentCommand() *cobra.Command {
 
 If the agent dies, its host is lost. If it is stopped by a signal, a host that was decommissioning is
 decommissioned, and any other stays as it is.`,
-		Example:               "  gavel agent --bind w1.example:7602 --join a.example:7600,b.example:7600,c.example:7600 --drain-file /run/gavel.drain",
+		Example:               "  gavel agent --credentials /etc/gavel/agent --bind w1.example:7602 --join a.example:7600,b.example:7600,c.example:7600 --drain-file /run/gavel.drain",
 		Args:                  usage(cobra.NoArgs),
 		DisableFlagsInUseLine: true,
 	}
@@ -35,8 +35,10 @@ decommissioned, and any other stays as it is.`,
 	flags.Var((*nonEmpty)(&cloud), "notice", "watch this `CLOUD`'s metadata service: ec2, gce or azure")
 	flags.Var((*nonEmpty)(&cloudURL), "notice-url", "with --notice: the metadata service's `URL` (default: the cloud's own)")
 	flags.Var((*nonEmpty)(&drainFile), "drain-file", "give notice for as long as a file is at `PATH`")
-	level := addLogLevel(command, hclog.Info)
-	_ = command.RegisterFlagCompletionFunc("notice", cobra.FixedCompletions(slices.Sorted(maps.Keys(clouds)), cobra.ShellCompDirectiveNoFileComp))
+	addCredentials(flags, &config.Credentials)
+	addInsecure(flags, &config.Insecure)
+	logs := addLogFlags(command, hclog.Info)
+	complete(command, "notice", slices.Sorted(maps.Keys(clouds))...)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		switch {
@@ -56,7 +58,7 @@ decommissioned, and any other stays as it is.`,
 		if drainFile != "" {
 			config.Notices = append(config.Notices, notice.File(drainFile))
 		}
-		config.Logger = level.logger(command.ErrOrStderr())
+		config.Logger = logs.logger(command.ErrOrStderr())
 		agent, err := cluster.OpenAgent(config)
 		if err != nil {
 			return err

@@ -33,13 +33,16 @@ func newDevCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&dataDir, "data-dir", "", "keep the servers' data in `DIR` (default: a temporary one, removed at exit)")
 	command.Flags().StringVar(&bind, "bind", wire.DefaultAddress, "the first server's `HOST:PORT`; the others are 10 and 20 ports higher")
-	level := addLogLevel(command, hclog.Error)
+	logs := addLogFlags(command, hclog.Error)
 	_ = command.MarkFlagDirname("data-dir")
 
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		host, port, err := wire.SplitAddress(bind)
 		if err != nil || port == 0 || port > math.MaxUint16-devNodes*devPortStep {
 			return usagef("--bind must be HOST:PORT, with room for %d ports after it", devNodes*devPortStep)
+		}
+		if ip, err := net.ResolveIPAddr("ip", host); err == nil && !ip.IP.IsLoopback() {
+			return usagef("--bind must be on loopback, since these servers have no security: use \"gavel server\"")
 		}
 		var addresses []string
 		for i := range devNodes {
@@ -51,7 +54,7 @@ func newDevCommand() *cobra.Command {
 			}
 			defer func() { err = errors.Join(err, os.RemoveAll(dataDir)) }()
 		}
-		return serveDev(command, dataDir, addresses, level.logger(command.ErrOrStderr()))
+		return serveDev(command, dataDir, addresses, logs.logger(command.ErrOrStderr()))
 	}
 	return command
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/gavel/gavel/notice"
@@ -95,14 +96,42 @@ func (s *byteSize) Set(text string) error {
 	return nil
 }
 
-type logLevel hclog.Level
-
-func addLogLevel(command *cobra.Command, level hclog.Level) *logLevel {
-	command.Flags().Var((*logLevel)(&level), "log-level", "trace, debug, info, warn, error or off")
-	_ = command.RegisterFlagCompletionFunc("log-level",
-		cobra.FixedCompletions([]string{"trace", "debug", "info", "warn", "error", "off"}, cobra.ShellCompDirectiveNoFileComp))
-	return (*logLevel)(&level)
+// logging is the flags of a command that logs.
+type logging struct {
+	level  logLevel
+	format logFormat
 }
+
+func addLogFlags(command *cobra.Command, level hclog.Level) *logging {
+	l := &logging{level: logLevel(level), format: "text"}
+	command.Flags().Var(&l.level, "log-level", "trace, debug, info, warn, error or off")
+	command.Flags().Var(&l.format, "log-format", "text, or json for one object a line")
+	complete(command, "log-level", "trace", "debug", "info", "warn", "error", "off")
+	complete(command, "log-format", "text", "json")
+	return l
+}
+
+func complete(command *cobra.Command, flag string, choices ...string) {
+	_ = command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (l *logging) logger(to io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Level: hclog.Level(l.level), JSONFormat: l.format == "json", Output: to})
+}
+
+type logFormat string
+
+func (f *logFormat) Type() string   { return "format" }
+func (f *logFormat) String() string { return string(*f) }
+
+func (f *logFormat) Set(text string) error {
+	if *f = logFormat(strings.ToLower(text)); *f != "text" && *f != "json" {
+		return fmt.Errorf("give text or json")
+	}
+	return nil
+}
+
+type logLevel hclog.Level
 
 func (l *logLevel) Type() string   { return "level" }
 func (l *logLevel) String() string { return hclog.Level(*l).String() }
@@ -114,6 +143,12 @@ func (l *logLevel) Set(text string) error {
 	return nil
 }
 
-func (l *logLevel) logger(to io.Writer) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Level: hclog.Level(*l), Output: to})
+// addCredentials takes a directory, so that no secret is ever on a command line or in the environment.
+func addCredentials(flags *pflag.FlagSet, dir *string) {
+	flags.Var((*nonEmpty)(dir), "credentials", "a `DIR`ectory from \"gavel credentials\", for a secured cluster")
+	_ = cobra.MarkFlagDirname(flags, "credentials")
+}
+
+func addInsecure(flags *pflag.FlagSet, insecure *bool) {
+	flags.BoolVar(insecure, "insecure", false, "listen beyond loopback without --credentials, where anyone who connects can do anything")
 }

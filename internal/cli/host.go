@@ -18,10 +18,7 @@ import (
 type hostCommands struct{ *remote }
 
 func newHostCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "host", Short: "List a cluster's hosts, take them out of work and put them back", Args: usage(cobra.NoArgs),
-		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
+	command := newGroup("host", "List a cluster's hosts, take them out of work and put them back")
 	h := hostCommands{addRemoteFlags(command, 10*time.Second)}
 	command.AddCommand(h.list(), h.decommission(), h.recommission(), h.exclude(), h.include(), h.sync())
 	return command

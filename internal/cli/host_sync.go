@@ -35,7 +35,7 @@ Other sources' notices stay. If the file or the ResourceManager cannot be read, 
 	flags.Var((*nonEmpty)(&name), "source", "the `NAME` under which the notices are given (default: yarn-exclude or yarn-url)")
 	flags.BoolVar(&watch, "watch", false, "keep syncing, through any error")
 	flags.DurationVar(&interval, "interval", 5*time.Second, "with --watch: the pause between syncs")
-	level := addLogLevel(command, hclog.Info)
+	logs := addLogFlags(command, hclog.Info)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		switch {
@@ -53,7 +53,7 @@ Other sources' notices stay. If the file or the ResourceManager cannot be read, 
 		source.Name = cmp.Or(name, source.Name)
 		return h.withHosts(nil, func(c hostctl.Cluster) error {
 			if watch {
-				c.Follow(command.Context(), source, interval, level.logger(command.ErrOrStderr()), func(outcome hostctl.Outcome) {
+				c.Follow(command.Context(), source, interval, logs.logger(command.ErrOrStderr()), func(outcome hostctl.Outcome) {
 					_ = h.printSync(command, source.Name, outcome) // Syncing matters more than telling of it.
 				})
 				return nil

@@ -19,10 +19,7 @@ type jobCommands struct {
 }
 
 func newJobCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "job", Short: "List, show and delete a cluster's jobs", Args: usage(cobra.NoArgs),
-		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
+	command := newGroup("job", "List, show and delete a cluster's jobs")
 	j := &jobCommands{remote: addRemoteFlags(command, 10*time.Second)}
 	remove := j.command("delete NAME", "Forget a job and free its name. No file is touched", cobra.ExactArgs(1), j.delete)
 	remove.Flags().BoolVar(&j.force, "force", false, "fence its driver and give up its publishing, if need be")

@@ -98,7 +98,7 @@ func (s *servers) start(i int) {
 func (s *servers) leader() (index int) {
 	s.t.Helper()
 	testcluster.WaitFor(s.t, "a leader with two followers", func() bool {
-		report, err := status.Gather(testcluster.Context(s.t), s.addresses)
+		report, err := status.Gather(testcluster.Context(s.t), s.addresses, "")
 		require.NoError(s.t, err)
 		index = slices.Index(s.addresses, report.Leader)
 		return index >= 0 && !slices.ContainsFunc(report.Servers, func(server status.Server) bool {

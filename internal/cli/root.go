@@ -52,6 +52,8 @@ func (p Program) Run(args []string) int {
 	switch {
 	case err == nil:
 		return 0
+	case errors.Is(err, errLogged):
+		return exitFailure
 	case ctx.Err() != nil:
 		fmt.Fprintln(p.Stderr, "gavel: interrupted")
 		return exitInterrupted
@@ -76,17 +78,22 @@ func (p Program) newRoot() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return ReadEnvironment(command.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(newAgentCommand(), newHostCommand())
+	root.AddCommand(newAgentCommand(), newHostCommand(), newCredentialsCommand(), newMemberCommand(), newSnapshotCommand(), newRecoverCommand())
 	root.AddCommand(newRunCommand(), newServerCommand(p.Clock), newDevCommand(), newStatusCommand(), newJobCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
 		Args:  usage(cobra.NoArgs),
 		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprintf(command.OutOrStdout(), "gavel %s (data format %d, %s, %s/%s)\n",
-				version.String(), fsm.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			fmt.Fprintf(command.OutOrStdout(), "gavel %s (data format %d, feature level %d, %s, %s/%s)\n",
+				version.String(), fsm.Format, fsm.Built().Level, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	})
 	return root
+}
+
+// newGroup is a command that only has others.
+func newGroup(use, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: usage(cobra.NoArgs), RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
 }
 
 // ReadEnvironment sets the flags that were not given from their GAVEL_ variables.
@@ -102,6 +109,9 @@ func ReadEnvironment(flags *pflag.FlagSet) (err error) {
 	})
 	return err
 }
+
+// errLogged is a failure that must not be printed again, among lines of JSON.
+var errLogged = errors.New("the failure was logged")
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }

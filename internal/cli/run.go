@@ -45,7 +45,8 @@ Killed at any moment, the same command resumes, and runs no committed task again
 	flags.BoolVar(&spec.Takeover, "takeover", false, "with --servers: replace a running copy, instead of waiting as its standby")
 	flags.DurationVar(&spec.TTL, "ttl", fsm.DefaultTTL, "with --servers: how long after this copy dies a standby takes over")
 	flags.DurationVar(&spec.ConnectTimeout, "connect-timeout", 20*time.Second, "with --servers: how long to wait for their first answer")
-	level := addLogLevel(command, hclog.Warn)
+	addCredentials(flags, &spec.Credentials)
+	logs := addLogFlags(command, hclog.Warn)
 	_ = command.MarkFlagDirname("out")
 
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -72,7 +73,7 @@ Killed at any moment, the same command resumes, and runs no committed task again
 		}
 
 		progress := newProgress(command.ErrOrStderr())
-		summary, err := run.Run(command.Context(), spec, progress, level.logger(progress))
+		summary, err := run.Run(command.Context(), spec, progress, logs.logger(progress))
 		progress.close()
 		switch {
 		case err != nil:

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"context"
+	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,8 +20,9 @@ func newServerCommand(clock func() time.Time) *cobra.Command {
 		Short: "Run a server",
 		Long: `Run a server. Without --join it is a cluster of one.
 
-For three servers, give each the same --join and --expect, and start them in any order.`,
-		Example:               "  gavel server --data-dir /var/lib/gavel --bind a.example:7600 --join a.example:7600,b.example:7600,c.example:7600 --expect 3",
+For three servers, give each the same --join and --expect, and start them in any order.
+Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before it stops.`,
+		Example:               "  gavel server --data-dir /var/lib/gavel --credentials /etc/gavel/server --bind a.example:7600 --join a.example:7600,b.example:7600,c.example:7600 --expect 3",
 		Args:                  usage(cobra.NoArgs),
 		DisableFlagsInUseLine: true,
 	}
@@ -35,23 +39,48 @@ For three servers, give each the same --join and --expect, and start them in any
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
 	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
 	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent may be silent before its host is lost")
-	level := addLogLevel(command, hclog.Info)
+	flags.DurationVar(&config.KeepAbandoned, "keep-abandoned", cluster.DefaultKeepAbandoned, "how long an unfinished job is remembered with no driver and no change")
+	flags.DurationVar(&config.KeepHosts, "keep-hosts", cluster.DefaultKeepHosts, "how long a host is remembered with no change, live agent, bar or output")
+	addCredentials(flags, &config.Credentials)
+	addInsecure(flags, &config.Insecure)
+	profile := flags.Bool("pprof", false, "serve Go's profiles to administrators, under /debug/pprof/")
+	logs := addLogFlags(command, hclog.Info)
 	_ = command.MarkFlagDirname("data-dir")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if config.DataDir == "" || config.Bind == "" {
 			return usagef("give a directory with --data-dir, and an address if you give --bind")
 		}
-		config.Logger = level.logger(command.ErrOrStderr())
-		node, err := cluster.Open(config)
-		if err != nil {
-			return err
+		config.Logger = logs.logger(command.ErrOrStderr())
+		if *profile {
+			config.Profiler = profiler()
 		}
-		select {
-		case <-command.Context().Done():
-		case <-node.Done():
+		err := serve(command.Context(), config)
+		if err != nil && logs.format == "json" {
+			config.Logger.Error("the server has stopped", "error", err)
+			return errLogged
 		}
-		return node.Close()
+		return err
 	}
 	return command
+}
+
+func serve(ctx context.Context, config cluster.Config) error {
+	node, err := cluster.Open(config)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-node.Done():
+	}
+	return node.Close()
+}
+
+func profiler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
 }

@@ -25,7 +25,7 @@ func newStatusCommand() *cobra.Command {
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx, cancel := context.WithTimeout(command.Context(), remote.timeout)
 		defer cancel()
-		report, err := status.Gather(ctx, remote.servers)
+		report, err := status.Gather(ctx, remote.servers, remote.credentials)
 		if err != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func newStatusCommand() *cobra.Command {
 			err = printStatus(command.OutOrStdout(), report)
 		}
 		if !slices.ContainsFunc(report.Servers, status.Server.Reachable) {
-			return errors.New("no server answers: check --servers")
+			return errors.New("no server answers: check --servers and --credentials")
 		}
 		return err
 	}

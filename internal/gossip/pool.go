@@ -39,6 +39,8 @@ type Config struct {
 	ClusterID string
 	Name      string
 	Meta      []byte
+	// Keys, if there are any, encrypt with the first, and keep out what none of them decrypts.
+	Keys [][]byte
 	// Eager finds the dead within about two seconds, and is only for a few members. If all were, then on starved
 	// machines each false suspicion would cause enough gossip to cause more.
 	Eager bool
@@ -88,6 +90,11 @@ func Enter(config Config) (*Pool, error) {
 	c.GossipInterval, c.RetransmitMult, c.TCPTimeout = 100*time.Millisecond, 3, 2*time.Second
 	c.EnableCompression = false // It costs more than all else in a packet this small.
 	var err error
+	if len(config.Keys) > 0 {
+		if c.Keyring, err = memberlist.NewKeyring(config.Keys, config.Keys[0]); err != nil {
+			return nil, err
+		}
+	}
 	if p.list, err = memberlist.Create(c); err != nil {
 		return nil, fmt.Errorf("cannot start gossip: %w", err)
 	}

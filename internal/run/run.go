@@ -18,6 +18,7 @@ import (
 	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/paths"
+	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -35,9 +36,10 @@ type Spec struct {
 	Name string
 
 	// Without Servers, a node is embedded in Out.
-	Servers []string
-	Job     string
-	TTL     time.Duration
+	Servers     []string
+	Credentials string
+	Job         string
+	TTL         time.Duration
 	// ConnectTimeout bounds the wait for the servers' first answer. Later outages are waited out.
 	ConnectTimeout time.Duration
 
@@ -110,12 +112,14 @@ func (r *runner) inputPath(partition int) string {
 
 func (r *runner) connect(ctx context.Context) (disconnect func() error, err error) {
 	if len(r.Servers) > 0 {
-		if r.client, err = client.New(client.Config{Servers: r.Servers, Logger: r.logger}); err != nil {
+		if r.client, err = client.New(client.Config{Servers: r.Servers, Credentials: r.Credentials, Logger: r.logger}); err != nil {
 			return nil, err
 		}
 		first, cancel := context.WithTimeout(ctx, r.ConnectTimeout)
 		defer cancel()
-		if _, err := r.client.ListJobs(first, &gavelv1.ListJobsRequest{PageSize: 1}); err != nil {
+		if _, err := r.client.ListJobs(first, &gavelv1.ListJobsRequest{Prefix: r.Job, PageSize: 1}); wire.Refusal(err) != nil {
+			return nil, errors.Join(err, r.client.Close())
+		} else if err != nil {
 			return nil, errors.Join(fmt.Errorf("cannot reach the cluster within %v: %w", r.ConnectTimeout, err), r.client.Close())
 		}
 		return r.client.Close, nil

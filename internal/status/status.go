@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -51,13 +52,17 @@ type answer struct {
 }
 
 // Gather asks the given servers, and the members they name, all at once.
-func Gather(ctx context.Context, addresses []string) (Report, error) {
+func Gather(ctx context.Context, addresses []string, credentialsDir string) (Report, error) {
 	for _, address := range addresses {
 		if _, _, err := wire.SplitAddress(address); err != nil {
 			return Report{}, err
 		}
 	}
-	remote := wire.NewRemote()
+	store, err := credentials.Open(credentialsDir, credentials.Client, nil)
+	if err != nil {
+		return Report{}, err
+	}
+	remote := wire.NewRemote(store)
 	defer remote.Close()
 	var (
 		mu      sync.Mutex
@@ -74,7 +79,7 @@ func Gather(ctx context.Context, addresses []string) (Report, error) {
 		a := &answer{}
 		answers[address] = a
 		asking.Go(func() {
-			a.status, a.err = remote.Status(ctx, address)
+			a.status, a.err = remote.Status(ctx, address, nil)
 			for _, member := range a.status.GetMembers() {
 				if member.GetId() != a.status.GetId() {
 					ask(member.GetAddress())

@@ -2,6 +2,7 @@ package testcluster
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -72,6 +73,15 @@ func Start(t testing.TB, dir string, environment []string, args ...string) *Proc
 		}
 	})
 	return p
+}
+
+// Launcher is a shell script that does what Start does.
+func Launcher(t testing.TB) string {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return fmt.Sprintf("#!/bin/sh\n%s=1 GORACE=atexit_sleep_ms=0 exec '%s' \"$@\"\n", mainVariable, self)
 }
 
 func create(t testing.TB, path string) *os.File {

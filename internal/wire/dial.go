@@ -2,11 +2,17 @@ package wire
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/gavel/gavel/internal/credentials"
 )
+
+// HandshakeTimeout bounds the opening of a connection that was accepted.
+const HandshakeTimeout = 10 * time.Second
 
 // DialFunc is net.Dialer's DialContext.
 type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
@@ -28,6 +34,27 @@ func (dial DialFunc) Within(ctx context.Context, timeout time.Duration, address 
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return dial(ctx, "tcp", address)
+}
+
+// Secured adds a TLS handshake, if there are credentials.
+func (dial DialFunc) Secured(store *credentials.Store) DialFunc {
+	if store == nil {
+		return dial
+	}
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
+		defer cancel()
+		secured := tls.Client(conn, store.DialTLS())
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+			return nil, &net.OpError{Op: "dial", Net: "tls", Err: err}
+		}
+		return secured, nil
+	}
 }
 
 // NeverSent tells whether a try failed for want of a connection, so that it can have no effect.

@@ -1,8 +1,11 @@
 package wire
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -22,11 +25,17 @@ func codeOf(reason gavelv1.ErrorReason) connect.Code {
 		gavelv1.ErrorReason_ERROR_REASON_PARTITION_OUT_OF_RANGE:
 		return connect.CodeInvalidArgument
 	case gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND,
-		gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND:
+		gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND,
+		gavelv1.ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND:
 		return connect.CodeNotFound
+	case gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED:
+		return connect.CodeUnauthenticated
+	case gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED:
+		return connect.CodePermissionDenied
 	case gavelv1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED:
 		return connect.CodeResourceExhausted
 	case gavelv1.ErrorReason_ERROR_REASON_NO_LEADER,
+		gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER,
 		gavelv1.ErrorReason_ERROR_REASON_OVERLOADED,
 		gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER:
 		return connect.CodeUnavailable
@@ -41,6 +50,12 @@ func Refusal(err error) *gavelv1.Error {
 		return typed
 	}
 	return nil
+}
+
+// ReasonOf gives the reason inside err, refusal or not.
+func ReasonOf(err error) gavelv1.ErrorReason {
+	typed, _ := errors.AsType[*gavelv1.Error](err)
+	return typed.GetReason()
 }
 
 // ToConnect turns an error into an RPC's failure, with the reason as its detail and in a header.
@@ -72,5 +87,18 @@ func fromConnect(err error) error {
 			return typed
 		}
 	}
+	if failure.Message() == "400 Bad Request" {
+		return errors.New("it answers 400 Bad Request, as a secured server does to a caller without credentials")
+	}
 	return failure.Unwrap()
+}
+
+// fromHTTP reads the failure of a request that is no RPC.
+func fromHTTP(response *http.Response) error {
+	reason := gavelv1.ErrorReason(gavelv1.ErrorReason_value[response.Header.Get(ReasonHeader)])
+	var body struct{ Message string }
+	if reason == 0 || json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&body) != nil {
+		return fromConnect(connect.NewError(connect.CodeUnknown, errors.New(response.Status)))
+	}
+	return Errorf(reason, "%s", body.Message)
 }

@@ -3,19 +3,23 @@ package wire
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strconv"
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/api/gavel/v1/gavelv1connect"
+	"github.com/gavel/gavel/internal/credentials"
 )
 
 const (
-	// ClusterHeader names the server's cluster in a response. In a request it names the only cluster that may answer.
+	// ClusterHeader names the server's cluster in a response. In a request it names the only cluster that may answer,
+	// apart from one that was rebuilt in its place.
 	ClusterHeader = "Gavel-Cluster"
 	// LeaderHeader gives the leader's API address in a response from any other server.
 	LeaderHeader = "Gavel-Leader"
@@ -24,27 +28,39 @@ const (
 	// ForwardedHeader marks a request that has had its one hop.
 	ForwardedHeader = "Gavel-Forwarded"
 
+	// SnapshotPath gives a backup to a GET.
+	SnapshotPath = "/snapshot"
+	// StallTimeout bounds a silence within a request's or a reply's bytes.
+	StallTimeout = 30 * time.Second
+
 	// DefaultAddress is where the API listens, and where clients look, unless told otherwise.
 	DefaultAddress = "127.0.0.1:7600"
 )
 
 // Remote makes single tries at servers' APIs, over connections that it keeps.
 type Remote struct {
-	http *http.Client
+	http        *http.Client
+	scheme      string
+	credentials *credentials.Store
 }
 
-// NewRemote returns a Remote that dials directly, whatever proxy the environment names.
-func NewRemote() *Remote {
-	return NewRemoteFrom(nil)
+// NewRemote returns a Remote that dials directly, whatever proxy the environment names. With nil it uses no TLS.
+func NewRemote(store *credentials.Store) *Remote {
+	return NewRemoteFrom(nil, store)
 }
 
 // NewRemoteFrom is NewRemote for a server. See [DialFrom].
-func NewRemoteFrom(own net.IP) *Remote {
-	return &Remote{http: &http.Client{
+func NewRemoteFrom(own net.IP, store *credentials.Store) *Remote {
+	dial := DialFrom(own).Secured(store)
+	r := &Remote{scheme: "http://", credentials: store, http: &http.Client{
 		// HTTP/1.1 drops the connection of a request that timed out, so the next try never queues behind a dead peer.
-		Transport:     &http.Transport{DialContext: DialFrom(own), MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute},
+		Transport:     &http.Transport{DialContext: dial, DialTLSContext: dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+	if store != nil {
+		r.scheme = "https://"
+	}
+	return r
 }
 
 // Close drops the idle connections. Those in use end with their contexts.
@@ -52,59 +68,108 @@ func (r *Remote) Close() {
 	r.http.CloseIdleConnections()
 }
 
-// Reply is a server's answer to a batch.
-type Reply struct {
-	Results   []*gavelv1.Result
+// Target is where a request goes.
+type Target struct {
+	Address string
+	// ClusterID, unless empty, makes a server of another cluster refuse.
+	ClusterID string
+	Forwarded bool
+}
+
+func (r *Remote) introduce(header http.Header, to Target) {
+	if token := r.credentials.Token(); token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	if to.ClusterID != "" {
+		header.Set(ClusterHeader, to.ClusterID)
+	}
+	if to.Forwarded {
+		header.Set(ForwardedHeader, "true")
+	}
+}
+
+// Origin is what a server says of itself with each answer.
+type Origin struct {
 	ClusterID string
 	// Leader is empty if the server that answered leads.
 	Leader string
 }
 
-// Batch sends calls to one server. Unless clusterID is empty, a server of another cluster refuses them.
-func (r *Remote) Batch(ctx context.Context, address, clusterID string, forwarded bool, calls []*gavelv1.Call) (Reply, error) {
-	request := connect.NewRequest(&gavelv1.BatchRequest{Calls: calls})
-	if clusterID != "" {
-		request.Header().Set(ClusterHeader, clusterID)
-	}
-	if forwarded {
-		request.Header().Set(ForwardedHeader, "true")
-	}
-	response, err := post[gavelv1.BatchResponse](ctx, r, address, gavelv1connect.CoordinatorServiceBatchProcedure, request)
-	if err != nil {
-		return Reply{}, err
-	}
-	results := response.Msg.GetResults()
-	if len(results) != len(calls) {
-		return Reply{}, fmt.Errorf("%s: %d results for %d calls", address, len(results), len(calls))
-	}
-	return Reply{Results: results, ClusterID: response.Header().Get(ClusterHeader), Leader: response.Header().Get(LeaderHeader)}, nil
+func originOf(header http.Header) Origin {
+	return Origin{ClusterID: header.Get(ClusterHeader), Leader: header.Get(LeaderHeader)}
 }
 
-// Status asks one server for its own view.
-func (r *Remote) Status(ctx context.Context, address string) (*gavelv1.GetStatusResponse, error) {
-	return r.status(ctx, address, &gavelv1.GetStatusRequest{})
-}
-
-// HashedStatus is Status with the state's hash.
-func (r *Remote) HashedStatus(ctx context.Context, address string) (*gavelv1.GetStatusResponse, error) {
-	return r.status(ctx, address, &gavelv1.GetStatusRequest{HashState: true})
-}
-
-func (r *Remote) status(ctx context.Context, address string, request *gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error) {
-	response, err := post[gavelv1.GetStatusResponse](ctx, r, address, gavelv1connect.ClusterServiceGetStatusProcedure, connect.NewRequest(request))
-	if err != nil {
-		return nil, err
+// Batch sends calls to one server.
+func (r *Remote) Batch(ctx context.Context, to Target, calls []*gavelv1.Call) ([]*gavelv1.Result, Origin, error) {
+	response, origin, err := post[gavelv1.BatchResponse](ctx, r, to, gavelv1connect.CoordinatorServiceBatchProcedure, &gavelv1.BatchRequest{Calls: calls})
+	if err == nil && len(response.GetResults()) != len(calls) {
+		return nil, origin, fmt.Errorf("%s: %d results for %d calls", to.Address, len(response.GetResults()), len(calls))
 	}
-	return response.Msg, nil
+	return response.GetResults(), origin, err
 }
 
-func post[Response, Request any](ctx context.Context, r *Remote, address, procedure string, request *connect.Request[Request]) (*connect.Response[Response], error) {
-	method := connect.NewClient[Request, Response](r.http, "http://"+address+procedure, connect.WithAcceptCompression("gzip", nil, nil))
+// Manage sends one server the request of a method about members.
+func (r *Remote) Manage(ctx context.Context, to Target, request proto.Message) (proto.Message, Origin, error) {
+	switch request := request.(type) {
+	case *gavelv1.ListMembersRequest:
+		return post[gavelv1.ListMembersResponse](ctx, r, to, gavelv1connect.ClusterServiceListMembersProcedure, request)
+	case *gavelv1.RemoveMemberRequest:
+		return post[gavelv1.RemoveMemberResponse](ctx, r, to, gavelv1connect.ClusterServiceRemoveMemberProcedure, request)
+	case *gavelv1.TransferLeaderRequest:
+		return post[gavelv1.TransferLeaderResponse](ctx, r, to, gavelv1connect.ClusterServiceTransferLeaderProcedure, request)
+	}
+	return nil, Origin{}, Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "%T is not about members", request)
+}
+
+// Status asks one server for its own view. The request may be nil.
+func (r *Remote) Status(ctx context.Context, address string, request *gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error) {
+	response, _, err := post[gavelv1.GetStatusResponse](ctx, r, Target{Address: address}, gavelv1connect.ClusterServiceGetStatusProcedure, request)
+	return response, err
+}
+
+func post[Response, Request any](ctx context.Context, r *Remote, to Target, procedure string, message *Request) (*Response, Origin, error) {
+	request := connect.NewRequest(message)
+	r.introduce(request.Header(), to)
+	method := connect.NewClient[Request, Response](r.http, r.scheme+to.Address+procedure, connect.WithAcceptCompression("gzip", nil, nil))
 	response, err := method.CallUnary(ctx, request)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", address, fromConnect(err))
+		return nil, Origin{}, fmt.Errorf("%s: %w", to.Address, fromConnect(err))
 	}
-	return response, nil
+	return response.Msg, originOf(response.Header()), nil
+}
+
+// Snapshot copies the leader's state through one server. It gives up on a silence, however long the whole takes.
+func (r *Remote) Snapshot(ctx context.Context, to Target, into io.Writer) (Origin, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(StallTimeout, func() { cancel(fmt.Errorf("nothing came for %v", StallTimeout)) })
+	defer silence.Stop()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.scheme+to.Address+SnapshotPath, nil)
+	if err != nil {
+		return Origin{}, err
+	}
+	r.introduce(request.Header, to)
+	response, err := r.http.Do(request)
+	if err != nil {
+		return Origin{}, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return Origin{}, fmt.Errorf("%s: %w", to.Address, fromHTTP(response))
+	}
+	_, err = io.Copy(Watched{Writer: into, Before: func() { silence.Reset(StallTimeout) }}, response.Body)
+	return originOf(response.Header), err
+}
+
+// Watched tells of each write.
+type Watched struct {
+	io.Writer
+	Before func()
+}
+
+func (w Watched) Write(data []byte) (int, error) {
+	w.Before()
+	return w.Writer.Write(data)
 }
 
 // SplitAddress checks that address is HOST:PORT, and returns the two.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gavel/gavel/internal/wire"
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/jepsen/internal/history"
 	"github.com/gavel/gavel/jepsen/internal/workload"
 )
@@ -20,8 +20,6 @@ const (
 // sampleHashes asks all servers at once, so that some are often at one index. Once the workloads have settled, it
 // goes on until all are.
 func sampleHashes(ctx context.Context, env workload.Env, settled <-chan struct{}) {
-	remote := wire.NewRemote()
-	defer remote.Close()
 	for tries := 0; tries < lastHashTries && ctx.Err() == nil; time.Sleep(hashInterval) {
 		addresses := env.Addresses()
 		indexes := make([]uint64, len(addresses))
@@ -29,7 +27,7 @@ func sampleHashes(ctx context.Context, env workload.Env, settled <-chan struct{}
 		var asking sync.WaitGroup
 		for i, address := range addresses {
 			asking.Go(func() {
-				if status, _ := remote.HashedStatus(try, address); status.GetHashedIndex() > 0 {
+				if status, _ := env.Remote.Status(try, address, &gavelv1.GetStatusRequest{HashState: true}); status.GetHashedIndex() > 0 {
 					indexes[i] = status.GetHashedIndex()
 					env.Recorder.Add(history.Record{Hash: &history.Hash{Server: i, Index: indexes[i], Hash: status.GetStateHash()}})
 				}

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen"
 	"github.com/gavel/gavel/jepsen/internal/history"
 	"github.com/gavel/gavel/jepsen/internal/nemesis"
@@ -37,7 +39,7 @@ type Options struct {
 	Seed uint64
 	// Workloads and Faults are names from the functions of those names. No faults means all that the workloads allow.
 	Workloads, Faults []string
-	Nftables          bool
+	Nftables, Secure  bool
 	// Progress gets a line for each episode of faults.
 	Progress io.Writer
 }
@@ -93,18 +95,23 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	cluster, err := jepsen.Open(ctx, jepsen.Config{
-		Dir: filepath.Join(o.Dir, "cluster"), Nftables: o.Nftables, Flags: []string{"--snapshot-after", "32KiB"},
+		Dir: filepath.Join(o.Dir, "cluster"), Nftables: o.Nftables, Secure: o.Secure, Flags: []string{"--snapshot-after", "32KiB"},
 		DiskFaults: slices.ContainsFunc(kinds, func(kind nemesis.Kind) bool { return kind.Disk }),
 	})
 	if err != nil {
 		return err
 	}
+	remote, driverDir, err := connect(cluster)
+	if err != nil {
+		return errors.Join(err, cluster.Close())
+	}
+	defer remote.Close()
 	recorder, err := history.Create(filepath.Join(o.Dir, historyFile))
 	if err != nil {
 		return errors.Join(err, cluster.Close())
 	}
-	o.drive(ctx, &nemesis.Nemesis{
-		Cluster: cluster, Runs: workload.NewRuns(filepath.Join(o.Dir, runWorkload)), Recorder: recorder, Kinds: kinds, Seed: o.Seed, OnEpisode: o.print,
+	o.drive(ctx, driverDir, &nemesis.Nemesis{
+		Cluster: cluster, Remote: remote, Runs: workload.NewRuns(filepath.Join(o.Dir, runWorkload)), Recorder: recorder, Kinds: kinds, Seed: o.Seed, OnEpisode: o.print,
 	})
 	if err := cluster.Close(); err != nil {
 		recorder.Problemf("%v", err)
@@ -115,6 +122,24 @@ func Run(ctx context.Context, o Options) error {
 		recorder.Problemf("no follower was ever left so far behind that it needed a snapshot")
 	}
 	return recorder.Close()
+}
+
+// connect gives the workloads tokens, as real clients have, and not the servers' certificate.
+func connect(cluster *jepsen.Cluster) (admin *wire.Remote, driverDir string, _ error) {
+	if cluster.Credentials() == "" {
+		return wire.NewRemote(nil), "", nil
+	}
+	root := filepath.Dir(cluster.Credentials())
+	authority, err := credentials.OpenAuthority(filepath.Join(root, credentials.AuthorityDir))
+	if err != nil {
+		return nil, "", err
+	}
+	driverDir = filepath.Join(root, "driver")
+	if _, err := authority.IssueToken(driverDir, credentials.RoleDriver, "run-", 0); err != nil {
+		return nil, "", err
+	}
+	store, err := credentials.Open(filepath.Join(root, credentials.AdminDir), credentials.Client, nil)
+	return wire.NewRemote(store), driverDir, err
 }
 
 func (o Options) print(faults []history.Fault) {
@@ -128,13 +153,13 @@ func (o Options) print(faults []history.Fault) {
 }
 
 // drive stops at the first problem, so that the logs end near its cause.
-func (o Options) drive(ctx context.Context, n *nemesis.Nemesis) {
+func (o Options) drive(ctx context.Context, driverCredentials string, n *nemesis.Nemesis) {
 	run := history.Run{Seed: o.Seed, Workloads: o.Workloads, Faulty: o.Time}
 	n.Recorder.Add(history.Record{Run: &run})
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	healed := make(chan struct{})
-	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Seed: o.Seed, Healed: healed}
+	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Credentials: driverCredentials, Remote: n.Remote, Seed: o.Seed, Healed: healed}
 
 	var workers, sampler sync.WaitGroup
 	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work} {

@@ -152,7 +152,9 @@ func (x *Member) GetAlive() bool {
 type GetStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Also give state_hash, which takes as long as a snapshot does.
-	HashState     bool `protobuf:"varint,1,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
+	HashState bool `protobuf:"varint,1,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
+	// A server's id, if it asks whether it was removed.
+	AskerId       string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +196,13 @@ func (x *GetStatusRequest) GetHashState() bool {
 	return false
 }
 
+func (x *GetStatusRequest) GetAskerId() string {
+	if x != nil {
+		return x.AskerId
+	}
+	return ""
+}
+
 type GetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Made with the data directory, and lost with it.
@@ -223,8 +232,14 @@ type GetStatusResponse struct {
 	Alarms []string `protobuf:"bytes,16,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	// The SHA-256, in hex, of the state after the entry at hashed_index. Servers of one version agree at equal indexes.
 	// Empty unless asked for, and until this server has applied an entry since its last start or snapshot from the leader.
-	StateHash     string `protobuf:"bytes,17,opt,name=state_hash,json=stateHash,proto3" json:"state_hash,omitempty"`
-	HashedIndex   uint64 `protobuf:"varint,18,opt,name=hashed_index,json=hashedIndex,proto3" json:"hashed_index,omitempty"`
+	StateHash   string `protobuf:"bytes,17,opt,name=state_hash,json=stateHash,proto3" json:"state_hash,omitempty"`
+	HashedIndex uint64 `protobuf:"varint,18,opt,name=hashed_index,json=hashedIndex,proto3" json:"hashed_index,omitempty"`
+	// The highest feature level that this server's version has.
+	Level uint32 `protobuf:"varint,19,opt,name=level,proto3" json:"level,omitempty"`
+	// The level in force, which every member has. It only rises.
+	ClusterLevel uint32 `protobuf:"varint,20,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
+	// Only the leader says so.
+	AskerRemoved  bool `protobuf:"varint,21,opt,name=asker_removed,json=askerRemoved,proto3" json:"asker_removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,6 +400,426 @@ func (x *GetStatusResponse) GetHashedIndex() uint64 {
 	return 0
 }
 
+func (x *GetStatusResponse) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetClusterLevel() uint32 {
+	if x != nil {
+		return x.ClusterLevel
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetAskerRemoved() bool {
+	if x != nil {
+		return x.AskerRemoved
+	}
+	return false
+}
+
+// MemberHealth is a server, as the leader knows it.
+type MemberHealth struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Its API address. Empty if it was never heard from.
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Voter   bool   `protobuf:"varint,3,opt,name=voter,proto3" json:"voter,omitempty"`
+	Leader  bool   `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
+	// It answers Raft's calls, and has caught up.
+	Healthy bool `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// Why it is not healthy, or has no vote, for people.
+	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Empty and zero until it has told this leader.
+	Version       string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
+	Level         uint32 `protobuf:"varint,8,opt,name=level,proto3" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberHealth) Reset() {
+	*x = MemberHealth{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberHealth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberHealth) ProtoMessage() {}
+
+func (x *MemberHealth) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberHealth.ProtoReflect.Descriptor instead.
+func (*MemberHealth) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *MemberHealth) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *MemberHealth) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *MemberHealth) GetVoter() bool {
+	if x != nil {
+		return x.Voter
+	}
+	return false
+}
+
+func (x *MemberHealth) GetLeader() bool {
+	if x != nil {
+		return x.Leader
+	}
+	return false
+}
+
+func (x *MemberHealth) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
+func (x *MemberHealth) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *MemberHealth) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *MemberHealth) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+type ListMembersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Count a server as healthy only if it shows that after this call, which takes a second or more if one does not.
+	Fresh         bool `protobuf:"varint,1,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMembersRequest) Reset() {
+	*x = ListMembersRequest{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMembersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMembersRequest) ProtoMessage() {}
+
+func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
+func (*ListMembersRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListMembersRequest) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
+	}
+	return false
+}
+
+type ListMembersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of id.
+	Members      []*MemberHealth `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	ClusterLevel uint32          `protobuf:"varint,2,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
+	// How many more voters may fail before the cluster stops.
+	FailureTolerance int32 `protobuf:"varint,3,opt,name=failure_tolerance,json=failureTolerance,proto3" json:"failure_tolerance,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *ListMembersResponse) Reset() {
+	*x = ListMembersResponse{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMembersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMembersResponse) ProtoMessage() {}
+
+func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
+func (*ListMembersResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListMembersResponse) GetMembers() []*MemberHealth {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *ListMembersResponse) GetClusterLevel() uint32 {
+	if x != nil {
+		return x.ClusterLevel
+	}
+	return 0
+}
+
+func (x *ListMembersResponse) GetFailureTolerance() int32 {
+	if x != nil {
+		return x.FailureTolerance
+	}
+	return 0
+}
+
+type RemoveMemberRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Not an address, which a new server may have taken by the time that a late copy arrives.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveMemberRequest) Reset() {
+	*x = RemoveMemberRequest{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveMemberRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveMemberRequest) ProtoMessage() {}
+
+func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
+func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RemoveMemberRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RemoveMemberResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveMemberResponse) Reset() {
+	*x = RemoveMemberResponse{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveMemberResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveMemberResponse) ProtoMessage() {}
+
+func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
+func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{7}
+}
+
+type TransferLeaderRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Who is to lead. Unset means any voter.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// If set, nothing happens unless this server leads. So a repeated call moves the leader only once.
+	FromId        string `protobuf:"bytes,2,opt,name=from_id,json=fromId,proto3" json:"from_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransferLeaderRequest) Reset() {
+	*x = TransferLeaderRequest{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransferLeaderRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransferLeaderRequest) ProtoMessage() {}
+
+func (x *TransferLeaderRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransferLeaderRequest.ProtoReflect.Descriptor instead.
+func (*TransferLeaderRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TransferLeaderRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TransferLeaderRequest) GetFromId() string {
+	if x != nil {
+		return x.FromId
+	}
+	return ""
+}
+
+type TransferLeaderResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LeaderId      string                 `protobuf:"bytes,1,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	LeaderAddress string                 `protobuf:"bytes,2,opt,name=leader_address,json=leaderAddress,proto3" json:"leader_address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransferLeaderResponse) Reset() {
+	*x = TransferLeaderResponse{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransferLeaderResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransferLeaderResponse) ProtoMessage() {}
+
+func (x *TransferLeaderResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransferLeaderResponse.ProtoReflect.Descriptor instead.
+func (*TransferLeaderResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TransferLeaderResponse) GetLeaderId() string {
+	if x != nil {
+		return x.LeaderId
+	}
+	return ""
+}
+
+func (x *TransferLeaderResponse) GetLeaderAddress() string {
+	if x != nil {
+		return x.LeaderAddress
+	}
+	return ""
+}
+
 var File_gavel_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_cluster_proto_rawDesc = "" +
@@ -394,10 +829,11 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x14\n" +
-	"\x05alive\x18\x04 \x01(\bR\x05alive\"1\n" +
+	"\x05alive\x18\x04 \x01(\bR\x05alive\"L\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
-	"hash_state\x18\x01 \x01(\bR\thashState\"\xb3\x04\n" +
+	"hash_state\x18\x01 \x01(\bR\thashState\x12\x19\n" +
+	"\basker_id\x18\x02 \x01(\tR\aaskerId\"\x93\x05\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -421,15 +857,45 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x06alarms\x18\x10 \x03(\tR\x06alarms\x12\x1d\n" +
 	"\n" +
 	"state_hash\x18\x11 \x01(\tR\tstateHash\x12!\n" +
-	"\fhashed_index\x18\x12 \x01(\x04R\vhashedIndex*f\n" +
+	"\fhashed_index\x18\x12 \x01(\x04R\vhashedIndex\x12\x14\n" +
+	"\x05level\x18\x13 \x01(\rR\x05level\x12#\n" +
+	"\rcluster_level\x18\x14 \x01(\rR\fclusterLevel\x12#\n" +
+	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\"\xca\x01\n" +
+	"\fMemberHealth\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x16\n" +
+	"\x06leader\x18\x04 \x01(\bR\x06leader\x12\x18\n" +
+	"\ahealthy\x18\x05 \x01(\bR\ahealthy\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x18\n" +
+	"\aversion\x18\a \x01(\tR\aversion\x12\x14\n" +
+	"\x05level\x18\b \x01(\rR\x05level\"*\n" +
+	"\x12ListMembersRequest\x12\x14\n" +
+	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"\x99\x01\n" +
+	"\x13ListMembersResponse\x120\n" +
+	"\amembers\x18\x01 \x03(\v2\x16.gavel.v1.MemberHealthR\amembers\x12#\n" +
+	"\rcluster_level\x18\x02 \x01(\rR\fclusterLevel\x12+\n" +
+	"\x11failure_tolerance\x18\x03 \x01(\x05R\x10failureTolerance\"%\n" +
+	"\x13RemoveMemberRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x16\n" +
+	"\x14RemoveMemberResponse\"@\n" +
+	"\x15TransferLeaderRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
+	"\afrom_id\x18\x02 \x01(\tR\x06fromId\"\\\n" +
+	"\x16TransferLeaderResponse\x12\x1b\n" +
+	"\tleader_id\x18\x01 \x01(\tR\bleaderId\x12%\n" +
+	"\x0eleader_address\x18\x02 \x01(\tR\rleaderAddress*f\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fROLE_JOINING\x10\x01\x12\x11\n" +
 	"\rROLE_FOLLOWER\x10\x02\x12\x12\n" +
 	"\x0eROLE_CANDIDATE\x10\x03\x12\x0f\n" +
-	"\vROLE_LEADER\x10\x042V\n" +
+	"\vROLE_LEADER\x10\x042\xc6\x02\n" +
 	"\x0eClusterService\x12D\n" +
-	"\tGetStatus\x12\x1a.gavel.v1.GetStatusRequest\x1a\x1b.gavel.v1.GetStatusResponseB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
+	"\tGetStatus\x12\x1a.gavel.v1.GetStatusRequest\x1a\x1b.gavel.v1.GetStatusResponse\x12J\n" +
+	"\vListMembers\x12\x1c.gavel.v1.ListMembersRequest\x1a\x1d.gavel.v1.ListMembersResponse\x12M\n" +
+	"\fRemoveMember\x12\x1d.gavel.v1.RemoveMemberRequest\x1a\x1e.gavel.v1.RemoveMemberResponse\x12S\n" +
+	"\x0eTransferLeader\x12\x1f.gavel.v1.TransferLeaderRequest\x1a .gavel.v1.TransferLeaderResponseB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
 	file_gavel_v1_cluster_proto_rawDescOnce sync.Once
@@ -444,23 +910,37 @@ func file_gavel_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_gavel_v1_cluster_proto_goTypes = []any{
-	(Role)(0),                 // 0: gavel.v1.Role
-	(*Member)(nil),            // 1: gavel.v1.Member
-	(*GetStatusRequest)(nil),  // 2: gavel.v1.GetStatusRequest
-	(*GetStatusResponse)(nil), // 3: gavel.v1.GetStatusResponse
+	(Role)(0),                      // 0: gavel.v1.Role
+	(*Member)(nil),                 // 1: gavel.v1.Member
+	(*GetStatusRequest)(nil),       // 2: gavel.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),      // 3: gavel.v1.GetStatusResponse
+	(*MemberHealth)(nil),           // 4: gavel.v1.MemberHealth
+	(*ListMembersRequest)(nil),     // 5: gavel.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),    // 6: gavel.v1.ListMembersResponse
+	(*RemoveMemberRequest)(nil),    // 7: gavel.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),   // 8: gavel.v1.RemoveMemberResponse
+	(*TransferLeaderRequest)(nil),  // 9: gavel.v1.TransferLeaderRequest
+	(*TransferLeaderResponse)(nil), // 10: gavel.v1.TransferLeaderResponse
 }
 var file_gavel_v1_cluster_proto_depIdxs = []int32{
-	0, // 0: gavel.v1.GetStatusResponse.role:type_name -> gavel.v1.Role
-	1, // 1: gavel.v1.GetStatusResponse.members:type_name -> gavel.v1.Member
-	2, // 2: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
-	3, // 3: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	0,  // 0: gavel.v1.GetStatusResponse.role:type_name -> gavel.v1.Role
+	1,  // 1: gavel.v1.GetStatusResponse.members:type_name -> gavel.v1.Member
+	4,  // 2: gavel.v1.ListMembersResponse.members:type_name -> gavel.v1.MemberHealth
+	2,  // 3: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
+	5,  // 4: gavel.v1.ClusterService.ListMembers:input_type -> gavel.v1.ListMembersRequest
+	7,  // 5: gavel.v1.ClusterService.RemoveMember:input_type -> gavel.v1.RemoveMemberRequest
+	9,  // 6: gavel.v1.ClusterService.TransferLeader:input_type -> gavel.v1.TransferLeaderRequest
+	3,  // 7: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
+	6,  // 8: gavel.v1.ClusterService.ListMembers:output_type -> gavel.v1.ListMembersResponse
+	8,  // 9: gavel.v1.ClusterService.RemoveMember:output_type -> gavel.v1.RemoveMemberResponse
+	10, // 10: gavel.v1.ClusterService.TransferLeader:output_type -> gavel.v1.TransferLeaderResponse
+	7,  // [7:11] is the sub-list for method output_type
+	3,  // [3:7] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_cluster_proto_init() }
@@ -474,7 +954,7 @@ func file_gavel_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_cluster_proto_rawDesc), len(file_gavel_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,6 +50,7 @@ type Call struct {
 	//	*Call_IncludeHost
 	//	*Call_ListHosts
 	//	*Call_ReportFetchFailure
+	//	*Call_GetStageMap
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -308,6 +309,15 @@ func (x *Call) GetReportFetchFailure() *ReportFetchFailureRequest {
 	return nil
 }
 
+func (x *Call) GetGetStageMap() *GetStageMapRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_GetStageMap); ok {
+			return x.GetStageMap
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -408,6 +418,10 @@ type Call_ReportFetchFailure struct {
 	ReportFetchFailure *ReportFetchFailureRequest `protobuf:"bytes,25,opt,name=report_fetch_failure,json=reportFetchFailure,proto3,oneof"`
 }
 
+type Call_GetStageMap struct {
+	GetStageMap *GetStageMapRequest `protobuf:"bytes,26,opt,name=get_stage_map,json=getStageMap,proto3,oneof"`
+}
+
 func (*Call_AcquireJob) isCall_Request() {}
 
 func (*Call_RenewJob) isCall_Request() {}
@@ -456,6 +470,8 @@ func (*Call_ListHosts) isCall_Request() {}
 
 func (*Call_ReportFetchFailure) isCall_Request() {}
 
+func (*Call_GetStageMap) isCall_Request() {}
+
 // Result is the response to a Call, under the same name and number, or an error.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -486,6 +502,7 @@ type Result struct {
 	//	*Result_IncludeHost
 	//	*Result_ListHosts
 	//	*Result_ReportFetchFailure
+	//	*Result_GetStageMap
 	Response      isResult_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -753,6 +770,15 @@ func (x *Result) GetReportFetchFailure() *ReportFetchFailureResponse {
 	return nil
 }
 
+func (x *Result) GetGetStageMap() *GetStageMapResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_GetStageMap); ok {
+			return x.GetStageMap
+		}
+	}
+	return nil
+}
+
 type isResult_Response interface {
 	isResult_Response()
 }
@@ -857,6 +883,10 @@ type Result_ReportFetchFailure struct {
 	ReportFetchFailure *ReportFetchFailureResponse `protobuf:"bytes,25,opt,name=report_fetch_failure,json=reportFetchFailure,proto3,oneof"`
 }
 
+type Result_GetStageMap struct {
+	GetStageMap *GetStageMapResponse `protobuf:"bytes,26,opt,name=get_stage_map,json=getStageMap,proto3,oneof"`
+}
+
 func (*Result_Error) isResult_Response() {}
 
 func (*Result_AcquireJob) isResult_Response() {}
@@ -906,6 +936,8 @@ func (*Result_IncludeHost) isResult_Response() {}
 func (*Result_ListHosts) isResult_Response() {}
 
 func (*Result_ReportFetchFailure) isResult_Response() {}
+
+func (*Result_GetStageMap) isResult_Response() {}
 
 type BatchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1000,7 +1032,7 @@ var File_gavel_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xa9\f\n" +
+	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xed\f\n" +
 	"\x04Call\x12>\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1b.gavel.v1.AcquireJobRequestH\x00R\n" +
 	"acquireJob\x128\n" +
@@ -1036,8 +1068,9 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\finclude_host\x18\x17 \x01(\v2\x1c.gavel.v1.IncludeHostRequestH\x00R\vincludeHost\x12;\n" +
 	"\n" +
 	"list_hosts\x18\x18 \x01(\v2\x1a.gavel.v1.ListHostsRequestH\x00R\tlistHosts\x12W\n" +
-	"\x14report_fetch_failure\x18\x19 \x01(\v2#.gavel.v1.ReportFetchFailureRequestH\x00R\x12reportFetchFailureB\t\n" +
-	"\arequest\"\xed\f\n" +
+	"\x14report_fetch_failure\x18\x19 \x01(\v2#.gavel.v1.ReportFetchFailureRequestH\x00R\x12reportFetchFailure\x12B\n" +
+	"\rget_stage_map\x18\x1a \x01(\v2\x1c.gavel.v1.GetStageMapRequestH\x00R\vgetStageMapB\t\n" +
+	"\arequest\"\xb2\r\n" +
 	"\x06Result\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.gavel.v1.ErrorH\x00R\x05error\x12?\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1c.gavel.v1.AcquireJobResponseH\x00R\n" +
@@ -1074,13 +1107,14 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\finclude_host\x18\x17 \x01(\v2\x1d.gavel.v1.IncludeHostResponseH\x00R\vincludeHost\x12<\n" +
 	"\n" +
 	"list_hosts\x18\x18 \x01(\v2\x1b.gavel.v1.ListHostsResponseH\x00R\tlistHosts\x12X\n" +
-	"\x14report_fetch_failure\x18\x19 \x01(\v2$.gavel.v1.ReportFetchFailureResponseH\x00R\x12reportFetchFailureB\n" +
+	"\x14report_fetch_failure\x18\x19 \x01(\v2$.gavel.v1.ReportFetchFailureResponseH\x00R\x12reportFetchFailure\x12C\n" +
+	"\rget_stage_map\x18\x1a \x01(\v2\x1d.gavel.v1.GetStageMapResponseH\x00R\vgetStageMapB\n" +
 	"\n" +
 	"\bresponse\"4\n" +
 	"\fBatchRequest\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.gavel.v1.CallR\x05calls\";\n" +
 	"\rBatchResponse\x12*\n" +
-	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xbe\x0e\n" +
+	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\x8a\x0f\n" +
 	"\x12CoordinatorService\x12G\n" +
 	"\n" +
 	"AcquireJob\x12\x1b.gavel.v1.AcquireJobRequest\x1a\x1c.gavel.v1.AcquireJobResponse\x12A\n" +
@@ -1101,7 +1135,8 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\bEndStage\x12\x19.gavel.v1.EndStageRequest\x1a\x1a.gavel.v1.EndStageResponse\x12G\n" +
 	"\n" +
 	"AbortStage\x12\x1b.gavel.v1.AbortStageRequest\x1a\x1c.gavel.v1.AbortStageResponse\x12A\n" +
-	"\bGetStage\x12\x19.gavel.v1.GetStageRequest\x1a\x1a.gavel.v1.GetStageResponse\x12G\n" +
+	"\bGetStage\x12\x19.gavel.v1.GetStageRequest\x1a\x1a.gavel.v1.GetStageResponse\x12J\n" +
+	"\vGetStageMap\x12\x1c.gavel.v1.GetStageMapRequest\x1a\x1d.gavel.v1.GetStageMapResponse\x12G\n" +
 	"\n" +
 	"ListStages\x12\x1b.gavel.v1.ListStagesRequest\x1a\x1c.gavel.v1.ListStagesResponse\x12Y\n" +
 	"\x10DecommissionHost\x12!.gavel.v1.DecommissionHostRequest\x1a\".gavel.v1.DecommissionHostResponse\x12Y\n" +
@@ -1155,31 +1190,33 @@ var file_gavel_v1_coordinator_proto_goTypes = []any{
 	(*IncludeHostRequest)(nil),         // 25: gavel.v1.IncludeHostRequest
 	(*ListHostsRequest)(nil),           // 26: gavel.v1.ListHostsRequest
 	(*ReportFetchFailureRequest)(nil),  // 27: gavel.v1.ReportFetchFailureRequest
-	(*Error)(nil),                      // 28: gavel.v1.Error
-	(*AcquireJobResponse)(nil),         // 29: gavel.v1.AcquireJobResponse
-	(*RenewJobResponse)(nil),           // 30: gavel.v1.RenewJobResponse
-	(*ReleaseJobResponse)(nil),         // 31: gavel.v1.ReleaseJobResponse
-	(*FinishJobResponse)(nil),          // 32: gavel.v1.FinishJobResponse
-	(*DeleteJobResponse)(nil),          // 33: gavel.v1.DeleteJobResponse
-	(*GetJobResponse)(nil),             // 34: gavel.v1.GetJobResponse
-	(*ListJobsResponse)(nil),           // 35: gavel.v1.ListJobsResponse
-	(*StartStageResponse)(nil),         // 36: gavel.v1.StartStageResponse
-	(*CanCommitResponse)(nil),          // 37: gavel.v1.CanCommitResponse
-	(*CommitResponse)(nil),             // 38: gavel.v1.CommitResponse
-	(*TaskCompletedResponse)(nil),      // 39: gavel.v1.TaskCompletedResponse
-	(*DiscardOutputResponse)(nil),      // 40: gavel.v1.DiscardOutputResponse
-	(*SealStageResponse)(nil),          // 41: gavel.v1.SealStageResponse
-	(*EndStageResponse)(nil),           // 42: gavel.v1.EndStageResponse
-	(*AbortStageResponse)(nil),         // 43: gavel.v1.AbortStageResponse
-	(*GetStageResponse)(nil),           // 44: gavel.v1.GetStageResponse
-	(*ListStagesResponse)(nil),         // 45: gavel.v1.ListStagesResponse
-	(*DecommissionHostResponse)(nil),   // 46: gavel.v1.DecommissionHostResponse
-	(*RecommissionHostResponse)(nil),   // 47: gavel.v1.RecommissionHostResponse
-	(*ReleaseHostResponse)(nil),        // 48: gavel.v1.ReleaseHostResponse
-	(*ExcludeHostResponse)(nil),        // 49: gavel.v1.ExcludeHostResponse
-	(*IncludeHostResponse)(nil),        // 50: gavel.v1.IncludeHostResponse
-	(*ListHostsResponse)(nil),          // 51: gavel.v1.ListHostsResponse
-	(*ReportFetchFailureResponse)(nil), // 52: gavel.v1.ReportFetchFailureResponse
+	(*GetStageMapRequest)(nil),         // 28: gavel.v1.GetStageMapRequest
+	(*Error)(nil),                      // 29: gavel.v1.Error
+	(*AcquireJobResponse)(nil),         // 30: gavel.v1.AcquireJobResponse
+	(*RenewJobResponse)(nil),           // 31: gavel.v1.RenewJobResponse
+	(*ReleaseJobResponse)(nil),         // 32: gavel.v1.ReleaseJobResponse
+	(*FinishJobResponse)(nil),          // 33: gavel.v1.FinishJobResponse
+	(*DeleteJobResponse)(nil),          // 34: gavel.v1.DeleteJobResponse
+	(*GetJobResponse)(nil),             // 35: gavel.v1.GetJobResponse
+	(*ListJobsResponse)(nil),           // 36: gavel.v1.ListJobsResponse
+	(*StartStageResponse)(nil),         // 37: gavel.v1.StartStageResponse
+	(*CanCommitResponse)(nil),          // 38: gavel.v1.CanCommitResponse
+	(*CommitResponse)(nil),             // 39: gavel.v1.CommitResponse
+	(*TaskCompletedResponse)(nil),      // 40: gavel.v1.TaskCompletedResponse
+	(*DiscardOutputResponse)(nil),      // 41: gavel.v1.DiscardOutputResponse
+	(*SealStageResponse)(nil),          // 42: gavel.v1.SealStageResponse
+	(*EndStageResponse)(nil),           // 43: gavel.v1.EndStageResponse
+	(*AbortStageResponse)(nil),         // 44: gavel.v1.AbortStageResponse
+	(*GetStageResponse)(nil),           // 45: gavel.v1.GetStageResponse
+	(*ListStagesResponse)(nil),         // 46: gavel.v1.ListStagesResponse
+	(*DecommissionHostResponse)(nil),   // 47: gavel.v1.DecommissionHostResponse
+	(*RecommissionHostResponse)(nil),   // 48: gavel.v1.RecommissionHostResponse
+	(*ReleaseHostResponse)(nil),        // 49: gavel.v1.ReleaseHostResponse
+	(*ExcludeHostResponse)(nil),        // 50: gavel.v1.ExcludeHostResponse
+	(*IncludeHostResponse)(nil),        // 51: gavel.v1.IncludeHostResponse
+	(*ListHostsResponse)(nil),          // 52: gavel.v1.ListHostsResponse
+	(*ReportFetchFailureResponse)(nil), // 53: gavel.v1.ReportFetchFailureResponse
+	(*GetStageMapResponse)(nil),        // 54: gavel.v1.GetStageMapResponse
 }
 var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	4,  // 0: gavel.v1.Call.acquire_job:type_name -> gavel.v1.AcquireJobRequest
@@ -1206,88 +1243,92 @@ var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	25, // 21: gavel.v1.Call.include_host:type_name -> gavel.v1.IncludeHostRequest
 	26, // 22: gavel.v1.Call.list_hosts:type_name -> gavel.v1.ListHostsRequest
 	27, // 23: gavel.v1.Call.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureRequest
-	28, // 24: gavel.v1.Result.error:type_name -> gavel.v1.Error
-	29, // 25: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
-	30, // 26: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
-	31, // 27: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
-	32, // 28: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
-	33, // 29: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
-	34, // 30: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
-	35, // 31: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
-	36, // 32: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
-	37, // 33: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
-	38, // 34: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
-	39, // 35: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
-	40, // 36: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
-	41, // 37: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
-	42, // 38: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
-	43, // 39: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
-	44, // 40: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
-	45, // 41: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
-	46, // 42: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
-	47, // 43: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
-	48, // 44: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
-	49, // 45: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
-	50, // 46: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
-	51, // 47: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
-	52, // 48: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
-	0,  // 49: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
-	1,  // 50: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
-	4,  // 51: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
-	5,  // 52: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
-	6,  // 53: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
-	7,  // 54: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
-	8,  // 55: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
-	9,  // 56: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
-	10, // 57: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
-	11, // 58: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
-	12, // 59: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
-	13, // 60: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
-	14, // 61: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
-	15, // 62: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
-	16, // 63: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
-	17, // 64: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
-	18, // 65: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
-	19, // 66: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
-	20, // 67: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
-	21, // 68: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
-	22, // 69: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
-	23, // 70: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
-	24, // 71: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
-	25, // 72: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
-	26, // 73: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
-	27, // 74: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
-	2,  // 75: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
-	29, // 76: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
-	30, // 77: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
-	31, // 78: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
-	32, // 79: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
-	33, // 80: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
-	34, // 81: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
-	35, // 82: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
-	36, // 83: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
-	37, // 84: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
-	38, // 85: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
-	39, // 86: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
-	40, // 87: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
-	41, // 88: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
-	42, // 89: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
-	43, // 90: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
-	44, // 91: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
-	45, // 92: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
-	46, // 93: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
-	47, // 94: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
-	48, // 95: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
-	49, // 96: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
-	50, // 97: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
-	51, // 98: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
-	52, // 99: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
-	3,  // 100: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
-	76, // [76:101] is the sub-list for method output_type
-	51, // [51:76] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	28, // 24: gavel.v1.Call.get_stage_map:type_name -> gavel.v1.GetStageMapRequest
+	29, // 25: gavel.v1.Result.error:type_name -> gavel.v1.Error
+	30, // 26: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
+	31, // 27: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
+	32, // 28: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
+	33, // 29: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
+	34, // 30: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
+	35, // 31: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
+	36, // 32: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
+	37, // 33: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
+	38, // 34: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
+	39, // 35: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
+	40, // 36: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
+	41, // 37: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
+	42, // 38: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
+	43, // 39: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
+	44, // 40: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
+	45, // 41: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
+	46, // 42: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
+	47, // 43: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
+	48, // 44: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
+	49, // 45: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
+	50, // 46: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
+	51, // 47: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
+	52, // 48: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
+	53, // 49: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
+	54, // 50: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
+	0,  // 51: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
+	1,  // 52: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
+	4,  // 53: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
+	5,  // 54: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
+	6,  // 55: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
+	7,  // 56: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
+	8,  // 57: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
+	9,  // 58: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
+	10, // 59: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
+	11, // 60: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
+	12, // 61: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
+	13, // 62: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
+	14, // 63: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
+	15, // 64: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
+	16, // 65: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
+	17, // 66: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
+	18, // 67: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
+	19, // 68: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
+	28, // 69: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
+	20, // 70: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
+	21, // 71: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
+	22, // 72: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
+	23, // 73: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
+	24, // 74: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
+	25, // 75: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
+	26, // 76: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
+	27, // 77: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
+	2,  // 78: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
+	30, // 79: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
+	31, // 80: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
+	32, // 81: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
+	33, // 82: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
+	34, // 83: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
+	35, // 84: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
+	36, // 85: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
+	37, // 86: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
+	38, // 87: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
+	39, // 88: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
+	40, // 89: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
+	41, // 90: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
+	42, // 91: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
+	43, // 92: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
+	44, // 93: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
+	45, // 94: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
+	54, // 95: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
+	46, // 96: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
+	47, // 97: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
+	48, // 98: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
+	49, // 99: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
+	50, // 100: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
+	51, // 101: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
+	52, // 102: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
+	53, // 103: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
+	3,  // 104: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
+	79, // [79:105] is the sub-list for method output_type
+	53, // [53:79] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_coordinator_proto_init() }
@@ -1324,6 +1365,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Call_IncludeHost)(nil),
 		(*Call_ListHosts)(nil),
 		(*Call_ReportFetchFailure)(nil),
+		(*Call_GetStageMap)(nil),
 	}
 	file_gavel_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Result_Error)(nil),
@@ -1351,6 +1393,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Result_IncludeHost)(nil),
 		(*Result_ListHosts)(nil),
 		(*Result_ReportFetchFailure)(nil),
+		(*Result_GetStageMap)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

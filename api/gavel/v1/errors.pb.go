@@ -66,6 +66,18 @@ const (
 	ErrorReason_ERROR_REASON_WRONG_CLUSTER ErrorReason = 19
 	// failed_precondition: only a shuffle stage's outputs are fetched.
 	ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE ErrorReason = 20
+	// unauthenticated: the token is missing, expired, revoked or not this cluster's.
+	ErrorReason_ERROR_REASON_UNAUTHENTICATED ErrorReason = 21
+	// permission_denied: the token's role or prefix does not allow the call.
+	ErrorReason_ERROR_REASON_PERMISSION_DENIED ErrorReason = 22
+	// failed_precondition: the call needs a feature that some member's version lacks.
+	ErrorReason_ERROR_REASON_UPGRADE_PENDING ErrorReason = 23
+	// not_found
+	ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND ErrorReason = 24
+	// failed_precondition: too few healthy voters would be left, or none could take over.
+	ErrorReason_ERROR_REASON_QUORUM_AT_RISK ErrorReason = 25
+	// unavailable: the server does not lead, and did nothing with this copy of the call; ask again.
+	ErrorReason_ERROR_REASON_NOT_LEADER ErrorReason = 26
 )
 
 // Enum value maps for ErrorReason.
@@ -92,6 +104,12 @@ var (
 		18: "ERROR_REASON_OVERLOADED",
 		19: "ERROR_REASON_WRONG_CLUSTER",
 		20: "ERROR_REASON_STAGE_NOT_SHUFFLE",
+		21: "ERROR_REASON_UNAUTHENTICATED",
+		22: "ERROR_REASON_PERMISSION_DENIED",
+		23: "ERROR_REASON_UPGRADE_PENDING",
+		24: "ERROR_REASON_MEMBER_NOT_FOUND",
+		25: "ERROR_REASON_QUORUM_AT_RISK",
+		26: "ERROR_REASON_NOT_LEADER",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":            0,
@@ -115,6 +133,12 @@ var (
 		"ERROR_REASON_OVERLOADED":             18,
 		"ERROR_REASON_WRONG_CLUSTER":          19,
 		"ERROR_REASON_STAGE_NOT_SHUFFLE":      20,
+		"ERROR_REASON_UNAUTHENTICATED":        21,
+		"ERROR_REASON_PERMISSION_DENIED":      22,
+		"ERROR_REASON_UPGRADE_PENDING":        23,
+		"ERROR_REASON_MEMBER_NOT_FOUND":       24,
+		"ERROR_REASON_QUORUM_AT_RISK":         25,
+		"ERROR_REASON_NOT_LEADER":             26,
 	}
 )
 
@@ -216,7 +240,7 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.gavel.v1.ErrorReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xa9\x05\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xf2\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18ERROR_REASON_BAD_REQUEST\x10\x01\x12\x1f\n" +
@@ -239,7 +263,13 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x16ERROR_REASON_NO_LEADER\x10\x11\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\x12\x12\x1e\n" +
 	"\x1aERROR_REASON_WRONG_CLUSTER\x10\x13\x12\"\n" +
-	"\x1eERROR_REASON_STAGE_NOT_SHUFFLE\x10\x14B5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
+	"\x1eERROR_REASON_STAGE_NOT_SHUFFLE\x10\x14\x12 \n" +
+	"\x1cERROR_REASON_UNAUTHENTICATED\x10\x15\x12\"\n" +
+	"\x1eERROR_REASON_PERMISSION_DENIED\x10\x16\x12 \n" +
+	"\x1cERROR_REASON_UPGRADE_PENDING\x10\x17\x12!\n" +
+	"\x1dERROR_REASON_MEMBER_NOT_FOUND\x10\x18\x12\x1f\n" +
+	"\x1bERROR_REASON_QUORUM_AT_RISK\x10\x19\x12\x1b\n" +
+	"\x17ERROR_REASON_NOT_LEADER\x10\x1aB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
 	file_gavel_v1_errors_proto_rawDescOnce sync.Once

@@ -1625,6 +1625,180 @@ func (x *GetStageResponse) GetRunId() uint64 {
 	return 0
 }
 
+type GetStageMapRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Stage string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
+	// The partitions from start up to, and without, end. An end of zero, or past the stage's, means the stage's.
+	Start int32 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	End   int32 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	// Unset means 1,024. More than 4,096 means 4,096.
+	MaxCells      int32 `protobuf:"varint,5,opt,name=max_cells,json=maxCells,proto3" json:"max_cells,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStageMapRequest) Reset() {
+	*x = GetStageMapRequest{}
+	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStageMapRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStageMapRequest) ProtoMessage() {}
+
+func (x *GetStageMapRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStageMapRequest.ProtoReflect.Descriptor instead.
+func (*GetStageMapRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *GetStageMapRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *GetStageMapRequest) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *GetStageMapRequest) GetStart() int32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *GetStageMapRequest) GetEnd() int32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *GetStageMapRequest) GetMaxCells() int32 {
+	if x != nil {
+		return x.MaxCells
+	}
+	return 0
+}
+
+type GetStageMapResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Summary *StageSummary          `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The range that the cells cover.
+	Start int32 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	End   int32 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	// Partitions in each cell. The last may have fewer.
+	CellSize int32 `protobuf:"varint,4,opt,name=cell_size,json=cellSize,proto3" json:"cell_size,omitempty"`
+	// One count for each cell. All are zero once the stage has stopped, since it then keeps no slots.
+	Held      []int32 `protobuf:"varint,5,rep,packed,name=held,proto3" json:"held,omitempty"`
+	Committed []int32 `protobuf:"varint,6,rep,packed,name=committed,proto3" json:"committed,omitempty"`
+	// If cell_size is 1: the slots that are not free, without their manifests.
+	Slots         []*Slot `protobuf:"bytes,7,rep,name=slots,proto3" json:"slots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStageMapResponse) Reset() {
+	*x = GetStageMapResponse{}
+	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStageMapResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStageMapResponse) ProtoMessage() {}
+
+func (x *GetStageMapResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStageMapResponse.ProtoReflect.Descriptor instead.
+func (*GetStageMapResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GetStageMapResponse) GetSummary() *StageSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+func (x *GetStageMapResponse) GetStart() int32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *GetStageMapResponse) GetEnd() int32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *GetStageMapResponse) GetCellSize() int32 {
+	if x != nil {
+		return x.CellSize
+	}
+	return 0
+}
+
+func (x *GetStageMapResponse) GetHeld() []int32 {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+func (x *GetStageMapResponse) GetCommitted() []int32 {
+	if x != nil {
+		return x.Committed
+	}
+	return nil
+}
+
+func (x *GetStageMapResponse) GetSlots() []*Slot {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
+}
+
 type ListStagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -1637,7 +1811,7 @@ type ListStagesRequest struct {
 
 func (x *ListStagesRequest) Reset() {
 	*x = ListStagesRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	mi := &file_gavel_v1_stages_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +1823,7 @@ func (x *ListStagesRequest) String() string {
 func (*ListStagesRequest) ProtoMessage() {}
 
 func (x *ListStagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	mi := &file_gavel_v1_stages_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +1836,7 @@ func (x *ListStagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStagesRequest.ProtoReflect.Descriptor instead.
 func (*ListStagesRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{20}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListStagesRequest) GetJob() string {
@@ -1701,7 +1875,7 @@ type StageSummary struct {
 
 func (x *StageSummary) Reset() {
 	*x = StageSummary{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	mi := &file_gavel_v1_stages_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1887,7 @@ func (x *StageSummary) String() string {
 func (*StageSummary) ProtoMessage() {}
 
 func (x *StageSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	mi := &file_gavel_v1_stages_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1900,7 @@ func (x *StageSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageSummary.ProtoReflect.Descriptor instead.
 func (*StageSummary) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{21}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StageSummary) GetStage() string {
@@ -1790,7 +1964,7 @@ type ListStagesResponse struct {
 
 func (x *ListStagesResponse) Reset() {
 	*x = ListStagesResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[22]
+	mi := &file_gavel_v1_stages_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +1976,7 @@ func (x *ListStagesResponse) String() string {
 func (*ListStagesResponse) ProtoMessage() {}
 
 func (x *ListStagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[22]
+	mi := &file_gavel_v1_stages_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +1989,7 @@ func (x *ListStagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStagesResponse.ProtoReflect.Descriptor instead.
 func (*ListStagesResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{22}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListStagesResponse) GetStages() []*StageSummary {
@@ -1946,7 +2120,21 @@ const file_gavel_v1_stages_proto_rawDesc = "" +
 	"\x05slots\x18\f \x03(\v2\x0e.gavel.v1.SlotR\x05slots\x12\x1a\n" +
 	"\brevision\x18\r \x01(\x04R\brevision\x12&\n" +
 	"\x0fnext_page_token\x18\x0e \x01(\tR\rnextPageToken\x12\x15\n" +
-	"\x06run_id\x18\x0f \x01(\x04R\x05runId\"a\n" +
+	"\x06run_id\x18\x0f \x01(\x04R\x05runId\"\x81\x01\n" +
+	"\x12GetStageMapRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x05R\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x05R\x03end\x12\x1b\n" +
+	"\tmax_cells\x18\x05 \x01(\x05R\bmaxCells\"\xe4\x01\n" +
+	"\x13GetStageMapResponse\x120\n" +
+	"\asummary\x18\x01 \x01(\v2\x16.gavel.v1.StageSummaryR\asummary\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x05R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x05R\x03end\x12\x1b\n" +
+	"\tcell_size\x18\x04 \x01(\x05R\bcellSize\x12\x12\n" +
+	"\x04held\x18\x05 \x03(\x05R\x04held\x12\x1c\n" +
+	"\tcommitted\x18\x06 \x03(\x05R\tcommitted\x12$\n" +
+	"\x05slots\x18\a \x03(\v2\x0e.gavel.v1.SlotR\x05slots\"a\n" +
 	"\x11ListStagesRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
@@ -2002,7 +2190,7 @@ func file_gavel_v1_stages_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_stages_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_gavel_v1_stages_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_gavel_v1_stages_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_gavel_v1_stages_proto_goTypes = []any{
 	(StageState)(0),               // 0: gavel.v1.StageState
 	(Verdict)(0),                  // 1: gavel.v1.Verdict
@@ -2027,10 +2215,12 @@ var file_gavel_v1_stages_proto_goTypes = []any{
 	(*AbortStageResponse)(nil),    // 20: gavel.v1.AbortStageResponse
 	(*GetStageRequest)(nil),       // 21: gavel.v1.GetStageRequest
 	(*GetStageResponse)(nil),      // 22: gavel.v1.GetStageResponse
-	(*ListStagesRequest)(nil),     // 23: gavel.v1.ListStagesRequest
-	(*StageSummary)(nil),          // 24: gavel.v1.StageSummary
-	(*ListStagesResponse)(nil),    // 25: gavel.v1.ListStagesResponse
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*GetStageMapRequest)(nil),    // 23: gavel.v1.GetStageMapRequest
+	(*GetStageMapResponse)(nil),   // 24: gavel.v1.GetStageMapResponse
+	(*ListStagesRequest)(nil),     // 25: gavel.v1.ListStagesRequest
+	(*StageSummary)(nil),          // 26: gavel.v1.StageSummary
+	(*ListStagesResponse)(nil),    // 27: gavel.v1.ListStagesResponse
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
 }
 var file_gavel_v1_stages_proto_depIdxs = []int32{
 	3,  // 0: gavel.v1.Slot.attempt:type_name -> gavel.v1.Attempt
@@ -2048,16 +2238,18 @@ var file_gavel_v1_stages_proto_depIdxs = []int32{
 	4,  // 12: gavel.v1.DiscardOutputResponse.slot:type_name -> gavel.v1.Slot
 	0,  // 13: gavel.v1.EndStageResponse.state:type_name -> gavel.v1.StageState
 	0,  // 14: gavel.v1.AbortStageResponse.state:type_name -> gavel.v1.StageState
-	26, // 15: gavel.v1.GetStageRequest.wait:type_name -> google.protobuf.Duration
+	28, // 15: gavel.v1.GetStageRequest.wait:type_name -> google.protobuf.Duration
 	0,  // 16: gavel.v1.GetStageResponse.state:type_name -> gavel.v1.StageState
 	4,  // 17: gavel.v1.GetStageResponse.slots:type_name -> gavel.v1.Slot
-	0,  // 18: gavel.v1.StageSummary.state:type_name -> gavel.v1.StageState
-	24, // 19: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	26, // 18: gavel.v1.GetStageMapResponse.summary:type_name -> gavel.v1.StageSummary
+	4,  // 19: gavel.v1.GetStageMapResponse.slots:type_name -> gavel.v1.Slot
+	0,  // 20: gavel.v1.StageSummary.state:type_name -> gavel.v1.StageState
+	26, // 21: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_stages_proto_init() }
@@ -2071,7 +2263,7 @@ func file_gavel_v1_stages_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_stages_proto_rawDesc), len(file_gavel_v1_stages_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

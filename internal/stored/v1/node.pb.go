@@ -30,9 +30,15 @@ type Identity struct {
 	// How many times the server has started.
 	Boot uint64 `protobuf:"varint,3,opt,name=boot,proto3" json:"boot,omitempty"`
 	// The other servers, as last heard of.
-	Peers         []*Peer `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Peers []*Peer `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
+	// A restore or a recovery has begun here, and has not ended.
+	Rebuilding bool `protobuf:"varint,5,opt,name=rebuilding,proto3" json:"rebuilding,omitempty"`
+	// It has ended, but the server has yet to see that no other cluster answers at the addresses that it knows.
+	Unproven bool `protobuf:"varint,6,opt,name=unproven,proto3" json:"unproven,omitempty"`
+	// After a recovery: the API addresses of the former cluster's other servers.
+	FormerAddresses []string `protobuf:"bytes,7,rep,name=former_addresses,json=formerAddresses,proto3" json:"former_addresses,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -93,14 +99,40 @@ func (x *Identity) GetPeers() []*Peer {
 	return nil
 }
 
+func (x *Identity) GetRebuilding() bool {
+	if x != nil {
+		return x.Rebuilding
+	}
+	return false
+}
+
+func (x *Identity) GetUnproven() bool {
+	if x != nil {
+		return x.Unproven
+	}
+	return false
+}
+
+func (x *Identity) GetFormerAddresses() []string {
+	if x != nil {
+		return x.FormerAddresses
+	}
+	return nil
+}
+
 // Peer is where a server can be reached. It is also that server's gossip metadata.
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The addresses of a later boot replace those of an earlier one.
-	Boot          uint64 `protobuf:"varint,2,opt,name=boot,proto3" json:"boot,omitempty"`
-	ApiAddress    string `protobuf:"bytes,3,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
-	RaftAddress   string `protobuf:"bytes,4,opt,name=raft_address,json=raftAddress,proto3" json:"raft_address,omitempty"`
+	Boot        uint64 `protobuf:"varint,2,opt,name=boot,proto3" json:"boot,omitempty"`
+	ApiAddress  string `protobuf:"bytes,3,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
+	RaftAddress string `protobuf:"bytes,4,opt,name=raft_address,json=raftAddress,proto3" json:"raft_address,omitempty"`
+	Version     string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// The highest feature level that it has.
+	Level uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	// In a secured cluster: an HMAC of the cluster's id and the fields above, under a key that only servers have.
+	Seal          []byte `protobuf:"bytes,7,opt,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,23 +195,119 @@ func (x *Peer) GetRaftAddress() string {
 	return ""
 }
 
+func (x *Peer) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Peer) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Peer) GetSeal() []byte {
+	if x != nil {
+		return x.Seal
+	}
+	return nil
+}
+
+// Backup opens a file from "gavel snapshot save".
+type Backup struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId      string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	TakenUnixNanos int64                  `protobuf:"varint,2,opt,name=taken_unix_nanos,json=takenUnixNanos,proto3" json:"taken_unix_nanos,omitempty"`
+	// Of the server that took it.
+	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backup) Reset() {
+	*x = Backup{}
+	mi := &file_stored_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backup) ProtoMessage() {}
+
+func (x *Backup) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backup.ProtoReflect.Descriptor instead.
+func (*Backup) Descriptor() ([]byte, []int) {
+	return file_stored_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Backup) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *Backup) GetTakenUnixNanos() int64 {
+	if x != nil {
+		return x.TakenUnixNanos
+	}
+	return 0
+}
+
+func (x *Backup) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 var File_stored_v1_node_proto protoreflect.FileDescriptor
 
 const file_stored_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x14stored/v1/node.proto\x12\tstored.v1\"t\n" +
+	"\x14stored/v1/node.proto\x12\tstored.v1\"\xdb\x01\n" +
 	"\bIdentity\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x12\n" +
 	"\x04boot\x18\x03 \x01(\x04R\x04boot\x12%\n" +
-	"\x05peers\x18\x04 \x03(\v2\x0f.stored.v1.PeerR\x05peers\"n\n" +
+	"\x05peers\x18\x04 \x03(\v2\x0f.stored.v1.PeerR\x05peers\x12\x1e\n" +
+	"\n" +
+	"rebuilding\x18\x05 \x01(\bR\n" +
+	"rebuilding\x12\x1a\n" +
+	"\bunproven\x18\x06 \x01(\bR\bunproven\x12)\n" +
+	"\x10former_addresses\x18\a \x03(\tR\x0fformerAddresses\"\xb2\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04boot\x18\x02 \x01(\x04R\x04boot\x12\x1f\n" +
 	"\vapi_address\x18\x03 \x01(\tR\n" +
 	"apiAddress\x12!\n" +
-	"\fraft_address\x18\x04 \x01(\tR\vraftAddressB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
+	"\fraft_address\x18\x04 \x01(\tR\vraftAddress\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\x12\x12\n" +
+	"\x04seal\x18\a \x01(\fR\x04seal\"k\n" +
+	"\x06Backup\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12(\n" +
+	"\x10taken_unix_nanos\x18\x02 \x01(\x03R\x0etakenUnixNanos\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversionB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
 
 var (
 	file_stored_v1_node_proto_rawDescOnce sync.Once
@@ -193,10 +321,11 @@ func file_stored_v1_node_proto_rawDescGZIP() []byte {
 	return file_stored_v1_node_proto_rawDescData
 }
 
-var file_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_stored_v1_node_proto_goTypes = []any{
 	(*Identity)(nil), // 0: stored.v1.Identity
 	(*Peer)(nil),     // 1: stored.v1.Peer
+	(*Backup)(nil),   // 2: stored.v1.Backup
 }
 var file_stored_v1_node_proto_depIdxs = []int32{
 	1, // 0: stored.v1.Identity.peers:type_name -> stored.v1.Peer
@@ -218,7 +347,7 @@ func file_stored_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_v1_node_proto_rawDesc), len(file_stored_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

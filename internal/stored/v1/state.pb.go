@@ -32,11 +32,15 @@ type Entry struct {
 	QuotaBytes int64      `protobuf:"varint,2,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
 	Calls      []*v1.Call `protobuf:"bytes,3,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Applied after the calls, so that a renewal in the same entry wins.
-	Lapsed        []*Lease       `protobuf:"bytes,4,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
-	Aging         *Aging         `protobuf:"bytes,5,opt,name=aging,proto3" json:"aging,omitempty"`
-	Agents        []*AgentReport `protobuf:"bytes,6,rep,name=agents,proto3" json:"agents,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Lapsed []*Lease       `protobuf:"bytes,4,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
+	Aging  *Aging         `protobuf:"bytes,5,opt,name=aging,proto3" json:"aging,omitempty"`
+	Agents []*AgentReport `protobuf:"bytes,6,rep,name=agents,proto3" json:"agents,omitempty"`
+	// Raises the feature level in force, once every member has it.
+	Level uint32 `protobuf:"varint,7,opt,name=level,proto3" json:"level,omitempty"`
+	// Ids that may never be members again.
+	RemovedServers []string `protobuf:"bytes,8,rep,name=removed_servers,json=removedServers,proto3" json:"removed_servers,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
@@ -107,6 +111,20 @@ func (x *Entry) GetAging() *Aging {
 func (x *Entry) GetAgents() []*AgentReport {
 	if x != nil {
 		return x.Agents
+	}
+	return nil
+}
+
+func (x *Entry) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Entry) GetRemovedServers() []string {
+	if x != nil {
+		return x.RemovedServers
 	}
 	return nil
 }
@@ -422,11 +440,14 @@ func (x *Lease) GetTtlNanos() int64 {
 
 // Aging reports time that passed on the leader's monotonic clock.
 type Aging struct {
-	state             protoimpl.MessageState `protogen:"open.v1"`
-	ElapsedNanos      int64                  `protobuf:"varint,1,opt,name=elapsed_nanos,json=elapsedNanos,proto3" json:"elapsed_nanos,omitempty"`
-	KeepFinishedNanos int64                  `protobuf:"varint,2,opt,name=keep_finished_nanos,json=keepFinishedNanos,proto3" json:"keep_finished_nanos,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	ElapsedNanos int64                  `protobuf:"varint,1,opt,name=elapsed_nanos,json=elapsedNanos,proto3" json:"elapsed_nanos,omitempty"`
+	// Zero keeps for ever.
+	KeepFinishedNanos  int64 `protobuf:"varint,2,opt,name=keep_finished_nanos,json=keepFinishedNanos,proto3" json:"keep_finished_nanos,omitempty"`
+	KeepAbandonedNanos int64 `protobuf:"varint,3,opt,name=keep_abandoned_nanos,json=keepAbandonedNanos,proto3" json:"keep_abandoned_nanos,omitempty"`
+	KeepHostsNanos     int64 `protobuf:"varint,4,opt,name=keep_hosts_nanos,json=keepHostsNanos,proto3" json:"keep_hosts_nanos,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Aging) Reset() {
@@ -473,6 +494,73 @@ func (x *Aging) GetKeepFinishedNanos() int64 {
 	return 0
 }
 
+func (x *Aging) GetKeepAbandonedNanos() int64 {
+	if x != nil {
+		return x.KeepAbandonedNanos
+	}
+	return 0
+}
+
+func (x *Aging) GetKeepHostsNanos() int64 {
+	if x != nil {
+		return x.KeepHostsNanos
+	}
+	return 0
+}
+
+// Idleness is how long a job or a host has stayed at one revision.
+type Idleness struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Nanos         int64                  `protobuf:"varint,2,opt,name=nanos,proto3" json:"nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Idleness) Reset() {
+	*x = Idleness{}
+	mi := &file_stored_v1_state_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Idleness) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Idleness) ProtoMessage() {}
+
+func (x *Idleness) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Idleness.ProtoReflect.Descriptor instead.
+func (*Idleness) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Idleness) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Idleness) GetNanos() int64 {
+	if x != nil {
+		return x.Nanos
+	}
+	return 0
+}
+
 // Record is one item of a snapshot. A stage or former driver belongs to the last job before it, a slot or failed
 // attempt to the last stage, and the items after Host to the last host. The counters come last, and mark the snapshot as whole.
 type Record struct {
@@ -489,6 +577,7 @@ type Record struct {
 	//	*Record_WithdrawnNotice
 	//	*Record_Bar
 	//	*Record_Drainer
+	//	*Record_RemovedServer
 	Item          isRecord_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -496,7 +585,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_stored_v1_state_proto_msgTypes[6]
+	mi := &file_stored_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +597,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[6]
+	mi := &file_stored_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +610,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Record) GetItem() isRecord_Item {
@@ -621,6 +710,15 @@ func (x *Record) GetDrainer() *Drainer {
 	return nil
 }
 
+func (x *Record) GetRemovedServer() string {
+	if x != nil {
+		if x, ok := x.Item.(*Record_RemovedServer); ok {
+			return x.RemovedServer
+		}
+	}
+	return ""
+}
+
 type isRecord_Item interface {
 	isRecord_Item()
 }
@@ -665,6 +763,10 @@ type Record_Drainer struct {
 	Drainer *Drainer `protobuf:"bytes,10,opt,name=drainer,proto3,oneof"`
 }
 
+type Record_RemovedServer struct {
+	RemovedServer string `protobuf:"bytes,11,opt,name=removed_server,json=removedServer,proto3,oneof"`
+}
+
 func (*Record_Job) isRecord_Item() {}
 
 func (*Record_FormerDriver) isRecord_Item() {}
@@ -685,6 +787,8 @@ func (*Record_Bar) isRecord_Item() {}
 
 func (*Record_Drainer) isRecord_Item() {}
 
+func (*Record_RemovedServer) isRecord_Item() {}
+
 type Job struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -698,16 +802,15 @@ type Job struct {
 	Outcome           v1.Outcome             `protobuf:"varint,9,opt,name=outcome,proto3,enum=gavel.v1.Outcome" json:"outcome,omitempty"`
 	CreatedUnixNanos  int64                  `protobuf:"varint,10,opt,name=created_unix_nanos,json=createdUnixNanos,proto3" json:"created_unix_nanos,omitempty"`
 	FinishedUnixNanos int64                  `protobuf:"varint,11,opt,name=finished_unix_nanos,json=finishedUnixNanos,proto3" json:"finished_unix_nanos,omitempty"`
-	// Unset until the first Aging after the job finished.
-	FinishedForNanos *int64 `protobuf:"varint,12,opt,name=finished_for_nanos,json=finishedForNanos,proto3,oneof" json:"finished_for_nanos,omitempty"`
-	Revision         uint64 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	Idleness          *Idleness              `protobuf:"bytes,12,opt,name=idleness,proto3" json:"idleness,omitempty"`
+	Revision          uint64                 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_stored_v1_state_proto_msgTypes[7]
+	mi := &file_stored_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +822,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[7]
+	mi := &file_stored_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +835,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Job) GetName() string {
@@ -812,11 +915,11 @@ func (x *Job) GetFinishedUnixNanos() int64 {
 	return 0
 }
 
-func (x *Job) GetFinishedForNanos() int64 {
-	if x != nil && x.FinishedForNanos != nil {
-		return *x.FinishedForNanos
+func (x *Job) GetIdleness() *Idleness {
+	if x != nil {
+		return x.Idleness
 	}
-	return 0
+	return nil
 }
 
 func (x *Job) GetRevision() uint64 {
@@ -851,7 +954,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_stored_v1_state_proto_msgTypes[8]
+	mi := &file_stored_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +966,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[8]
+	mi := &file_stored_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +979,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Stage) GetName() string {
@@ -1008,7 +1111,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_stored_v1_state_proto_msgTypes[9]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1123,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[9]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1136,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Slot) GetSlot() *v1.Slot {
@@ -1063,7 +1166,7 @@ type FailedAttempt struct {
 
 func (x *FailedAttempt) Reset() {
 	*x = FailedAttempt{}
-	mi := &file_stored_v1_state_proto_msgTypes[10]
+	mi := &file_stored_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1178,7 @@ func (x *FailedAttempt) String() string {
 func (*FailedAttempt) ProtoMessage() {}
 
 func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[10]
+	mi := &file_stored_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1191,7 @@ func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedAttempt.ProtoReflect.Descriptor instead.
 func (*FailedAttempt) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FailedAttempt) GetPartition() int32 {
@@ -1130,13 +1233,14 @@ type Host struct {
 	DrainId               uint64                 `protobuf:"varint,6,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	DrainStartedUnixNanos int64                  `protobuf:"varint,7,opt,name=drain_started_unix_nanos,json=drainStartedUnixNanos,proto3" json:"drain_started_unix_nanos,omitempty"`
 	Agent                 *Agent                 `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
+	Idleness              *Idleness              `protobuf:"bytes,9,opt,name=idleness,proto3" json:"idleness,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_stored_v1_state_proto_msgTypes[11]
+	mi := &file_stored_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1252,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[11]
+	mi := &file_stored_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1265,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Host) GetName() string {
@@ -1220,6 +1324,13 @@ func (x *Host) GetAgent() *Agent {
 	return nil
 }
 
+func (x *Host) GetIdleness() *Idleness {
+	if x != nil {
+		return x.Idleness
+	}
+	return nil
+}
+
 type Notice struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Source            string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -1233,7 +1344,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_stored_v1_state_proto_msgTypes[12]
+	mi := &file_stored_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1356,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[12]
+	mi := &file_stored_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1369,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Notice) GetSource() string {
@@ -1296,6 +1407,7 @@ func (x *Notice) GetDeadlineUnixNanos() int64 {
 	return 0
 }
 
+// WithdrawnNotice records are in order of age.
 type WithdrawnNotice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -1306,7 +1418,7 @@ type WithdrawnNotice struct {
 
 func (x *WithdrawnNotice) Reset() {
 	*x = WithdrawnNotice{}
-	mi := &file_stored_v1_state_proto_msgTypes[13]
+	mi := &file_stored_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1430,7 @@ func (x *WithdrawnNotice) String() string {
 func (*WithdrawnNotice) ProtoMessage() {}
 
 func (x *WithdrawnNotice) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[13]
+	mi := &file_stored_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1443,7 @@ func (x *WithdrawnNotice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawnNotice.ProtoReflect.Descriptor instead.
 func (*WithdrawnNotice) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WithdrawnNotice) GetSource() string {
@@ -1361,7 +1473,7 @@ type Bar struct {
 
 func (x *Bar) Reset() {
 	*x = Bar{}
-	mi := &file_stored_v1_state_proto_msgTypes[14]
+	mi := &file_stored_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1485,7 @@ func (x *Bar) String() string {
 func (*Bar) ProtoMessage() {}
 
 func (x *Bar) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[14]
+	mi := &file_stored_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1498,7 @@ func (x *Bar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bar.ProtoReflect.Descriptor instead.
 func (*Bar) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Bar) GetJob() string {
@@ -1438,7 +1550,7 @@ type Drainer struct {
 
 func (x *Drainer) Reset() {
 	*x = Drainer{}
-	mi := &file_stored_v1_state_proto_msgTypes[15]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1562,7 @@ func (x *Drainer) String() string {
 func (*Drainer) ProtoMessage() {}
 
 func (x *Drainer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[15]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1575,7 @@ func (x *Drainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drainer.ProtoReflect.Descriptor instead.
 func (*Drainer) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Drainer) GetJob() string {
@@ -1507,14 +1619,17 @@ type Counters struct {
 	FencingToken uint64                 `protobuf:"varint,2,opt,name=fencing_token,json=fencingToken,proto3" json:"fencing_token,omitempty"`
 	Revision     uint64                 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// How many records came before this one.
-	Records       uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Records uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
+	Level   uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	// That at which a host was last forgotten.
+	HostForgottenRevision uint64 `protobuf:"varint,6,opt,name=host_forgotten_revision,json=hostForgottenRevision,proto3" json:"host_forgotten_revision,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_stored_v1_state_proto_msgTypes[16]
+	mi := &file_stored_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1641,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[16]
+	mi := &file_stored_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1654,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Counters) GetEpoch() uint64 {
@@ -1570,11 +1685,25 @@ func (x *Counters) GetRecords() uint64 {
 	return 0
 }
 
+func (x *Counters) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Counters) GetHostForgottenRevision() uint64 {
+	if x != nil {
+		return x.HostForgottenRevision
+	}
+	return 0
+}
+
 var File_stored_v1_state_proto protoreflect.FileDescriptor
 
 const file_stored_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xef\x01\n" +
+	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xae\x02\n" +
 	"\x05Entry\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x1f\n" +
@@ -1583,7 +1712,9 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x05calls\x18\x03 \x03(\v2\x0e.gavel.v1.CallR\x05calls\x12(\n" +
 	"\x06lapsed\x18\x04 \x03(\v2\x10.stored.v1.LeaseR\x06lapsed\x12&\n" +
 	"\x05aging\x18\x05 \x01(\v2\x10.stored.v1.AgingR\x05aging\x12.\n" +
-	"\x06agents\x18\x06 \x03(\v2\x16.stored.v1.AgentReportR\x06agents\"\xcc\x01\n" +
+	"\x06agents\x18\x06 \x03(\v2\x16.stored.v1.AgentReportR\x06agents\x12\x14\n" +
+	"\x05level\x18\a \x01(\rR\x05level\x12'\n" +
+	"\x0fremoved_servers\x18\b \x03(\tR\x0eremovedServers\"\xcc\x01\n" +
 	"\vAgentReport\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12&\n" +
 	"\x05agent\x18\x02 \x01(\v2\x10.stored.v1.AgentR\x05agent\x120\n" +
@@ -1607,10 +1738,15 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\arenewal\x18\x03 \x01(\x04R\arenewal\x12\x1b\n" +
-	"\tttl_nanos\x18\x04 \x01(\x03R\bttlNanos\"\\\n" +
+	"\tttl_nanos\x18\x04 \x01(\x03R\bttlNanos\"\xb8\x01\n" +
 	"\x05Aging\x12#\n" +
 	"\relapsed_nanos\x18\x01 \x01(\x03R\felapsedNanos\x12.\n" +
-	"\x13keep_finished_nanos\x18\x02 \x01(\x03R\x11keepFinishedNanos\"\xe6\x03\n" +
+	"\x13keep_finished_nanos\x18\x02 \x01(\x03R\x11keepFinishedNanos\x120\n" +
+	"\x14keep_abandoned_nanos\x18\x03 \x01(\x03R\x12keepAbandonedNanos\x12(\n" +
+	"\x10keep_hosts_nanos\x18\x04 \x01(\x03R\x0ekeepHostsNanos\"<\n" +
+	"\bIdleness\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
+	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\x8f\x04\n" +
 	"\x06Record\x12\"\n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.stored.v1.JobH\x00R\x03job\x12%\n" +
 	"\rformer_driver\x18\x02 \x01(\tH\x00R\fformerDriver\x12(\n" +
@@ -1622,8 +1758,9 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x10withdrawn_notice\x18\b \x01(\v2\x1a.stored.v1.WithdrawnNoticeH\x00R\x0fwithdrawnNotice\x12\"\n" +
 	"\x03bar\x18\t \x01(\v2\x0e.stored.v1.BarH\x00R\x03bar\x12.\n" +
 	"\adrainer\x18\n" +
-	" \x01(\v2\x12.stored.v1.DrainerH\x00R\adrainerB\x06\n" +
-	"\x04item\"\xe5\x03\n" +
+	" \x01(\v2\x12.stored.v1.DrainerH\x00R\adrainer\x12'\n" +
+	"\x0eremoved_server\x18\v \x01(\tH\x00R\rremovedServerB\x06\n" +
+	"\x04item\"\xcc\x03\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x04R\x05runId\x12\x14\n" +
@@ -1636,10 +1773,9 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\aoutcome\x18\t \x01(\x0e2\x11.gavel.v1.OutcomeR\aoutcome\x12,\n" +
 	"\x12created_unix_nanos\x18\n" +
 	" \x01(\x03R\x10createdUnixNanos\x12.\n" +
-	"\x13finished_unix_nanos\x18\v \x01(\x03R\x11finishedUnixNanos\x121\n" +
-	"\x12finished_for_nanos\x18\f \x01(\x03H\x00R\x10finishedForNanos\x88\x01\x01\x12\x1a\n" +
-	"\brevision\x18\r \x01(\x04R\brevisionB\x15\n" +
-	"\x13_finished_for_nanos\"\x8d\x05\n" +
+	"\x13finished_unix_nanos\x18\v \x01(\x03R\x11finishedUnixNanos\x12/\n" +
+	"\bidleness\x18\f \x01(\v2\x13.stored.v1.IdlenessR\bidleness\x12\x1a\n" +
+	"\brevision\x18\r \x01(\x04R\brevision\"\x8d\x05\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.gavel.v1.StageStateR\x05state\x12\x1e\n" +
@@ -1669,7 +1805,7 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12+\n" +
 	"\aattempt\x18\x02 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x18\n" +
-	"\aplanned\x18\x04 \x01(\bR\aplanned\"\xaa\x02\n" +
+	"\aplanned\x18\x04 \x01(\bR\aplanned\"\xdb\x02\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.gavel.v1.HostStateR\x05state\x12\x1e\n" +
@@ -1680,7 +1816,8 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\anotices\x18\x05 \x03(\v2\x11.stored.v1.NoticeR\anotices\x12\x19\n" +
 	"\bdrain_id\x18\x06 \x01(\x04R\adrainId\x127\n" +
 	"\x18drain_started_unix_nanos\x18\a \x01(\x03R\x15drainStartedUnixNanos\x12&\n" +
-	"\x05agent\x18\b \x01(\v2\x10.stored.v1.AgentR\x05agent\"\xa6\x01\n" +
+	"\x05agent\x18\b \x01(\v2\x10.stored.v1.AgentR\x05agent\x12/\n" +
+	"\bidleness\x18\t \x01(\v2\x13.stored.v1.IdlenessR\bidleness\"\xa6\x01\n" +
 	"\x06Notice\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
@@ -1701,12 +1838,14 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\breleased\x18\x03 \x01(\bR\breleased\x12!\n" +
 	"\fkeep_outputs\x18\x04 \x01(\bR\vkeepOutputs\x12%\n" +
-	"\x0eblacklist_over\x18\x05 \x01(\bR\rblacklistOver\"{\n" +
+	"\x0eblacklist_over\x18\x05 \x01(\bR\rblacklistOver\"\xc9\x01\n" +
 	"\bCounters\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12#\n" +
 	"\rfencing_token\x18\x02 \x01(\x04R\ffencingToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
-	"\arecords\x18\x04 \x01(\x04R\arecordsB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
+	"\arecords\x18\x04 \x01(\x04R\arecords\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x126\n" +
+	"\x17host_forgotten_revision\x18\x06 \x01(\x04R\x15hostForgottenRevisionB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
 
 var (
 	file_stored_v1_state_proto_rawDescOnce sync.Once
@@ -1720,7 +1859,7 @@ func file_stored_v1_state_proto_rawDescGZIP() []byte {
 	return file_stored_v1_state_proto_rawDescData
 }
 
-var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_stored_v1_state_proto_goTypes = []any{
 	(*Entry)(nil),           // 0: stored.v1.Entry
 	(*AgentReport)(nil),     // 1: stored.v1.AgentReport
@@ -1728,58 +1867,61 @@ var file_stored_v1_state_proto_goTypes = []any{
 	(*AgentNotice)(nil),     // 3: stored.v1.AgentNotice
 	(*Lease)(nil),           // 4: stored.v1.Lease
 	(*Aging)(nil),           // 5: stored.v1.Aging
-	(*Record)(nil),          // 6: stored.v1.Record
-	(*Job)(nil),             // 7: stored.v1.Job
-	(*Stage)(nil),           // 8: stored.v1.Stage
-	(*Slot)(nil),            // 9: stored.v1.Slot
-	(*FailedAttempt)(nil),   // 10: stored.v1.FailedAttempt
-	(*Host)(nil),            // 11: stored.v1.Host
-	(*Notice)(nil),          // 12: stored.v1.Notice
-	(*WithdrawnNotice)(nil), // 13: stored.v1.WithdrawnNotice
-	(*Bar)(nil),             // 14: stored.v1.Bar
-	(*Drainer)(nil),         // 15: stored.v1.Drainer
-	(*Counters)(nil),        // 16: stored.v1.Counters
-	(*v1.Call)(nil),         // 17: gavel.v1.Call
-	(v1.AgentState)(0),      // 18: gavel.v1.AgentState
-	(v1.LeaseState)(0),      // 19: gavel.v1.LeaseState
-	(*v1.JobSettings)(nil),  // 20: gavel.v1.JobSettings
-	(v1.Outcome)(0),         // 21: gavel.v1.Outcome
-	(v1.StageState)(0),      // 22: gavel.v1.StageState
-	(*v1.Slot)(nil),         // 23: gavel.v1.Slot
-	(*v1.Attempt)(nil),      // 24: gavel.v1.Attempt
-	(v1.HostState)(0),       // 25: gavel.v1.HostState
+	(*Idleness)(nil),        // 6: stored.v1.Idleness
+	(*Record)(nil),          // 7: stored.v1.Record
+	(*Job)(nil),             // 8: stored.v1.Job
+	(*Stage)(nil),           // 9: stored.v1.Stage
+	(*Slot)(nil),            // 10: stored.v1.Slot
+	(*FailedAttempt)(nil),   // 11: stored.v1.FailedAttempt
+	(*Host)(nil),            // 12: stored.v1.Host
+	(*Notice)(nil),          // 13: stored.v1.Notice
+	(*WithdrawnNotice)(nil), // 14: stored.v1.WithdrawnNotice
+	(*Bar)(nil),             // 15: stored.v1.Bar
+	(*Drainer)(nil),         // 16: stored.v1.Drainer
+	(*Counters)(nil),        // 17: stored.v1.Counters
+	(*v1.Call)(nil),         // 18: gavel.v1.Call
+	(v1.AgentState)(0),      // 19: gavel.v1.AgentState
+	(v1.LeaseState)(0),      // 20: gavel.v1.LeaseState
+	(*v1.JobSettings)(nil),  // 21: gavel.v1.JobSettings
+	(v1.Outcome)(0),         // 22: gavel.v1.Outcome
+	(v1.StageState)(0),      // 23: gavel.v1.StageState
+	(*v1.Slot)(nil),         // 24: gavel.v1.Slot
+	(*v1.Attempt)(nil),      // 25: gavel.v1.Attempt
+	(v1.HostState)(0),       // 26: gavel.v1.HostState
 }
 var file_stored_v1_state_proto_depIdxs = []int32{
-	17, // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
+	18, // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
 	4,  // 1: stored.v1.Entry.lapsed:type_name -> stored.v1.Lease
 	5,  // 2: stored.v1.Entry.aging:type_name -> stored.v1.Aging
 	1,  // 3: stored.v1.Entry.agents:type_name -> stored.v1.AgentReport
 	2,  // 4: stored.v1.AgentReport.agent:type_name -> stored.v1.Agent
 	3,  // 5: stored.v1.AgentReport.notices:type_name -> stored.v1.AgentNotice
-	18, // 6: stored.v1.Agent.state:type_name -> gavel.v1.AgentState
-	7,  // 7: stored.v1.Record.job:type_name -> stored.v1.Job
-	8,  // 8: stored.v1.Record.stage:type_name -> stored.v1.Stage
-	9,  // 9: stored.v1.Record.slot:type_name -> stored.v1.Slot
-	10, // 10: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
-	16, // 11: stored.v1.Record.counters:type_name -> stored.v1.Counters
-	11, // 12: stored.v1.Record.host:type_name -> stored.v1.Host
-	13, // 13: stored.v1.Record.withdrawn_notice:type_name -> stored.v1.WithdrawnNotice
-	14, // 14: stored.v1.Record.bar:type_name -> stored.v1.Bar
-	15, // 15: stored.v1.Record.drainer:type_name -> stored.v1.Drainer
-	19, // 16: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
-	20, // 17: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
-	21, // 18: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
-	22, // 19: stored.v1.Stage.state:type_name -> gavel.v1.StageState
-	23, // 20: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
-	24, // 21: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
-	25, // 22: stored.v1.Host.state:type_name -> gavel.v1.HostState
-	12, // 23: stored.v1.Host.notices:type_name -> stored.v1.Notice
-	2,  // 24: stored.v1.Host.agent:type_name -> stored.v1.Agent
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	19, // 6: stored.v1.Agent.state:type_name -> gavel.v1.AgentState
+	8,  // 7: stored.v1.Record.job:type_name -> stored.v1.Job
+	9,  // 8: stored.v1.Record.stage:type_name -> stored.v1.Stage
+	10, // 9: stored.v1.Record.slot:type_name -> stored.v1.Slot
+	11, // 10: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
+	17, // 11: stored.v1.Record.counters:type_name -> stored.v1.Counters
+	12, // 12: stored.v1.Record.host:type_name -> stored.v1.Host
+	14, // 13: stored.v1.Record.withdrawn_notice:type_name -> stored.v1.WithdrawnNotice
+	15, // 14: stored.v1.Record.bar:type_name -> stored.v1.Bar
+	16, // 15: stored.v1.Record.drainer:type_name -> stored.v1.Drainer
+	20, // 16: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
+	21, // 17: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
+	22, // 18: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
+	6,  // 19: stored.v1.Job.idleness:type_name -> stored.v1.Idleness
+	23, // 20: stored.v1.Stage.state:type_name -> gavel.v1.StageState
+	24, // 21: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
+	25, // 22: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
+	26, // 23: stored.v1.Host.state:type_name -> gavel.v1.HostState
+	13, // 24: stored.v1.Host.notices:type_name -> stored.v1.Notice
+	2,  // 25: stored.v1.Host.agent:type_name -> stored.v1.Agent
+	6,  // 26: stored.v1.Host.idleness:type_name -> stored.v1.Idleness
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_stored_v1_state_proto_init() }
@@ -1788,7 +1930,7 @@ func file_stored_v1_state_proto_init() {
 		return
 	}
 	file_stored_v1_state_proto_msgTypes[1].OneofWrappers = []any{}
-	file_stored_v1_state_proto_msgTypes[6].OneofWrappers = []any{
+	file_stored_v1_state_proto_msgTypes[7].OneofWrappers = []any{
 		(*Record_Job)(nil),
 		(*Record_FormerDriver)(nil),
 		(*Record_Stage)(nil),
@@ -1799,15 +1941,15 @@ func file_stored_v1_state_proto_init() {
 		(*Record_WithdrawnNotice)(nil),
 		(*Record_Bar)(nil),
 		(*Record_Drainer)(nil),
+		(*Record_RemovedServer)(nil),
 	}
-	file_stored_v1_state_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_v1_state_proto_rawDesc), len(file_stored_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -19,8 +19,6 @@ type Kind struct {
 	Name string
 	// Disk needs [jepsen.Config.DiskFaults], and Driver the "run" workload.
 	Disk, Driver bool
-	// limit bounds the uses in one run, if it is set.
-	limit int
 	// inject returns nothing if it found nobody to strike.
 	inject func(*strike) (detail string)
 }
@@ -62,8 +60,9 @@ func Kinds() []Kind {
 		{Name: "power-cut", Disk: true, inject: (*strike).powerCut},
 		{Name: "clock", inject: (*strike).wrongClock},
 		{Name: "left-behind", inject: (*strike).leaveBehind},
-		// Each leaves a dead member without a vote, which the leader goes on calling.
-		{Name: "wipe", limit: 10, inject: on(anyOne, (*jepsen.Server).Wipe)},
+		{Name: "wipe", inject: (*strike).wipe},
+		{Name: "replace", inject: (*strike).replace},
+		{Name: "transfer-leader", inject: (*strike).transferLeader},
 		{Name: "move", inject: func(s *strike) string { s.Cluster.Move(); return "all" }},
 		{Name: "kill-driver", Driver: true, inject: func(s *strike) string { return s.signalDriver(syscall.SIGKILL) }},
 		{Name: "pause-driver", Driver: true, inject: func(s *strike) string { return s.signalDriver(syscall.SIGSTOP) }},
@@ -187,8 +186,7 @@ func (s *strike) leaveBehind() string {
 	follower.Isolate()
 	ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
 	defer cancel()
-	remote, snapshots := wire.NewRemote(), map[uint64]bool{}
-	defer remote.Close()
+	snapshots := map[uint64]bool{}
 	for len(snapshots) < 3 && sleep(ctx, 100*time.Millisecond) {
 		status, _ := leader.Status(ctx)
 		if status.GetRole() != gavelv1.Role_ROLE_LEADER {
@@ -197,11 +195,47 @@ func (s *strike) leaveBehind() string {
 		snapshots[status.GetSnapshotIndex()] = true
 		// A commit to no job fills the log, and changes nothing.
 		ballast := make([]byte, min(max(status.GetStateBytes(), 64<<10), 1<<20))
-		_, _ = remote.Batch(ctx, leader.Address(), "", false, []*gavelv1.Call{wire.NewCall(&gavelv1.CommitRequest{
+		_, _, _ = s.Remote.Batch(ctx, wire.Target{Address: leader.Address()}, []*gavelv1.Call{wire.NewCall(&gavelv1.CommitRequest{
 			Job: "ballast", Stage: "ballast", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: ballast,
 		})})
 	}
 	return fmt.Sprintf("%s, by %d snapshots", follower, max(0, len(snapshots)-1))
+}
+
+// wipe and replace never overlap: a wiped server could then get a vote, which healing would destroy.
+func (s *strike) wipe() string {
+	server := s.anyServer()
+	if s.replacing {
+		return ""
+	}
+	s.wiped = true
+	server.Wipe()
+	return server.String()
+}
+
+func (s *strike) replace() string {
+	server := oneOf(s.dice, s.anyServer, s.leader)()
+	if s.replacing || s.wiped {
+		return ""
+	}
+	s.replacing = true
+	return server.String() + s.asOperator(server.Replace)
+}
+
+func (s *strike) transferLeader() string {
+	return "to any" + s.asOperator(s.Cluster.TransferLeader)
+}
+
+// asOperator gives up soon, since other faults may be in the way. The call may then take effect at any later time.
+func (s *strike) asOperator(do func(context.Context) error) (outcome string) {
+	ctx, cancel := context.WithTimeout(s.ctx, 1500*time.Millisecond)
+	defer cancel()
+	if err := do(ctx); wire.Refusal(err) != nil {
+		return ", refused"
+	} else if err != nil {
+		return ", unanswered"
+	}
+	return ""
 }
 
 func (s *strike) signalDriver(signal syscall.Signal) string {

@@ -4,6 +4,7 @@
 package nemesis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen"
 	"github.com/gavel/gavel/jepsen/internal/history"
 	"github.com/gavel/gavel/jepsen/internal/workload"
@@ -22,6 +24,7 @@ const recoveryPatience = time.Minute
 // Nemesis is one run's.
 type Nemesis struct {
 	Cluster  *jepsen.Cluster
+	Remote   *wire.Remote
 	Runs     *workload.Runs
 	Recorder *history.Recorder
 	Kinds    []Kind
@@ -32,12 +35,13 @@ type Nemesis struct {
 	dice *rand.Rand
 	// deck is dealt to its end before any kind comes again, so that a short run has many.
 	deck []Kind
-	uses map[string]int
+	// These two are set until the members have settled.
+	wiped, replacing bool
 }
 
 // Run injects faults for about this long, and returns with the cluster whole. It fails if the cluster does not recover.
 func (n *Nemesis) Run(ctx context.Context, length time.Duration) error {
-	n.dice, n.uses = rand.New(rand.NewPCG(n.Seed, 0)), map[string]int{}
+	n.dice = rand.New(rand.NewPCG(n.Seed, 0))
 	for end := time.Now().Add(length); sleep(ctx, n.between(300, 900)); {
 		n.episode(ctx)
 		// Some episodes strike a cluster that is still recovering.
@@ -81,19 +85,26 @@ func (n *Nemesis) episode(ctx context.Context) {
 
 func (n *Nemesis) deal() (kind Kind, ok bool) {
 	if len(n.deck) == 0 {
-		n.deck = slices.DeleteFunc(slices.Clone(n.Kinds), func(k Kind) bool { return k.limit > 0 && n.uses[k.Name] >= k.limit })
+		n.deck = slices.Clone(n.Kinds)
 		n.dice.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
 	}
 	if len(n.deck) == 0 {
 		return kind, false
 	}
 	kind, n.deck = n.deck[0], n.deck[1:]
-	n.uses[kind.Name]++
 	return kind, true
 }
 
 // awaitRecovery returns once every server follows one leader, and has applied all that any had at first.
 func (n *Nemesis) awaitRecovery(ctx context.Context) error {
+	if n.wiped || n.replacing {
+		settling, cancel := context.WithTimeout(ctx, recoveryPatience)
+		defer cancel()
+		if err := n.Cluster.Settle(settling); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		n.wiped, n.replacing = false, false
+	}
 	var goal uint64
 	for first, deadline := true, time.Now().Add(recoveryPatience); sleep(ctx, 25*time.Millisecond); first = false {
 		var views []string

@@ -13,7 +13,6 @@ import (
 // Its keys begin with "commits/".
 func Commits(ctx context.Context, env Env) error {
 	l := newLanes(env, "commits")
-	defer l.remote.Close()
 	return l.run(ctx, func(j *jobView) script { return commitScript{j} })
 }
 

@@ -19,7 +19,6 @@ import (
 // fetches. Its keys begin with "hosts/".
 func Hosts(ctx context.Context, env Env) error {
 	l := newLanes(env, "hosts")
-	defer l.remote.Close()
 	// A drain ends once no job has a live lease. This job always has one, so no round depends on another.
 	anchor := l.newRound("anchor")
 	anchor.write(ctx, anchor.job.acquisition(longLease, 0))

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -25,8 +23,7 @@ const (
 type lanes struct {
 	env Env
 	// name begins the key of each round.
-	name   string
-	remote *wire.Remote
+	name string
 	// silent marks the servers that did not answer their last call.
 	silent []atomic.Bool
 	rounds atomic.Uint64
@@ -37,7 +34,7 @@ type lanes struct {
 }
 
 func newLanes(env Env, name string) *lanes {
-	return &lanes{env: env, name: name, remote: wire.NewRemote(), silent: make([]atomic.Bool, len(env.Addresses()))}
+	return &lanes{env: env, name: name, silent: make([]atomic.Bool, len(env.Addresses()))}
 }
 
 // run plays rounds until the cluster is healed, and then one more.

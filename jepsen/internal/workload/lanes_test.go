@@ -25,7 +25,9 @@ func TestCommitsAndHostsPassEveryCheckAcrossALeadersDeath(t *testing.T) {
 	recorder, err := history.Create(path)
 	require.NoError(t, err)
 	healed := make(chan struct{})
-	env := workload.Env{Recorder: recorder, Addresses: cluster.Addresses, Seed: 1, Healed: healed}
+	remote := wire.NewRemote(nil)
+	defer remote.Close()
+	env := workload.Env{Recorder: recorder, Remote: remote, Addresses: cluster.Addresses, Seed: 1, Healed: healed}
 	var workloads errgroup.Group
 	workloads.Go(func() error { return workload.Commits(ctx, env) })
 	workloads.Go(func() error { return workload.Hosts(ctx, env) })
@@ -51,12 +53,10 @@ func TestCommitsAndHostsPassEveryCheckAcrossALeadersDeath(t *testing.T) {
 	close(healed)
 	require.NoError(t, workloads.Wait())
 
-	remote := wire.NewRemote()
-	defer remote.Close()
 	testcluster.WaitFor(t, "hashes at one index", func() bool {
 		indexes := map[uint64]int{}
 		for server, address := range cluster.Addresses() {
-			if status, _ := remote.HashedStatus(ctx, address); status.GetStateHash() != "" {
+			if status, _ := remote.Status(ctx, address, &gavelv1.GetStatusRequest{HashState: true}); status.GetStateHash() != "" {
 				recorder.Add(history.Record{Hash: &history.Hash{Server: server, Index: status.GetHashedIndex(), Hash: status.GetStateHash()}})
 				indexes[status.GetHashedIndex()]++
 				if indexes[status.GetHashedIndex()] == len(cluster.Servers()) {

@@ -72,6 +72,9 @@ func (r *Runs) runJob(ctx context.Context, env Env, job, input string) error {
 	args := slices.Concat(
 		[]string{"run", "--job", job, "--out", out, "--ttl", "500ms", "--parallel", "3", "--speculate", "--connect-timeout", "24h"},
 		slices.Repeat([]string{input}, runPartitions), []string{"--", "sh", "-c", runTask, "sh", r.gate()})
+	if env.Credentials != "" {
+		args = slices.Insert(args, 1, "--credentials", env.Credentials)
+	}
 	if err := r.supervise(ctx, env, args); err != nil {
 		return err
 	}

@@ -15,19 +15,18 @@ import (
 // watchWinners asks the cluster who has won, until its context ends. A stage forgets its winners once it is published,
 // so an outage at the wrong moment hides some.
 func watchWinners(ctx context.Context, env Env, job string) map[int][]string {
-	remote, winners := wire.NewRemote(), map[int][]string{}
-	defer remote.Close()
+	winners := map[int][]string{}
 	request := &gavelv1.GetStageRequest{Job: job, Stage: "tasks", Wait: durationpb.New(300 * time.Millisecond)}
 	for server := 0; ctx.Err() == nil; {
 		addresses := env.Addresses()
 		try, cancel := context.WithTimeout(ctx, time.Second)
-		reply, err := remote.Batch(try, addresses[server%len(addresses)], "", false, []*gavelv1.Call{wire.NewCall(request)})
-		if cancel(); err != nil || reply.Results[0].GetError() != nil {
+		results, _, err := env.Remote.Batch(try, wire.Target{Address: addresses[server%len(addresses)]}, []*gavelv1.Call{wire.NewCall(request)})
+		if cancel(); err != nil || results[0].GetError() != nil {
 			server++
 			time.Sleep(superviseInterval)
 			continue
 		}
-		stage := reply.Results[0].GetGetStage()
+		stage := results[0].GetGetStage()
 		request.AfterRevision = stage.GetRevision()
 		for _, slot := range stage.GetSlots() {
 			partition, a := int(slot.GetPartition()), slot.GetAttempt()

@@ -61,9 +61,9 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 func (r *round) exchange(ctx context.Context, server int, call *gavelv1.Call) (proto.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
-	reply, err := r.remote.Batch(ctx, r.env.Addresses()[server], "", false, []*gavelv1.Call{call})
+	results, _, err := r.env.Remote.Batch(ctx, wire.Target{Address: r.env.Addresses()[server]}, []*gavelv1.Call{call})
 	if err == nil {
-		switch response := wire.Unwrap(reply.Results[0]).(type) {
+		switch response := wire.Unwrap(results[0]).(type) {
 		case nil:
 			err = errors.New("an empty result")
 		case *gavelv1.Error:

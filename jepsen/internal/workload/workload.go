@@ -3,6 +3,7 @@
 package workload
 
 import (
+	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
@@ -11,7 +12,10 @@ type Env struct {
 	Recorder *history.Recorder
 	// Addresses gives the servers' API addresses, in a fixed order. They may change at any time.
 	Addresses func() []string
-	Seed      uint64
+	// Credentials is a driver's directory, or empty. Remote may do anything.
+	Credentials string
+	Remote      *wire.Remote
+	Seed        uint64
 	// Healed is closed once every fault is undone for good.
 	Healed <-chan struct{}
 }

@@ -81,6 +81,9 @@ const (
 	// CoordinatorServiceGetStageProcedure is the fully-qualified name of the CoordinatorService's
 	// GetStage RPC.
 	CoordinatorServiceGetStageProcedure = "/gavel.v1.CoordinatorService/GetStage"
+	// CoordinatorServiceGetStageMapProcedure is the fully-qualified name of the CoordinatorService's
+	// GetStageMap RPC.
+	CoordinatorServiceGetStageMapProcedure = "/gavel.v1.CoordinatorService/GetStageMap"
 	// CoordinatorServiceListStagesProcedure is the fully-qualified name of the CoordinatorService's
 	// ListStages RPC.
 	CoordinatorServiceListStagesProcedure = "/gavel.v1.CoordinatorService/ListStages"
@@ -144,6 +147,8 @@ type CoordinatorServiceClient interface {
 	AbortStage(context.Context, *v1.AbortStageRequest) (*v1.AbortStageResponse, error)
 	// Reads or watches a stage and its slots.
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
+	// Counts a stage's slots in equal cells, to draw it.
+	GetStageMap(context.Context, *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
 	// Gives notice that a host is leaving.
@@ -271,6 +276,12 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			connect.WithSchema(coordinatorServiceMethods.ByName("GetStage")),
 			connect.WithClientOptions(opts...),
 		),
+		getStageMap: connect.NewClient[v1.GetStageMapRequest, v1.GetStageMapResponse](
+			httpClient,
+			baseURL+CoordinatorServiceGetStageMapProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("GetStageMap")),
+			connect.WithClientOptions(opts...),
+		),
 		listStages: connect.NewClient[v1.ListStagesRequest, v1.ListStagesResponse](
 			httpClient,
 			baseURL+CoordinatorServiceListStagesProcedure,
@@ -346,6 +357,7 @@ type coordinatorServiceClient struct {
 	endStage           *connect.Client[v1.EndStageRequest, v1.EndStageResponse]
 	abortStage         *connect.Client[v1.AbortStageRequest, v1.AbortStageResponse]
 	getStage           *connect.Client[v1.GetStageRequest, v1.GetStageResponse]
+	getStageMap        *connect.Client[v1.GetStageMapRequest, v1.GetStageMapResponse]
 	listStages         *connect.Client[v1.ListStagesRequest, v1.ListStagesResponse]
 	decommissionHost   *connect.Client[v1.DecommissionHostRequest, v1.DecommissionHostResponse]
 	recommissionHost   *connect.Client[v1.RecommissionHostRequest, v1.RecommissionHostResponse]
@@ -501,6 +513,15 @@ func (c *coordinatorServiceClient) GetStage(ctx context.Context, req *v1.GetStag
 	return nil, err
 }
 
+// GetStageMap calls gavel.v1.CoordinatorService.GetStageMap.
+func (c *coordinatorServiceClient) GetStageMap(ctx context.Context, req *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error) {
+	response, err := c.getStageMap.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListStages calls gavel.v1.CoordinatorService.ListStages.
 func (c *coordinatorServiceClient) ListStages(ctx context.Context, req *v1.ListStagesRequest) (*v1.ListStagesResponse, error) {
 	response, err := c.listStages.CallUnary(ctx, connect.NewRequest(req))
@@ -616,6 +637,8 @@ type CoordinatorServiceHandler interface {
 	AbortStage(context.Context, *v1.AbortStageRequest) (*v1.AbortStageResponse, error)
 	// Reads or watches a stage and its slots.
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
+	// Counts a stage's slots in equal cells, to draw it.
+	GetStageMap(context.Context, *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
 	// Gives notice that a host is leaving.
@@ -739,6 +762,12 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 		connect.WithSchema(coordinatorServiceMethods.ByName("GetStage")),
 		connect.WithHandlerOptions(opts...),
 	)
+	coordinatorServiceGetStageMapHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceGetStageMapProcedure,
+		svc.GetStageMap,
+		connect.WithSchema(coordinatorServiceMethods.ByName("GetStageMap")),
+		connect.WithHandlerOptions(opts...),
+	)
 	coordinatorServiceListStagesHandler := connect.NewUnaryHandlerSimple(
 		CoordinatorServiceListStagesProcedure,
 		svc.ListStages,
@@ -827,6 +856,8 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 			coordinatorServiceAbortStageHandler.ServeHTTP(w, r)
 		case CoordinatorServiceGetStageProcedure:
 			coordinatorServiceGetStageHandler.ServeHTTP(w, r)
+		case CoordinatorServiceGetStageMapProcedure:
+			coordinatorServiceGetStageMapHandler.ServeHTTP(w, r)
 		case CoordinatorServiceListStagesProcedure:
 			coordinatorServiceListStagesHandler.ServeHTTP(w, r)
 		case CoordinatorServiceDecommissionHostProcedure:
@@ -916,6 +947,10 @@ func (UnimplementedCoordinatorServiceHandler) AbortStage(context.Context, *v1.Ab
 
 func (UnimplementedCoordinatorServiceHandler) GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.GetStage is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) GetStageMap(context.Context, *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.GetStageMap is not implemented"))
 }
 
 func (UnimplementedCoordinatorServiceHandler) ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error) {

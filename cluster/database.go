@@ -1,0 +1,139 @@
+package cluster
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/gavel/gavel/fsm"
+)
+
+// lockPatience lets a process that was just killed finish dying.
+const lockPatience = time.Second
+
+// unusable names a file that cannot be trusted, and the way out.
+func unusable(file string, cause error) error {
+	if errors.Is(cause, fsm.ErrNewer) {
+		return fmt.Errorf("%s: %w", file, cause)
+	}
+	return fmt.Errorf(`%s: %w. Remove this server with "gavel member remove", and start it on an empty directory. `+
+		`If no other server has the data, use "gavel snapshot restore"`, file, cause)
+}
+
+// checkedBolt is raft-boltdb with a checksum on each entry. Bolt has none, and a leader would spread what it misread.
+type checkedBolt struct{ *raftboltdb.BoltStore }
+
+func openDatabase(path string) (checkedBolt, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		if err := checkPages(path); err != nil {
+			return checkedBolt{}, err
+		}
+	}
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path: path,
+		// The free list is rebuilt at start, so that compacting the log does not slow every later write.
+		BoltOptions:             &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+		MsgpackUseNewTimeFormat: true,
+	})
+	return checkedBolt{bolt}, err
+}
+
+// checkPages reads the whole file first. Bolt meets a damaged one, when it opens it to write, with a panic that nothing can catch.
+func checkPages(path string) (err error) {
+	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockPatience, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	defer catchDamage(&err)()
+	return db.View(func(tx *bbolt.Tx) error {
+		if info, err := os.Stat(path); err != nil {
+			return err
+		} else if info.Size() < tx.Size() {
+			return fmt.Errorf("it is cut short: it has %d of its %d bytes", info.Size(), tx.Size())
+		}
+		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
+			if string(name) != "logs" && string(name) != "conf" || bucket == nil {
+				return errors.New("it is damaged: it has a bucket that is not Raft's")
+			}
+			return checkOrder(bucket)
+		})
+	})
+}
+
+func checkOrder(bucket *bbolt.Bucket) error {
+	var previous []byte
+	return bucket.ForEach(func(key, value []byte) error {
+		if value == nil || bytes.Compare(previous, key) >= 0 || bucket.Get(key) == nil {
+			return errors.New("it is damaged: its keys are out of order")
+		}
+		previous = key
+		return nil
+	})
+}
+
+// catchDamage turns into an error what a wrong offset in the mapped file does. Defer its result.
+func catchDamage(err *error) func() {
+	before := debug.SetPanicOnFault(true)
+	return func() {
+		debug.SetPanicOnFault(before)
+		if cause := recover(); cause != nil {
+			*err = fmt.Errorf("it is damaged: %.200v", cause)
+		}
+	}
+}
+
+func checksumOf(index uint64, log *raft.Log) []byte {
+	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(log.Type)}, index), log.Term)
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, log.Data))
+}
+
+func (b checkedBolt) StoreLog(log *raft.Log) error {
+	return b.StoreLogs([]*raft.Log{log})
+}
+
+func (b checkedBolt) StoreLogs(logs []*raft.Log) error {
+	checked := make([]*raft.Log, len(logs))
+	for i, log := range logs {
+		checked[i] = new(*log)
+		checked[i].Extensions = checksumOf(log.Index, log)
+	}
+	return b.BoltStore.StoreLogs(checked)
+}
+
+func (b checkedBolt) GetLog(index uint64, log *raft.Log) (err error) {
+	defer catchDamage(&err)()
+	*log = raft.Log{}
+	err = b.BoltStore.GetLog(index, log)
+	if errors.Is(err, raft.ErrLogNotFound) || errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+		return err
+	} else if err != nil || log.Index != index || !bytes.Equal(log.Extensions, checksumOf(index, log)) {
+		return fmt.Errorf("it is damaged: entry %d has a wrong checksum", index)
+	}
+	log.Extensions = nil
+	return nil
+}
+
+// eachEntry reads the log after a snapshot's index, and fails unless all of that is there.
+func (b checkedBolt) eachEntry(after uint64, use func(*raft.Log) error) error {
+	last, err := b.LastIndex()
+	for index := after + 1; index <= last && err == nil; index++ {
+		var log raft.Log
+		if err = b.GetLog(index, &log); errors.Is(err, raft.ErrLogNotFound) {
+			return fmt.Errorf("it is damaged or incomplete: entry %d is neither in the log nor in a snapshot", index)
+		} else if err == nil {
+			err = use(&log)
+		}
+	}
+	return err
+}

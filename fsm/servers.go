@@ -1,0 +1,74 @@
+package fsm
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const firstLevel = 1
+
+// Features is what one version of Gavel can apply. Nothing may go in the log until the level in force has it.
+type Features struct {
+	Level uint32
+	// Since has the level of each field and enum value, of those that an [Entry] can hold, that the first level lacks.
+	Since map[protoreflect.FullName]uint32
+}
+
+// Built is this version's features. A change to a rule's outcome needs a new level too, and must ask [State.Level].
+func Built() Features {
+	return Features{Level: firstLevel}
+}
+
+// Needs gives the lowest level that has all of a message, and the name that calls for it.
+func (f Features) Needs(message proto.Message) (level uint32, because protoreflect.FullName) {
+	level = firstLevel
+	_ = protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
+		step := path.Index(-1)
+		field := step.Step.FieldDescriptor()
+		if field == nil {
+			return nil
+		}
+		names := []protoreflect.FullName{field.FullName()}
+		if number, ok := step.Value.Interface().(protoreflect.EnumNumber); ok && field.Enum().Values().ByNumber(number) != nil {
+			names = append(names, field.Enum().Values().ByNumber(number).FullName())
+		}
+		for _, name := range names {
+			if f.Since[name] > level {
+				level, because = f.Since[name], name
+			}
+		}
+		return nil
+	})
+	return level, because
+}
+
+// Check fails for a state whose level this version lacks. Its replica must then stop.
+func (f Features) Check(s *State) error {
+	if s.Level() > f.Level {
+		return fmt.Errorf("the cluster is at feature level %d, and this version of Gavel has level %d: %w", s.Level(), f.Level, ErrNewer)
+	}
+	return nil
+}
+
+// Level is the feature level in force.
+func (s *State) Level() uint32 {
+	return max(s.level, firstLevel)
+}
+
+// WasRemoved tells whether a server may never be a member again.
+func (s *State) WasRemoved(id string) bool {
+	return s.removedServers.Contains(id)
+}
+
+func (s *State) changeServers(entry *Entry) {
+	s.level = max(s.level, entry.GetLevel())
+	for _, id := range entry.GetRemovedServers() {
+		if id != "" {
+			s.removedServers.Insert(id)
+		}
+	}
+}

@@ -1,0 +1,57 @@
+package transport
+
+import (
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// Follower is what a leader has seen of another server in Raft's own calls, which Raft does not tell.
+type Follower struct {
+	// Answered and CaughtUp are when the last call was sent that it answered, and that left it with all that was committed.
+	Answered, CaughtUp time.Time
+	// Match is the last entry that it is known to have.
+	Match uint64
+}
+
+type followers struct {
+	mu   sync.Mutex
+	term uint64
+	byID map[raft.ServerID]Follower
+}
+
+func (f *followers) note(id raft.ServerID, sent time.Time, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if request.Term > f.term {
+		f.term, f.byID = request.Term, map[raft.ServerID]Follower{}
+	}
+	if request.Term != f.term || response.Term > f.term || f.byID == nil {
+		return
+	}
+	follower, last := f.byID[id], request.PrevLogEntry+uint64(len(request.Entries))
+	if follower.Answered = sent; response.Success && last > 0 {
+		if follower.Match = max(follower.Match, last); last >= request.LeaderCommitIndex {
+			follower.CaughtUp = sent
+		}
+	}
+	f.byID[id] = follower
+}
+
+// Follower gives what was seen in one term of this server's.
+func (r *Raft) Follower(id string, term uint64) Follower {
+	r.followers.mu.Lock()
+	defer r.followers.mu.Unlock()
+	if r.followers.term != term {
+		return Follower{}
+	}
+	return r.followers.byID[raft.ServerID(id)]
+}
+
+// UrgeToCampaign has a follower start an election at once.
+func (r *Raft) UrgeToCampaign(id string) error {
+	own := []byte(r.stream.ID)
+	request := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: own, Addr: own}}
+	return r.TimeoutNow(raft.ServerID(id), raft.ServerAddress(id), request, &raft.TimeoutNowResponse{})
+}
