@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints spark/, builds both jars and runs the main cases on both Sparks. Arguments go to Maven: -Pslow adds the rest.
+# Lints spark/, builds both jars and runs the main cases. Arguments go to Maven: -Pslow runs every case on both Sparks.
 # Needs Go, Maven, Java 17 and Python 3.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -22,14 +22,6 @@ step ruff format --no-cache --check python
 step mypy --strict --ignore-missing-imports --cache-dir "$tools/mypy" python
 step mvn --batch-mode --quiet "$@" checkstyle:check
 
-# The two lines run side by side, since each spends much of its time waiting for one thread.
-# The first step fetches what they share, since Maven does not lock its repository.
-step mvn --batch-mode --quiet "$@" -DskipITs verify
-mvn --batch-mode --no-transfer-progress -Pspark3 "$@" verify >"$tools/3.log" 2>&1 &
-spark3=$!
-status=0
-step mvn --batch-mode --no-transfer-progress "$@" verify || status=1
-wait "$spark3" || status=1
-echo "== Spark 3.5"
-cat "$tools/3.log"
-exit "$status"
+step mvn --batch-mode --no-transfer-progress "$@" verify
+# The lines differ in a thin layer, so unless arguments ask for more, the older one runs the cases that lean on it.
+step mvn --batch-mode --no-transfer-progress -Pspark3 "${@:--Dit.test=WritesIT,ResumeIT}" verify

@@ -2,7 +2,9 @@ package gavel.spark;
 
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
+import gavel.spark.client.Credentials;
 import gavel.spark.client.Lease;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
 import org.apache.spark.SparkConf;
@@ -29,7 +31,9 @@ final class Settings {
   static Lease acquire(SparkConf conf) throws InterruptedException {
     Duration timeout = positive(conf, "spark.gavel.timeout", "60s");
     Duration ttl = positive(conf, "spark.gavel.ttl", "10s");
-    Client client = new Client(required(conf, "spark.gavel.servers"), timeout);
+    Credentials credentials = conf.contains("spark.gavel.credentials")
+        ? Credentials.read(Path.of(required(conf, "spark.gavel.credentials"))) : null;
+    Client client = new Client(required(conf, "spark.gavel.servers"), timeout, credentials);
     return Lease.acquire(client, required(conf, "spark.gavel.job"), ttl, ttl.plus(timeout), hostPolicy(conf));
   }
 

@@ -18,6 +18,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import javax.net.ssl.HttpsURLConnection;
 
 /**
  * Gavel's JSON API. Every call is safe to repeat, so it goes from server to server until one answers or time is up.
@@ -30,16 +31,24 @@ public final class Client implements Serializable {
   private static final long MAX_PAUSE_MILLIS = 250;
   /** Any other error, such as a proxy's, says nothing about the call. */
   private static final Set<String> REFUSALS =
-      Set.of("invalid_argument", "not_found", "failed_precondition", "resource_exhausted");
+      Set.of("invalid_argument", "not_found", "failed_precondition", "resource_exhausted", "unauthenticated",
+          "permission_denied");
   /** Shared, because each task has its own copy of the client and should not rediscover a dead server. */
   private static final Map<List<String>, Integer> PREFERRED = new ConcurrentHashMap<>();
 
   private final List<String> servers;
   private final Duration patience;
+  private final Credentials credentials;
   private volatile String cluster = "";
 
   /** Takes comma-separated HOST:PORT addresses, and how long a call may go unanswered. */
   public Client(String servers, Duration patience) {
+    this(servers, patience, null);
+  }
+
+  /** The same, for a secured cluster unless the credentials are null. */
+  public Client(String servers, Duration patience, Credentials credentials) {
+    this.credentials = credentials;
     this.servers = Arrays.stream(servers.split(",", -1)).map(String::trim).toList();
     this.patience = patience;
     for (String server : this.servers) {
@@ -59,9 +68,19 @@ public final class Client implements Serializable {
     return BigDecimal.valueOf(duration.toMillis(), 3).toPlainString() + "s";
   }
 
-  /** The id of the cluster that first answered. No other will be heard. */
+  /** The id of the cluster that first answered. No other will be heard, but one that was rebuilt in its place. */
   public String cluster() {
-    return cluster;
+    return lineage(cluster);
+  }
+
+  /** A rebuilt cluster adds a dash and a rising number to its id. */
+  private static String lineage(String id) {
+    return id.replaceFirst("-\\d+$", "");
+  }
+
+  private static boolean replaces(String later, String earlier) {
+    return lineage(later).equals(lineage(earlier))
+        && (later.length() == earlier.length() ? later.compareTo(earlier) > 0 : later.length() > earlier.length());
   }
 
   /**
@@ -110,8 +129,12 @@ public final class Client implements Serializable {
   }
 
   private JsonNode post(int server, String method, ObjectNode request, int timeoutMillis) throws IOException {
-    URI uri = URI.create("http://" + servers.get(server) + "/gavel.v1.CoordinatorService/" + method);
+    String scheme = credentials == null ? "http://" : "https://";
+    URI uri = URI.create(scheme + servers.get(server) + "/gavel.v1.CoordinatorService/" + method);
     HttpURLConnection http = (HttpURLConnection) uri.toURL().openConnection(Proxy.NO_PROXY);
+    if (credentials != null) {
+      credentials.secure((HttpsURLConnection) http);
+    }
     http.setConnectTimeout((int) TRY_MILLIS);
     http.setReadTimeout(timeoutMillis);
     http.setInstanceFollowRedirects(false);
@@ -124,6 +147,9 @@ public final class Client implements Serializable {
       out.write(JSON.writeValueAsBytes(request));
     }
     int status = http.getResponseCode();
+    if (status == HttpURLConnection.HTTP_BAD_REQUEST && http.getContentType() == null && credentials == null) {
+      throw new IOException("HTTP 400, as from a secured server: set spark.gavel.credentials");
+    }
     JsonNode reply;
     try (InputStream in = status < HttpURLConnection.HTTP_BAD_REQUEST ? http.getInputStream() : http.getErrorStream()) {
       reply = JSON.readTree(in == null ? new byte[0] : in.readAllBytes());
@@ -145,7 +171,7 @@ public final class Client implements Serializable {
   }
 
   private synchronized void pin(String answered) throws IOException {
-    if (answered == null || !(cluster.isEmpty() || cluster.equals(answered))) {
+    if (answered == null || !(cluster.isEmpty() || cluster.equals(answered) || replaces(answered, cluster))) {
       throw new IOException("the reply is not from this Gavel cluster");
     }
     cluster = answered;

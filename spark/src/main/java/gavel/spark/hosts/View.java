@@ -12,8 +12,10 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Collectors;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -69,12 +71,14 @@ final class View {
   /** Learns what has changed, waiting this long for something to. */
   List<Change> catchUp(Duration wait) {
     List<Host> listed = new ArrayList<>();
+    boolean complete = false;
     ObjectNode request = Client.object().put("job", lease.job()).put("afterRevision", revision)
         .put("wait", Client.duration(wait));
     try {
       JsonNode page;
       do {
         page = lease.client().call("ListHosts", request, wait, PATIENCE);
+        complete |= !request.has("pageToken") && page.path("complete").asBoolean();
         page.path("hosts").forEach(host -> listed.add(Host.parse(host)));
         request.put("pageToken", page.path("nextPageToken").asText());
       } while (!page.path("nextPageToken").asText().isEmpty());
@@ -96,6 +100,11 @@ final class View {
       for (Host host : listed) {
         changes.add(new Change(get(host.name()), host));
         hosts.put(host.name(), host);
+      }
+      if (complete) { // Gavel has forgotten the others.
+        Set<String> names = listed.stream().map(Host::name).collect(Collectors.toSet());
+        hosts.keySet().retainAll(names);
+        givenUp.keySet().retainAll(names);
       }
       stale = false;
     }

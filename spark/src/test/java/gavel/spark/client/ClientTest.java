@@ -74,6 +74,18 @@ class ClientTest {
   }
 
   @Test
+  void aRebuiltClusterIsFollowedAndItsPredecessorIsNot() throws IOException {
+    Client client = new Client(serve(200, "{}"), Duration.ofMillis(100));
+    for (String next : List.of("one", "one-9", "one-10")) {
+      cluster = next;
+      call(client);
+      assertEquals("one", client.cluster());
+    }
+    cluster = "one-9";
+    assertThrows(UnreachableException.class, () -> call(client));
+  }
+
+  @Test
   void badAddressesAreRejectedAtOnce() {
     for (String bad : List.of("", "a", "a:1,", "http://a:1")) {
       assertThrows(IllegalArgumentException.class, () -> new Client(bad, PATIENT), bad);

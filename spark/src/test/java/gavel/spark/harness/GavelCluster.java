@@ -3,6 +3,7 @@ package gavel.spark.harness;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import gavel.spark.client.Client;
+import gavel.spark.client.Credentials;
 import java.io.IOException;
 import java.net.DatagramSocket;
 import java.net.InetAddress;
@@ -11,6 +12,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ThreadLocalRandom;
@@ -24,9 +26,20 @@ public final class GavelCluster implements AutoCloseable {
   private final List<String> addresses = new ArrayList<>();
   private final Child[] servers = new Child[SERVERS];
   private final Client client;
+  private final boolean secured;
 
   public GavelCluster() throws Exception {
+    this(false);
+  }
+
+  /** A secured cluster gives applications a driver's token. */
+  public GavelCluster(boolean secured) throws Exception {
+    this.secured = secured;
     binary();
+    if (secured) {
+      gavel("credentials", "init", "keys");
+      gavel("credentials", "token", "--authority", "keys/authority", "--out", "keys/driver", "--role", "driver");
+    }
     // A server joins whatever answers at its peers' addresses. With a loopback address of its own, this cluster
     // cannot meet another test's, which may take the same free ports at the same moment.
     ThreadLocalRandom random = ThreadLocalRandom.current();
@@ -38,8 +51,26 @@ public final class GavelCluster implements AutoCloseable {
     for (int i = 0; i < SERVERS; i++) {
       start(i);
     }
-    client = new Client(servers(), Duration.ofMinutes(1));
+    client = new Client(servers(), Duration.ofMinutes(1), secured ? Credentials.read(keys("admin")) : null);
     client.call("ListJobs", Client.object());
+  }
+
+  /** A directory of a secured cluster's credentials. */
+  public Path keys(String holder) {
+    return directory.resolve("keys").resolve(holder);
+  }
+
+  private Map<String, String> environment(String holder) {
+    return secured ? Map.of("GAVEL_CREDENTIALS", keys(holder).toString()) : Map.of();
+  }
+
+  private String gavel(String... arguments) throws Exception {
+    List<String> command = new ArrayList<>(List.of(arguments));
+    command.add(0, binary().toString());
+    try (Child child = new Child(directory.resolve("printed"), directory, environment("admin"), command)) {
+      child.awaitSuccess();
+      return child.output();
+    }
   }
 
   /** The gavel command, built once for each test JVM. */
@@ -82,13 +113,18 @@ public final class GavelCluster implements AutoCloseable {
 
   /** The settings that put an application under Gavel. The short lease lets a successor in soon. */
   public Map<String, String> settings(String job) {
-    return Map.of("spark.plugins", "gavel.spark.GavelPlugin", "spark.gavel.servers", servers(),
-        "spark.gavel.job", job, "spark.gavel.ttl", "3s");
+    Map<String, String> settings = new HashMap<>(Map.of("spark.plugins", "gavel.spark.GavelPlugin",
+        "spark.gavel.servers", servers(), "spark.gavel.job", job, "spark.gavel.ttl", "3s"));
+    if (secured) {
+      settings.put("spark.gavel.credentials", keys("driver").toString());
+    }
+    return settings;
   }
 
   /** Starts a server, or restarts one that was killed. */
   public void start(int server) throws Exception {
-    servers[server] = new Child(Files.createTempFile(directory, "server" + server + "-", ".log"), directory, Map.of(),
+    servers[server] = new Child(Files.createTempFile(directory, "server" + server + "-", ".log"), directory,
+        environment("server"),
         List.of(binary().toString(), "server", "--data-dir", "data" + server, "--bind", addresses.get(server),
             "--join", servers(), "--expect", String.valueOf(SERVERS)));
   }
@@ -103,13 +139,9 @@ public final class GavelCluster implements AutoCloseable {
   public int leader() throws Exception {
     int[] leader = {-1};
     Await.until("a leader", () -> {
-      try (Child status = new Child(directory.resolve("status.json"), directory, Map.of(),
-          List.of(binary().toString(), "status", "--json", "--servers", servers()))) {
-        status.awaitSuccess();
-        JsonNode reply = new ObjectMapper().readTree(status.output());
-        leader[0] = addresses.indexOf(reply.path("leader").asText());
-        return leader[0] >= 0;
-      }
+      JsonNode reply = new ObjectMapper().readTree(gavel("status", "--json", "--servers", servers()));
+      leader[0] = addresses.indexOf(reply.path("leader").asText());
+      return leader[0] >= 0;
     });
     return leader[0];
   }

@@ -41,7 +41,7 @@ class CrashIT {
 
   @BeforeAll
   static void start() throws Exception {
-    gavel = new GavelCluster();
+    gavel = new GavelCluster(true);
     hdfs = new Hdfs();
   }
 
@@ -116,6 +116,7 @@ class CrashIT {
   }
 
   @Test
+  @Tag("slow")
   void aDeposedDriverLeavesTheOutputUntouchedWhereverItWakes() throws Exception {
     Progress progress = new Progress(gavel, "deposed");
     List<String> roots = roots("deposed");
