@@ -252,7 +252,7 @@ func TestLockedAndForeignDataDirectoriesAreRefused(t *testing.T) {
 	require.ErrorIs(t, err, cluster.ErrLocked)
 	openStage(t, owner.Client(), 1)
 
-	for name, want := range map[string]string{"thesis.tex": `it holds "thesis.tex"`, "gavel.db": "opening gavel.db"} {
+	for name, want := range map[string]string{"thesis.tex": `it holds "thesis.tex"`, "gavel.db": "gavel.db: invalid database"} {
 		dir := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("precious"), 0o666))
 		_, err = cluster.Open(cluster.Config{DataDir: dir})

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -30,7 +31,7 @@ func unusable(file string, cause error) error {
 		`If no other server has the data, use "gavel snapshot restore"`, file, cause)
 }
 
-// checkedBolt is raft-boltdb with a checksum on each entry. Bolt has none, and a leader would spread what it misread.
+// checkedBolt is raft-boltdb with a checksum on each entry and value. Bolt has none, and a leader would spread what it misread.
 type checkedBolt struct{ *raftboltdb.BoltStore }
 
 func openDatabase(path string) (checkedBolt, error) {
@@ -66,16 +67,18 @@ func checkPages(path string) (err error) {
 			if string(name) != "logs" && string(name) != "conf" || bucket == nil {
 				return errors.New("it is damaged: it has a bucket that is not Raft's")
 			}
-			return checkOrder(bucket)
+			return checkBucket(bucket, string(name) == "conf")
 		})
 	})
 }
 
-func checkOrder(bucket *bbolt.Bucket) error {
+func checkBucket(bucket *bbolt.Bucket, ofValues bool) error {
 	var previous []byte
 	return bucket.ForEach(func(key, value []byte) error {
 		if value == nil || bytes.Compare(previous, key) >= 0 || bucket.Get(key) == nil {
 			return errors.New("it is damaged: its keys are out of order")
+		} else if ofValues && !bytes.Equal(value, sealed(key, unsealed(value))) {
+			return fmt.Errorf("it is damaged: the value %.32q has a wrong checksum", key)
 		}
 		previous = key
 		return nil
@@ -91,6 +94,29 @@ func catchDamage(err *error) func() {
 			*err = fmt.Errorf("it is damaged: %.200v", cause)
 		}
 	}
+}
+
+// sealed is a value, and then the CRC-32 of its key and itself.
+func sealed(key, value []byte) []byte {
+	return binary.BigEndian.AppendUint32(slices.Clip(value), crc32.ChecksumIEEE(slices.Concat(key, value)))
+}
+
+func unsealed(stored []byte) []byte {
+	return stored[:max(0, len(stored)-crc32.Size)]
+}
+
+func (b checkedBolt) Set(key, value []byte) error {
+	return b.BoltStore.Set(key, sealed(key, value))
+}
+
+func (b checkedBolt) Get(key []byte) ([]byte, error) {
+	stored, err := b.BoltStore.Get(key)
+	return unsealed(stored), err
+}
+
+// SetUint64 needs no GetUint64 to match, since Bolt's reads the first eight bytes.
+func (b checkedBolt) SetUint64(key []byte, value uint64) error {
+	return b.Set(key, binary.BigEndian.AppendUint64(nil, value))
 }
 
 func checksumOf(index uint64, log *raft.Log) []byte {

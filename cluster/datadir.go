@@ -1,11 +1,10 @@
 package cluster
 
 import (
+	"bytes"
 	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -31,7 +30,7 @@ const (
 	databaseFile = "gavel.db"
 	snapshotsDir = "snapshots"
 
-	// The value of identityKey is dataDirFormat in one byte, then an Identity, then the CRC-32 of both.
+	// The value of identityKey is dataDirFormat in one byte, then an Identity.
 	identityKey   = "GavelIdentity"
 	dataDirFormat = 1
 )
@@ -131,12 +130,12 @@ func (d *dataDir) newestSnapshot() (*raft.SnapshotMeta, error) {
 	}
 	newest := append(listed, &raft.SnapshotMeta{})[0]
 	for _, entry := range entries {
-		var term, index uint64
-		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-", &term, &index); err != nil {
+		var index uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-", new(uint64), &index); err != nil {
 			continue
 		}
-		if named := entry.Name() == newest.ID; index > newest.Index || named && (index != newest.Index || term != newest.Term) {
-			return nil, unusable(filepath.Join(snapshotsDir, entry.Name()), errors.New("it is damaged: its meta.json is wrong"))
+		if named := entry.Name() == newest.ID; index > newest.Index || named && !intact(newest) {
+			return nil, unusable(filepath.Join(snapshotsDir, entry.Name()), fmt.Errorf("it is damaged: %w", errWrongMeta))
 		}
 	}
 	return newest, nil
@@ -154,14 +153,11 @@ func (d *dataDir) readIdentity() (*storedv1.Identity, error) {
 	case err != nil:
 		return nil, err
 	}
-	body, identity := data[:max(0, len(data)-crc32.Size)], &storedv1.Identity{}
-	switch {
-	case len(body) == 0 || binary.BigEndian.Uint32(data[len(body):]) != crc32.ChecksumIEEE(body):
-		err = errors.New("it is damaged: its identity has a wrong checksum")
-	case body[0] != dataDirFormat:
-		err = fmt.Errorf("it has format %d, and this version of Gavel reads format %d: %w", body[0], dataDirFormat, fsm.ErrNewer)
-	default:
-		err = proto.Unmarshal(body[1:], identity)
+	identity := &storedv1.Identity{}
+	if body, known := bytes.CutPrefix(data, []byte{dataDirFormat}); known {
+		err = proto.Unmarshal(body, identity)
+	} else {
+		err = fmt.Errorf("it has format %d, and this version of Gavel reads format %d: %w", append(data, 0)[0], dataDirFormat, fsm.ErrNewer)
 	}
 	if err != nil {
 		return nil, unusable(databaseFile, err)
@@ -174,7 +170,6 @@ func (d *dataDir) saveIdentity() error {
 	if err != nil {
 		return err
 	}
-	data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 	return d.store.Set([]byte(identityKey), data)
 }
 

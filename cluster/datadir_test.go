@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"encoding/binary"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"testing"
@@ -62,11 +60,23 @@ func TestEntryOfANewerFormatStopsTheNode(t *testing.T) {
 func TestDataDirectoryOfANewerFormatIsRefused(t *testing.T) {
 	config := usedDataDir(t)
 	alter(t, config, func(d *dataDir) error {
-		newer := []byte{dataDirFormat + 1}
-		return d.store.Set([]byte(identityKey), binary.BigEndian.AppendUint32(newer, crc32.ChecksumIEEE(newer)))
+		return d.store.Set([]byte(identityKey), []byte{dataDirFormat + 1})
 	})
 	_, err := Open(config)
 	require.ErrorContains(t, err, "it has format 2")
+}
+
+func TestDamagedTermOrVoterIsNamed(t *testing.T) {
+	config := usedDataDir(t)
+	overwriteAll(t, filepath.Join(config.DataDir, databaseFile), termKey, "CurrentTern")
+	_, err := Open(config)
+	require.ErrorContains(t, err, `"CurrentTern" has a wrong checksum`)
+
+	config = usedDataDir(t)
+	paths, _ := filepath.Glob(filepath.Join(config.DataDir, snapshotsDir, "*", "meta.json"))
+	overwriteAll(t, paths[0], `"Suffrage":0`, `"Suffrage":1`)
+	_, err = Open(config)
+	require.ErrorIs(t, err, errWrongMeta)
 }
 
 func TestDamagedSnapshotIsNotServed(t *testing.T) {

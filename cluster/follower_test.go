@@ -144,7 +144,7 @@ func (f *follower) diesInstalling(last at) {
 	require.NoError(f.t, f.stop())
 	alter(f.t, f.config, func(d *dataDir) error {
 		require.NoError(f.t, d.store.SetUint64([]byte(termKey), last.term))
-		sink, err := d.snapshots.Create(1, last.index, last.term, f.servers(), 1, f.peer)
+		sink, err := createSnapshot(d.snapshots, &raft.SnapshotMeta{Index: last.index, Term: last.term, Configuration: f.servers(), ConfigurationIndex: 1})
 		require.NoError(f.t, err)
 		require.NoError(f.t, new(fsm.State).Snapshot().Save(sink))
 		return sink.Close()

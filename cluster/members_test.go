@@ -145,6 +145,9 @@ func TestRestartInTurnAndTransferUnderLoad(t *testing.T) {
 		awaitVoters(t, c, 3)
 	}
 	load.StopAndCheck()
+	for _, node := range nodes[1:] { // Else the last to stop would wait an hour for an heir.
+		require.NoError(t, remove(t, nodes[0].Client(), node.Status().GetId()))
+	}
 }
 
 func TestNewFeatureWaitsForEveryMember(t *testing.T) {
@@ -177,9 +180,12 @@ func TestNewFeatureWaitsForEveryMember(t *testing.T) {
 	require.NoError(t, exclude("new"))
 
 	require.NoError(t, nodes[2].Close())
-	downgraded := testcluster.Open(t, configs[2])
-	testcluster.WaitFor(t, "the old version to stop", func() bool { return isDone(downgraded) })
-	require.ErrorContains(t, downgraded.Close(), "the cluster is at feature level 2, and this version of Gavel has level 1: upgrade it")
+	downgraded, err := cluster.Open(configs[2])
+	if err == nil { // The log is replayed in the background.
+		testcluster.WaitFor(t, "the old version to stop", func() bool { return isDone(downgraded) })
+		err = downgraded.Close()
+	}
+	require.ErrorContains(t, err, "the cluster is at feature level 2, and this version of Gavel has level 1: upgrade it")
 
 	logged := &testcluster.Log{}
 	for i := range 2 {

@@ -177,8 +177,7 @@ func (d *dataDir) rebuild(state *fsm.State, as *Rebuilt) error {
 		return err
 	}
 	index, term := max(as.Index, lastIndex)+1, max(as.Term, term)+1
-	_, encoder := raft.NewInmemTransport("")
-	sink, err := d.snapshots.Create(raft.SnapshotVersionMax, index, term, configurationOf(d.identity.GetId()), index, encoder)
+	sink, err := createSnapshot(d.snapshots, &raft.SnapshotMeta{Index: index, Term: term, Configuration: configurationOf(d.identity.GetId()), ConfigurationIndex: index})
 	if err != nil {
 		return err
 	} else if err := state.Snapshot().Save(sink); err != nil {

@@ -19,10 +19,10 @@ type haltingSnapshots struct {
 	store *store
 }
 
-func (s haltingSnapshots) Create(version raft.SnapshotVersion, index, term uint64, servers raft.Configuration, serversIndex uint64, via raft.Transport) (raft.SnapshotSink, error) {
+func (s haltingSnapshots) Create(_ raft.SnapshotVersion, index, term uint64, servers raft.Configuration, serversIndex uint64, _ raft.Transport) (raft.SnapshotSink, error) {
 	sink := haltingSink{haltingSnapshots: s, index: index}
 	err := s.store.write(writeSnapshot, func() (err error) {
-		sink.SnapshotSink, err = s.SnapshotStore.Create(version, index, term, servers, serversIndex, via)
+		sink.SnapshotSink, err = createSnapshot(s.SnapshotStore, &raft.SnapshotMeta{Index: index, Term: term, Configuration: servers, ConfigurationIndex: serversIndex})
 		return err
 	})
 	return sink, err
@@ -36,6 +36,9 @@ type openSnapshot struct {
 
 func (s haltingSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	meta, content, err := s.SnapshotStore.Open(id)
+	if err == nil && !intact(meta) {
+		err = errors.Join(errWrongMeta, content.Close())
+	}
 	if err != nil {
 		if stored, _ := s.List(); len(stored) == 0 || stored[0].ID == id { // Else a newer one has just replaced it.
 			s.store.fail(unusable(filepath.Join(snapshotsDir, id), fmt.Errorf("it is damaged: %w", err)))

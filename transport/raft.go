@@ -32,6 +32,7 @@ const (
 	redialInterval = 50 * time.Millisecond
 	// A server needs a few for each other one.
 	maxRaftConnections = 1024
+	idleConnections    = 2
 )
 
 // RaftConfig describes one server's end of Raft's connections. A server's Raft address is its id, so that the log
@@ -71,7 +72,7 @@ func NewRaft(config RaftConfig) *Raft {
 		Stream:  r.stream,
 		Logger:  config.Logger,
 		Timeout: rpcTimeout,
-		MaxPool: 2,
+		MaxPool: idleConnections,
 		// The leader proposes one entry at a time, so a pipeline would have nothing to overlap.
 		MaxRPCsInFlight:         1,
 		MsgpackUseNewTimeFormat: true,

@@ -48,10 +48,3 @@ func (r *Raft) Follower(id string, term uint64) Follower {
 	}
 	return r.followers.byID[raft.ServerID(id)]
 }
-
-// UrgeToCampaign has a follower start an election at once.
-func (r *Raft) UrgeToCampaign(id string) error {
-	own := []byte(r.stream.ID)
-	request := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: own, Addr: own}}
-	return r.TimeoutNow(raft.ServerID(id), raft.ServerAddress(id), request, &raft.TimeoutNowResponse{})
-}

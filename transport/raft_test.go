@@ -22,7 +22,11 @@ var (
 
 // newRaft resolves every id to one address, and returns its own.
 func newRaft(t *testing.T, clusterID, id, peerAddress string) (*transport.Raft, string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return newRaftAt(t, "127.0.0.1:0", clusterID, id, peerAddress)
+}
+
+func newRaftAt(t *testing.T, bind, clusterID, id, peerAddress string) (*transport.Raft, string) {
+	listener, err := net.Listen("tcp", bind)
 	require.NoError(t, err)
 	r := transport.NewRaft(transport.RaftConfig{
 		Listener: listener, ID: id, ClusterID: clusterID, Logger: hclog.NewNullLogger(), Resolve: func(string) string { return peerAddress },
@@ -85,4 +89,22 @@ func TestLeaderThatFreezesInASnapshotDoesNotHoldTheFollower(t *testing.T) {
 	rpc := <-follower.Consumer()
 	_, err := io.Copy(io.Discard, rpc.Reader)
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+}
+
+func TestVoteIsAskedOfAServerThatHasRestarted(t *testing.T) {
+	before, address := newRaft(t, "x", "b", "")
+	candidate, _ := newRaft(t, "x", "a", address)
+	answerFromMainLoop(t, before)
+	_, err := heartbeat(candidate, "b")
+	require.NoError(t, err)
+	require.NoError(t, before.Close())
+
+	after, _ := newRaftAt(t, address, "x", "b", "")
+	go func() {
+		rpc := <-after.Consumer()
+		rpc.Respond(&raft.RequestVoteResponse{Granted: true}, nil)
+	}()
+	response := &raft.RequestVoteResponse{}
+	require.NoError(t, candidate.RequestVote("b", "b", &raft.RequestVoteRequest{}, response))
+	require.True(t, response.Granted)
 }

@@ -1,0 +1,40 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"github.com/hashicorp/raft"
+)
+
+// pastStale repeats a call that met an idle connection to a server that has since restarted. Raft asks for a vote only
+// once, so the election would fail.
+func pastStale(call func() error) error {
+	err := call()
+	for range idleConnections {
+		if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+			err = call()
+		}
+	}
+	return err
+}
+
+// RequestVote is Raft's, on a live connection.
+func (r *Raft) RequestVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	return pastStale(func() error { return r.NetworkTransport.RequestVote(id, to, request, response) })
+}
+
+// RequestPreVote is Raft's, on a live connection.
+func (r *Raft) RequestPreVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	return pastStale(func() error { return r.NetworkTransport.RequestPreVote(id, to, request, response) })
+}
+
+// UrgeToCampaign has a follower start an election at once.
+func (r *Raft) UrgeToCampaign(id string) error {
+	own := []byte(r.stream.ID)
+	request := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: own, Addr: own}}
+	return pastStale(func() error {
+		return r.TimeoutNow(raft.ServerID(id), raft.ServerAddress(id), request, &raft.TimeoutNowResponse{})
+	})
+}
