@@ -1,19 +1,17 @@
 package transport
 
 import (
-	"errors"
-	"io"
-	"syscall"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
 
-// pastStale repeats a call that met an idle connection to a server that has since restarted. Raft asks for a vote only
-// once, so the election would fail.
+// pastStale repeats a call that fails at once, as on an idle connection to a server that has since restarted. Raft asks
+// for a vote only once, so the election would fail.
 func pastStale(call func() error) error {
-	err := call()
+	started, err := time.Now(), call()
 	for range idleConnections {
-		if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		if err != nil && time.Since(started) < dialTimeout {
 			err = call()
 		}
 	}

@@ -92,7 +92,7 @@ func TestCommitsAndHostsFailIfTheyCannotSettle(t *testing.T) {
 	close(healed)
 	for _, run := range []func(context.Context, workload.Env) error{workload.Commits, workload.Hosts} {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		require.ErrorIs(t, run(ctx, workload.Env{Recorder: recorder, Addresses: func() []string { return nobody }, Healed: healed}), context.DeadlineExceeded)
+		require.ErrorIs(t, run(ctx, workload.Env{Recorder: recorder, Remote: wire.NewRemote(nil), Addresses: func() []string { return nobody }, Healed: healed}), context.DeadlineExceeded)
 		cancel()
 	}
 }
