@@ -67,3 +67,5 @@ tool (
 	golang.org/x/exp/cmd/apidiff
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
+
+ignore node_modules

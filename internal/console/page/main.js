@@ -37,7 +37,7 @@ async function refresh() {
 }
 
 // One refresh runs at a time, so a slow reply never overwrites a newer one.
-let asked = false;
+let asked;
 let wake = () => {};
 
 function refreshSoon() {

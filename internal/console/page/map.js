@@ -59,7 +59,7 @@ function draw({ at, map, pitch, columns }) {
     if (Number(at.partition) >= start && Number(at.partition) < end) {
       pen.strokeStyle = colours.getPropertyValue("--text");
       pen.lineWidth = 2;
-      pen.strokeRect(x + 1, y + 1, side - 2, side - 2);
+      pen.strokeRect(x - 1, y - 1, side + 1, side + 1);
     }
   });
 }
@@ -91,6 +91,8 @@ canvas.addEventListener("mousemove", (event) => {
   }
   byId("pointed").textContent = text;
 });
+
+canvas.addEventListener("mouseleave", () => (byId("pointed").textContent = ""));
 
 canvas.addEventListener("click", (event) => {
   const cell = drawn && cellAt(event);
