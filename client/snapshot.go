@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path/filepath"
@@ -11,10 +12,10 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// SaveSnapshot writes a backup, with every decision that was answered before the call. The file is replaced only by one
-// that is whole and synced.
+// SaveSnapshot writes a backup, with every decision that was answered before the call. It replaces only a backup, and only
+// by one that is whole and synced.
 func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
-	if err := c.canOperate(); err != nil {
+	if err := cmp.Or(c.canOperate(), backup.CheckReplaceable(path)); err != nil {
 		return err
 	}
 	// A fault of the local disk is a result here, since asking again would not help.

@@ -55,9 +55,10 @@ type Config struct {
 	// Once the node belongs to a cluster, a value above 1 only refuses a cluster of one.
 	Expect int
 
-	// QuotaBytes bounds the state. Past it, new jobs, stages and grants are refused. The leader's value counts.
+	// QuotaBytes bounds the state. Past it, new jobs, stages, grants and jobs' bars are refused. The leader's value counts.
 	QuotaBytes int64
-	// KeepFinished is how long a finished job is remembered, counting only time with a leader. The leader's value counts.
+	// KeepFinished is how long a finished job is remembered, counting only time with a leader. A negative value is
+	// for ever. The leader's value counts.
 	KeepFinished time.Duration
 	// KeepAbandoned is the same for a job that has not finished, has no driver, and does not change.
 	KeepAbandoned time.Duration
@@ -114,8 +115,8 @@ func (c Config) check() error {
 		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
 	case c.Expect == 1 && len(c.Join) > 1:
 		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
-	case c.Expect < 0 || c.QuotaBytes < 0 || min(c.KeepFinished, c.KeepAbandoned, c.KeepHosts) < 0 || c.SnapshotBytes < 0:
-		return errors.New("the expected servers, the quota, the snapshot size and the times cannot be negative")
+	case c.Expect < 0 || c.QuotaBytes < 0 || c.SnapshotBytes < 0:
+		return errors.New("the expected servers, the quota and the snapshot size cannot be negative")
 	case c.ElectionTimeout < minElectionTimeout:
 		return fmt.Errorf("the election timeout must be at least %v", minElectionTimeout)
 	case c.LostAfter < minLostAfter:

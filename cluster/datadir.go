@@ -186,6 +186,7 @@ func (d *dataDir) found(voters []string) error {
 	if err := d.store.StoreLog(first); err != nil {
 		return err
 	}
+	d.identity.Solitary = len(voters) == 1
 	return d.join(newID())
 }
 

@@ -36,8 +36,8 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 		}
 	}
 	if member != "" {
-		if countVoters(others[member]) == 1 && self.GetExpect() > 1 && !wasRebuilt(others[member].GetClusterId()) {
-			return waitFor("%s is a cluster of one, and this server expects %d: to grow that cluster, expect none; else empty its data directory", member, self.GetExpect())
+		if others[member].GetSolitary() && self.GetExpect() > 1 {
+			return waitFor("%s is a cluster of one, and this server expects %d: to grow that cluster, expect none; to found a new one, start it on an empty directory", member, self.GetExpect())
 		}
 		return step{join: others[member].GetClusterId()}
 	}

@@ -140,8 +140,11 @@ func record(t *testing.T, dir string) {
 		}
 	}
 	require.NoError(t, os.MkdirAll(dir, 0o777))
-	require.NoError(t, node.Client().SaveSnapshot(t.Context(), filepath.Join(dir, "backup")))
+	// A copy with no port gives a backup that names no address, which a restore would call.
+	portless := cluster.Config{DataDir: t.TempDir()}
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "data"), os.DirFS(config.DataDir)))
+	require.NoError(t, os.CopyFS(portless.DataDir, os.DirFS(config.DataDir)))
+	require.NoError(t, testcluster.Open(t, portless).Client().SaveSnapshot(t.Context(), filepath.Join(dir, "backup")))
 	var answers []exchange
 	for i, part := range strings.Split(questions, "\n\n") {
 		for call := range strings.SplitSeq(part, "\n") {

@@ -32,7 +32,7 @@ func (n *Node) keepJoined() {
 		if self := n.Status(); self.GetClusterId() == "" {
 			err = n.seekCluster(self, n.survey(remote, self))
 		} else if n.dir.identity.GetUnproven() {
-			err = n.proveAlone(n.survey(remote, self))
+			err = n.proveAlone(self, n.survey(remote, self))
 		} else {
 			pause = pauses.NextBackOff()
 			n.agents.forgetSilent(n.pool.Load())
@@ -90,9 +90,9 @@ func (n *Node) survey(remote *wire.Remote, self *gavelv1.GetStatusResponse) surv
 func checkStillWanted(self *gavelv1.GetStatusResponse, others survey) error {
 	for address, other := range others {
 		if other.GetAskerRemoved() && other.GetClusterId() == self.GetClusterId() {
-			return errors.New("this server was removed from its cluster: to add it again, empty this directory")
+			return errors.New("this server was removed from its cluster: to add it again, start it on an empty directory")
 		} else if other.GetLeader() != "" && wire.Replaces(other.GetClusterId(), self.GetClusterId()) {
-			return fmt.Errorf("its cluster was restored or recovered at %s, without it: to join that, empty this directory", address)
+			return fmt.Errorf("its cluster was restored or recovered at %s, without it: to join that, set this directory aside and start on an empty one", address)
 		}
 	}
 	return nil
@@ -109,10 +109,13 @@ func (n *Node) forgetRemoved(self *gavelv1.GetStatusResponse) {
 }
 
 // proveAlone keeps a rebuilt cluster from starting beside the old one, or beside another copy of itself.
-func (n *Node) proveAlone(others survey) error {
+func (n *Node) proveAlone(self *gavelv1.GetStatusResponse, others survey) error {
 	for address, other := range others {
-		if id := other.GetClusterId(); id != "" && id != n.clusterID() {
-			return fmt.Errorf("it was restored or recovered, and %s still answers for another cluster: stop the other servers, and empty their data directories", address)
+		// A former address may have gone to an unrelated cluster. A copy of this directory has this server's id.
+		rival := slices.Contains(n.config.Join, address) || wire.Lineage(other.GetClusterId()) == wire.Lineage(self.GetClusterId())
+		if rival && other.GetClusterId() != "" && other.GetAddress() != self.GetAddress() {
+			return fmt.Errorf("it was restored or recovered, and %s still answers for another cluster. If that is the one to keep, "+
+				"set this directory aside and start on an empty one. Only if it is the one to replace, stop its servers", address)
 		}
 	}
 	if n.life.Err() != nil { // Nobody was asked.
@@ -183,7 +186,7 @@ func (n *Node) settle(change func() error) error {
 	if err := change(); err != nil {
 		return fmt.Errorf("cannot store the cluster's id: %w", err)
 	}
-	n.membership.clusterID = n.dir.identity.GetClusterId()
+	n.membership.clusterID, n.membership.solitary = n.dir.identity.GetClusterId(), n.dir.identity.GetSolitary()
 	return nil
 }
 
@@ -211,7 +214,10 @@ func (n *Node) savePeers() error {
 	if slices.Equal(known, n.dir.identity.GetPeers()) {
 		return nil
 	}
-	n.dir.identity.Peers = known
+	n.membership.Lock()
+	n.membership.solitary = false
+	n.membership.Unlock()
+	n.dir.identity.Peers, n.dir.identity.Solitary = known, false
 	if err := n.dir.saveIdentity(); err != nil {
 		return fmt.Errorf("cannot store the other servers' addresses: %w", err)
 	}

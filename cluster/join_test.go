@@ -29,7 +29,7 @@ func TestNoClusterIsFoundedUntilEveryServerAnswers(t *testing.T) {
 	require.NoError(t, os.RemoveAll(configs[0].DataDir))
 
 	for _, node := range testcluster.OpenAll(t, configs[:2]) {
-		testcluster.WaitFor(t, "three voters", func() bool { return voters(node) == 3 })
+		testcluster.WaitFor(t, "three voters", func() bool { return voters(node) == 3 && voters(first) == 3 })
 		require.Equal(t, first.Status().GetClusterId(), node.Status().GetClusterId())
 	}
 }

@@ -108,8 +108,13 @@ func (n *Node) meetDeadlines(tenure context.Context) {
 // reportElapsedTime lets the state forget old jobs and hosts. A report that is lost only keeps them longer.
 func (n *Node) reportElapsedTime(tenure context.Context) {
 	last := time.Now()
-	shortest := min(n.config.KeepFinished, n.config.KeepAbandoned, n.config.KeepHosts)
-	every(tenure, min(max(shortest/10, leaseCheckInterval), maxAgingInterval), func() {
+	interval := maxAgingInterval
+	for _, keep := range []time.Duration{n.config.KeepFinished, n.config.KeepAbandoned, n.config.KeepHosts} {
+		if keep > 0 {
+			interval = min(interval, max(keep/10, leaseCheckInterval))
+		}
+	}
+	every(tenure, interval, func() {
 		now := time.Now()
 		aging := &fsm.Aging{
 			ElapsedNanos:      int64(now.Sub(last)),

@@ -227,3 +227,18 @@ func TestInterruptedHandoverLeavesTheLeaderWorking(t *testing.T) {
 	}
 	load.StopAndCheck()
 }
+
+func TestClusterThatShrankToOneRestartsAndGrowsWithItsUsualFlags(t *testing.T) {
+	t.Parallel()
+	configs := testcluster.Configs(t, 3)
+	nodes := testcluster.OpenAll(t, configs)
+	awaitVoters(t, nodes[0].Client(), 3)
+	for _, node := range nodes[1:] {
+		require.NoError(t, remove(t, nodes[0].Client(), node.Status().GetId()))
+	}
+	for _, node := range nodes {
+		_ = node.Close() // Those that were removed may say so.
+	}
+	configs[1].DataDir, configs[2].DataDir = t.TempDir(), t.TempDir()
+	awaitVoters(t, testcluster.OpenAll(t, configs)[0].Client(), 3)
+}

@@ -47,7 +47,8 @@ type Node struct {
 		sync.RWMutex
 		clusterID string
 		// problem is why there is no cluster yet.
-		problem string
+		problem  string
+		solitary bool
 	}
 	peers *peers
 	pool  atomic.Pointer[gossip.Pool]
@@ -126,6 +127,7 @@ func Open(config Config) (*Node, error) {
 func (n *Node) start() (err error) {
 	identity := n.dir.identity
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
+	n.membership.solitary = identity.GetSolitary()
 	n.machine, n.peers, n.agents = newMachine(n.config.features, n.halt), newPeers(identity.GetPeers()), newAgents()
 	n.believe(&belief{})
 	n.metrics = newMetrics(n)
@@ -259,6 +261,11 @@ func (b backend) Snapshot(ctx context.Context, to io.Writer) error {
 		return err
 	}
 	header := &storedv1.Backup{ClusterId: b.clusterID(), TakenUnixNanos: b.config.Clock().UnixNano(), Version: version.String()}
+	for _, member := range b.Node.Status().GetMembers() {
+		if member.GetAddress() != "" {
+			header.Addresses = append(header.Addresses, member.GetAddress())
+		}
+	}
 	frozen, _, err := b.machine.freeze()
 	if err != nil {
 		return err

@@ -56,9 +56,9 @@ func (n *Node) startRaft() error {
 	if n.ports == nil && !alone {
 		return errors.New("it belongs to a cluster of several servers, so the node needs an API address to bind")
 	}
-	if n.config.Expect > 1 && alone && !wasRebuilt(n.clusterID()) {
+	if n.config.Expect > 1 && n.dir.identity.GetSolitary() {
 		// Three such servers would be three clusters behind one list of addresses.
-		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected: give an empty directory, or expect none", n.config.Expect)
+		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected: expect none, or give a new directory", n.config.Expect)
 	}
 	if alone {
 		sooner := r.ReloadableConfig()

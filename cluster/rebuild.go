@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +27,8 @@ const (
 	earliestFloor = 1_767_225_600e9
 	// highestFloor leaves room within the signed numbers of other languages.
 	highestFloor = math.MaxInt64 / 4 * 3
+	// floorSpread keeps two rebuilds that were given one floor from sharing a cluster id and epochs.
+	floorSpread = 1 << 44
 )
 
 // RebuildConfig describes a restore or a recovery. Either leaves a cluster of one, which empty servers then join.
@@ -52,14 +55,10 @@ type Rebuilt struct {
 	Unfinished []*gavelv1.GetJobResponse
 }
 
-func wasRebuilt(clusterID string) bool {
-	return wire.Lineage(clusterID) != clusterID
-}
-
 // Restore makes a new or empty data directory from a file of [client.Client.SaveSnapshot].
 func Restore(snapshotPath string, config RebuildConfig) (_ *Rebuilt, err error) {
-	entries, _ := os.ReadDir(config.DataDir)
-	if config.DataDir == "" || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
+	entries, err := os.ReadDir(config.DataDir)
+	if config.DataDir == "" || err != nil && !errors.Is(err, os.ErrNotExist) || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
 		return nil, fmt.Errorf("a restore needs a new or empty data directory, and %q is not one", config.DataDir)
 	}
 	file, err := backup.Read(snapshotPath)
@@ -70,7 +69,10 @@ func Restore(snapshotPath string, config RebuildConfig) (_ *Rebuilt, err error) 
 	if err := done.supersede(file.State, file.Header.GetClusterId(), config.Floor); err != nil || config.DryRun {
 		return done, err
 	}
-	return done, withDataDir(config.DataDir, func(d *dataDir) error { return d.rebuild(file.State, done) })
+	return done, withDataDir(config.DataDir, func(d *dataDir) error {
+		d.identity.FormerAddresses = file.Header.GetAddresses()
+		return d.rebuild(file.State, done)
+	})
 }
 
 // Recover turns the data directory of a server whose cluster has lost its quorum for good into a cluster of its own.
@@ -106,8 +108,13 @@ func withDataDir(path string, do func(*dataDir) error) error {
 // restore has given epochs that nothing here knows of.
 func (r *Rebuilt) supersede(state *fsm.State, formerID string, floor uint64) error {
 	now := time.Now()
-	if r.Floor = cmp.Or(floor, uint64(max(0, now.UnixNano()))); r.Floor < earliestFloor || r.Floor > highestFloor {
-		return fmt.Errorf("the floor of the new epochs, %d, is not a likely date in Unix nanoseconds: set the clock, or give --floor", r.Floor)
+	switch r.Floor = uint64(max(0, now.UnixNano())); {
+	case floor == 0 && (r.Floor < earliestFloor || r.Floor > highestFloor):
+		return fmt.Errorf("the new epochs start from the date, and %s is not a likely one: set the clock, or give --floor", now.Format(time.DateOnly))
+	case floor != 0 && (floor < max(r.Floor, earliestFloor) || floor > highestFloor):
+		return fmt.Errorf("the floor must be from %d, which is the date in Unix nanoseconds, to %d", max(r.Floor, earliestFloor), highestFloor)
+	case floor != 0:
+		r.Floor = floor + rand.Uint64N(floorSpread)
 	}
 	if err := state.Supersede(r.Floor, now.UnixNano()); err != nil {
 		return fmt.Errorf("the floor of the new epochs is too low, since %w: set the clock, or give a far higher --floor", err)

@@ -79,12 +79,10 @@ func TestRestoringOneBackupTwiceGivesNoEpochOrTokenTwice(t *testing.T) {
 	_, err := cluster.Restore(path, cluster.RebuildConfig{DataDir: configs[0].DataDir})
 	require.ErrorContains(t, err, "new or empty")
 	require.NoError(t, c.SaveSnapshot(testcluster.Context(t), path))
-	for floor, want := range map[uint64]string{given.epoch: "too low", 5: "not a likely date"} {
-		dir := filepath.Join(t.TempDir(), "data")
-		_, err = cluster.Restore(path, cluster.RebuildConfig{DataDir: dir, Floor: floor})
-		require.ErrorContains(t, err, want)
-		require.NoDirExists(t, dir)
-	}
+	dir := filepath.Join(t.TempDir(), "data")
+	_, err = cluster.Restore(path, cluster.RebuildConfig{DataDir: dir, Floor: given.epoch})
+	require.ErrorContains(t, err, "the floor must be from")
+	require.NoDirExists(t, dir)
 }
 
 func TestRecoveryFromASurvivorThatWasBehind(t *testing.T) {
@@ -141,15 +139,40 @@ func requireStops(t *testing.T, config cluster.Config, why string) {
 
 func TestRestoringOnTwoServersMakesNoSecondCluster(t *testing.T) {
 	t.Parallel()
-	configs, path := testcluster.Configs(t, 2), filepath.Join(t.TempDir(), "backup")
+	configs, path := testcluster.Configs(t, 3), filepath.Join(t.TempDir(), "backup")
 	require.NoError(t, testcluster.Open(t, cluster.Config{DataDir: t.TempDir()}).Client().SaveSnapshot(testcluster.Context(t), path))
-	for _, config := range configs {
-		_, err := cluster.Restore(path, cluster.RebuildConfig{DataDir: config.DataDir})
+	const floor = 6e18
+	ids := map[string]bool{}
+	for _, config := range configs[:2] {
+		done, err := cluster.Restore(path, cluster.RebuildConfig{DataDir: config.DataDir, Floor: floor})
 		require.NoError(t, err)
+		ids[done.ClusterID] = true
 	}
+	require.Len(t, ids, 2)
+	require.NoError(t, os.CopyFS(configs[2].DataDir, os.DirFS(configs[0].DataDir)))
 	first := testcluster.OpenAll(t, configs[:1])[0]
-	requireStops(t, configs[1], "still answers for another cluster")
-	openStage(t, first.Client(), 1)
+	for _, rival := range configs[1:] {
+		requireStops(t, rival, "still answers for another cluster")
+	}
+
+	require.NoError(t, first.Client().SaveSnapshot(testcluster.Context(t), path))
+	_, err := cluster.Restore(path, cluster.RebuildConfig{DataDir: t.TempDir()})
+	require.ErrorContains(t, err, "too low")
+}
+
+func TestRestoreDrillBesideALiveClusterDoesNotReplaceIt(t *testing.T) {
+	t.Parallel()
+	configs, path := testcluster.Configs(t, 3), filepath.Join(t.TempDir(), "backup")
+	nodes, c := testcluster.OpenAll(t, configs), testcluster.Client(t, configs[0].Join...)
+	awaitVoters(t, c, 3)
+	require.NoError(t, c.SaveSnapshot(testcluster.Context(t), path))
+	require.NoError(t, nodes[2].Close())
+	drill := cluster.Config{DataDir: t.TempDir(), Bind: configs[2].Bind}
+	_, err := cluster.Restore(path, cluster.RebuildConfig{DataDir: drill.DataDir})
+	require.NoError(t, err)
+	requireStops(t, drill, "still answers for another cluster")
+	openStage(t, c, 1)
+	require.ErrorContains(t, c.SaveSnapshot(testcluster.Context(t), filepath.Join(configs[0].DataDir, "gavel.db")), "is not a backup")
 }
 
 func TestEveryCutAndFlipOfABackupIsFound(t *testing.T) {

@@ -21,7 +21,7 @@ func (n *Node) Status() *gavelv1.GetStatusResponse {
 	n.membership.RLock()
 	defer n.membership.RUnlock()
 	status := &gavelv1.GetStatusResponse{
-		Id: n.id, ClusterId: n.membership.clusterID, Address: n.Address(), Version: version.String(),
+		Id: n.id, ClusterId: n.membership.clusterID, Address: n.Address(), Version: version.String(), Solitary: n.membership.solitary,
 		Expect: int32(n.config.Expect), QuotaBytes: n.config.QuotaBytes, Level: n.config.features.Level, ClusterLevel: n.machine.level.Load(),
 	}
 	if n.ports != nil {

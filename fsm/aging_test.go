@@ -90,7 +90,7 @@ func TestHostsAndTheirWithdrawnNoticesAreBounded(t *testing.T) {
 
 	entry := &fsm.Entry{}
 	for i := range fsm.MaxHosts - 1 {
-		entry.Calls = append(entry.Calls, wire.NewCall(&gavelv1.IncludeHostRequest{Host: fmt.Sprint(i)}))
+		entry.Calls = append(entry.Calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: fmt.Sprint(i)}))
 	}
 	m.apply(entry)
 	require.Contains(t, m.try(&gavelv1.DecommissionHostRequest{Host: "one more"}).GetError().GetMessage(), "100000 hosts, which is the limit")

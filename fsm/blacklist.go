@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
@@ -21,14 +22,14 @@ func (s *State) barsJob(name string, epoch uint64) (*job, *gavelv1.Error) {
 	return nil, nil
 }
 
-func (s *State) excludeHost(r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, *gavelv1.Error) {
+func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, *gavelv1.Error) {
 	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
 		return nil, err
 	} else if j != nil && j.finished() {
 		return nil, j.errFinished()
 	}
-	if err := s.checkRoomFor(r.GetHost()); err != nil {
+	if err := s.checkRoomForBar(entry, r); err != nil {
 		return nil, err
 	}
 	h, key := s.mention(r.GetHost()), pairKey(r.GetExecutor(), r.GetJob())
@@ -36,8 +37,6 @@ func (s *State) excludeHost(r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHost
 	old, exists := h.blacklist.Get(key)
 	if exists {
 		bar.StartedUnixNanos = old.GetStartedUnixNanos()
-	} else if h.blacklist.Len() >= MaxBars {
-		return nil, pastLimit("host %q has %d bars, which is the limit", h.name, MaxBars)
 	}
 	timeout := time.Duration(-1)
 	if j != nil {
@@ -53,15 +52,31 @@ func (s *State) excludeHost(r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHost
 	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j)}, nil
 }
 
-func (s *State) includeHost(r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHostResponse, *gavelv1.Error) {
+// checkRoomForBar counts jobs' bars apart from operators', so that no job can keep an operator from barring a host.
+func (s *State) checkRoomForBar(entry *Entry, r *gavelv1.ExcludeHostRequest) *gavelv1.Error {
+	h, ofJob, alike := s.peek(r.GetHost()), r.GetJob() != "", 0
+	if _, exists := h.blacklist.Get(pairKey(r.GetExecutor(), r.GetJob())); exists {
+		return nil
+	}
+	for _, bar := range h.blacklist.Scan {
+		if ofJob == (bar.GetJob() != "") {
+			alike++
+		}
+	}
+	if alike >= MaxBars {
+		return pastLimit("host %q has %d bars, which is the limit", h.name, MaxBars)
+	} else if ofJob {
+		return cmp.Or(s.checkQuota(entry), s.checkRoomFor(h.name))
+	}
+	return s.checkRoomFor(h.name)
+}
+
+func (s *State) includeHost(entry *Entry, r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHostResponse, *gavelv1.Error) {
 	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkRoomFor(r.GetHost()); err != nil {
-		return nil, err
-	}
-	h := s.mention(r.GetHost())
+	h := s.mentionIfRoom(entry, r.GetHost())
 	if _, lifted := h.blacklist.Delete(pairKey(r.GetExecutor(), r.GetJob())); lifted {
 		s.hostChanged(h)
 	}

@@ -71,15 +71,12 @@ func (s *State) driversChanged() {
 	}
 }
 
-func (s *State) releaseHost(r *gavelv1.ReleaseHostRequest) (*gavelv1.ReleaseHostResponse, *gavelv1.Error) {
+func (s *State) releaseHost(entry *Entry, r *gavelv1.ReleaseHostRequest) (*gavelv1.ReleaseHostResponse, *gavelv1.Error) {
 	j, err := s.currentJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkRoomFor(r.GetHost()); err != nil {
-		return nil, err
-	}
-	h := s.mention(r.GetHost())
+	h := s.mentionIfRoom(entry, r.GetHost())
 	old := h.drain.drainer(j)
 	switch {
 	case h.state != decommissioning || r.GetDrainId() != 0 && r.GetDrainId() != h.drain.id || j.finished():

@@ -89,15 +89,31 @@ func (s *State) checkRoomFor(name string) *gavelv1.Error {
 	return nil
 }
 
+// peek finds a host, or gives an active one that is not in the state.
+func (s *State) peek(name string) *host {
+	if h := s.findHost(name); h != nil {
+		return h
+	}
+	return &host{name: wire.HostName(name), state: active, generation: 1}
+}
+
 // mention finds a host, or adds it as active.
 func (s *State) mention(name string) *host {
 	h := s.findHost(name)
 	if h == nil {
-		h = &host{name: wire.HostName(name), state: active, generation: 1}
+		h = s.peek(name)
 		s.hosts.Set(h.name, h)
 		s.hostChanged(h)
 	}
 	return h
+}
+
+// mentionIfRoom is for a call that changes nothing of a new host.
+func (s *State) mentionIfRoom(entry *Entry, name string) *host {
+	if s.checkQuota(entry) != nil || s.checkRoomFor(name) != nil {
+		return s.peek(name)
+	}
+	return s.mention(name)
 }
 
 // hostChanged must follow every change to a host. It first does whatever has become due.

@@ -221,7 +221,7 @@ func TestBarsOfOneHostAreLimited(t *testing.T) {
 	m.open(1)
 	var calls []*gavelv1.Call
 	for executor := range fsm.MaxBars - 1 {
-		calls = append(calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "h", Executor: fmt.Sprint(executor)}))
+		calls = append(calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j", Executor: fmt.Sprint(executor)}))
 	}
 	m.apply(&fsm.Entry{Calls: calls})
 	seen := m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"}).GetExcludeHost().GetHost()
@@ -230,9 +230,22 @@ func TestBarsOfOneHostAreLimited(t *testing.T) {
 	require.Len(t, m.onlyHost().GetExclusions(), 256)
 
 	before := m.saved()
-	require.Contains(t, m.try(&gavelv1.ExcludeHostRequest{Host: "h"}).GetError().GetMessage(), "256 bars, which is the limit")
+	require.Contains(t, m.try(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j", Executor: "x"}).GetError().GetMessage(), "256 bars, which is the limit")
 	m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"})
 	require.Equal(t, before, m.saved())
+	m.must(&gavelv1.ExcludeHostRequest{Host: "h"})
+}
+
+func TestJobCannotPassTheQuotaThroughHosts(t *testing.T) {
+	m := newMachine(t)
+	m.open(1)
+	m.quota = m.Bytes()
+	m.apply(&fsm.Entry{Calls: []*gavelv1.Call{
+		wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "a", Job: "j"}),
+		wire.NewCall(&gavelv1.IncludeHostRequest{Host: "b", Job: "j"}),
+		wire.NewCall(&gavelv1.ReleaseHostRequest{Host: "c", Job: "j", Epoch: 1}),
+	}})
+	require.Equal(t, m.quota, m.Bytes())
 }
 
 func TestDrainWaitsForMoreJobsThanItLists(t *testing.T) {

@@ -101,11 +101,11 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 	case *gavelv1.Call_RecommissionHost:
 		return answer(s.recommissionHost(request.RecommissionHost))
 	case *gavelv1.Call_ReleaseHost:
-		return answer(s.releaseHost(request.ReleaseHost))
+		return answer(s.releaseHost(entry, request.ReleaseHost))
 	case *gavelv1.Call_ExcludeHost:
-		return answer(s.excludeHost(request.ExcludeHost))
+		return answer(s.excludeHost(entry, request.ExcludeHost))
 	case *gavelv1.Call_IncludeHost:
-		return answer(s.includeHost(request.IncludeHost))
+		return answer(s.includeHost(entry, request.IncludeHost))
 	case *gavelv1.Call_ReportFetchFailure:
 		return answer(s.reportFetchFailure(request.ReportFetchFailure))
 	default:

@@ -32,7 +32,7 @@ const (
 	MaxHosts = 100_000
 	// MaxSources bounds the notices on one host.
 	MaxSources = 32
-	// MaxBars bounds one host's blacklist.
+	// MaxBars bounds the jobs' bars on one host, and apart from those the operators'.
 	MaxBars = 256
 	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
 	MaxStageAttempts = 10_000

@@ -60,7 +60,10 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 	case *gavelv1.ListMembersRequest:
 		return c.require(method, read)
 	case *gavelv1.ListJobsRequest:
-		return c.requireForJob(r.GetPrefix(), method, read, driver)
+		if !strings.HasPrefix(r.GetPrefix(), c.prefix) {
+			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "this token is only for jobs whose names start with %q: list with that prefix", c.prefix)
+		}
+		return c.require(method, read, driver)
 	case *gavelv1.GetJobRequest, *gavelv1.ListStagesRequest, *gavelv1.GetStageRequest, *gavelv1.GetStageMapRequest:
 		return c.requireForJob(jobOf(r), method, read, driver)
 	case *gavelv1.ListHostsRequest:

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
@@ -36,6 +37,29 @@ func Write(to io.Writer, header *storedv1.Backup, snapshot *fsm.Snapshot) error 
 		return err
 	}
 	_, err := to.Write(digest.Sum(nil))
+	return err
+}
+
+// CheckReplaceable keeps a slip of the hand from destroying another file.
+func CheckReplaceable(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		_, err = os.Stat(filepath.Dir(path))
+		return err
+	} else if err != nil {
+		return err
+	} else if !info.Mode().IsRegular() {
+		return fmt.Errorf("%q is not a plain file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(magic))))
+	if err == nil && !bytes.HasPrefix([]byte(magic), start) {
+		return fmt.Errorf("%q exists and is not a backup, so it is not replaced", path)
+	}
 	return err
 }
 

@@ -17,9 +17,13 @@ func newCredentialsCommand() *cobra.Command {
 	command.Long = command.Short + ".\n\nEach holder gets a directory, which it names with --credentials. These commands ask no server."
 	command.AddCommand(newCredentialsInitCommand(), newCredentialsServerCommand(), newCredentialsTokenCommand(), &cobra.Command{
 		Use:   "show DIR",
-		Short: "Show the id, role and expiry of a directory's token, but not the token",
+		Short: "Show a token's id, role and expiry, or a server's expiry",
 		Args:  usage(cobra.ExactArgs(1)),
 		RunE: func(command *cobra.Command, args []string) error {
+			if server, err := credentials.Open(args[0], credentials.Server, nil); err == nil {
+				printServer(command.OutOrStdout(), args[0], server.Expiry())
+				return nil
+			}
 			grant, err := credentials.ReadGrant(args[0])
 			if err == nil {
 				printGrant(command.OutOrStdout(), args[0], grant)
@@ -81,7 +85,7 @@ func newCredentialsServerCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "server --authority DIR --out DIR [HOST...]",
 		Short: "Make or renew a server's credentials",
-		Long:  "Make or renew a server's credentials. A running server picks them up by itself.\n\n" + hostsHelp,
+		Long:  "Make or renew a server's credentials. A renewal keeps the shared keys, and the hosts unless you give some.\nA running server picks it up by itself.\n\n" + hostsHelp,
 	}
 	flags := addIssuingFlags(command, credentials.ServerValidity, "how long the certificate lasts")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -91,7 +95,7 @@ func newCredentialsServerCommand() *cobra.Command {
 		} else if err := authority.IssueServer(flags.out, splitList(strings.Join(args, ",")), flags.valid); err != nil {
 			return err
 		}
-		fmt.Fprintf(command.OutOrStdout(), "%s is a server's, until %s.\n", cell(flags.out), time.Now().Add(flags.valid).UTC().Format(time.RFC3339))
+		printServer(command.OutOrStdout(), flags.out, time.Now().Add(flags.valid))
 		return nil
 	}
 	return command
@@ -120,13 +124,21 @@ func newCredentialsTokenCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		replaced, _ := credentials.ReadGrant(flags.out)
 		grant, err := authority.IssueToken(flags.out, credentials.Role(role), prefix, flags.valid)
-		if err == nil {
-			printGrant(command.OutOrStdout(), flags.out, grant)
+		if err != nil {
+			return err
 		}
-		return err
+		if printGrant(command.OutOrStdout(), flags.out, grant); replaced != nil {
+			fmt.Fprintf(command.OutOrStdout(), "It replaces %s, which still works until it expires or is revoked.\n", cell(replaced.ID))
+		}
+		return nil
 	}
 	return command
+}
+
+func printServer(to io.Writer, dir string, until time.Time) {
+	fmt.Fprintf(to, "%s is a server's, until %s.\n", cell(dir), until.UTC().Format(time.RFC3339))
 }
 
 func printGrant(to io.Writer, dir string, grant *credentials.Grant) {

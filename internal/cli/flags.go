@@ -81,6 +81,23 @@ func (t *timeoutFlag) Set(text string) error {
 	return nil
 }
 
+// keepFlag refuses 0, which some would mean as "not at all" and some as "forever".
+type keepFlag time.Duration
+
+func (k *keepFlag) Type() string   { return "duration" }
+func (k *keepFlag) String() string { return time.Duration(*k).String() }
+
+func (k *keepFlag) Set(text string) error {
+	keep, err := time.ParseDuration(text)
+	if strings.EqualFold(text, "forever") {
+		keep = -1
+	} else if err != nil || keep <= 0 {
+		return fmt.Errorf("give a positive duration such as 720h, or forever")
+	}
+	*k = keepFlag(keep)
+	return nil
+}
+
 // byteSize is a number of bytes such as 512MiB.
 type byteSize int64
 

@@ -14,7 +14,10 @@ import (
 )
 
 func newServerCommand(clock func() time.Time) *cobra.Command {
-	config := cluster.Config{QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes, Clock: clock}
+	config := cluster.Config{
+		QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes, Clock: clock,
+		KeepFinished: cluster.DefaultKeepFinished, KeepAbandoned: cluster.DefaultKeepAbandoned, KeepHosts: cluster.DefaultKeepHosts,
+	}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR [--bind HOST:PORT] [--join A,B,C --expect 3]",
 		Short: "Run a server",
@@ -34,13 +37,13 @@ Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before i
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this server (default: the bound one)")
 	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers")
 	flags.IntVar(&config.Expect, "expect", 0, "how many servers found a new cluster (default: only join one that exists)")
-	flags.Var((*byteSize)(&config.QuotaBytes), "quota", "refuse new jobs, stages and grants once the state is this large")
-	flags.DurationVar(&config.KeepFinished, "keep-finished", cluster.DefaultKeepFinished, "how long a finished job is remembered")
+	flags.Var((*byteSize)(&config.QuotaBytes), "quota", "refuse new jobs, stages, grants and jobs' bars once the state is this large")
+	flags.Var((*keepFlag)(&config.KeepFinished), "keep-finished", "how long a finished job is remembered, or forever")
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
 	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
 	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent may be silent before its host is lost")
-	flags.DurationVar(&config.KeepAbandoned, "keep-abandoned", cluster.DefaultKeepAbandoned, "how long an unfinished job is remembered with no driver and no change")
-	flags.DurationVar(&config.KeepHosts, "keep-hosts", cluster.DefaultKeepHosts, "how long a host is remembered with no change, live agent, bar or output")
+	flags.Var((*keepFlag)(&config.KeepAbandoned), "keep-abandoned", "how long an unfinished job is remembered with no driver and no change, or forever")
+	flags.Var((*keepFlag)(&config.KeepHosts), "keep-hosts", "how long a host is remembered with no change, live agent, bar or output, or forever")
 	addCredentials(flags, &config.Credentials)
 	addInsecure(flags, &config.Insecure)
 	profile := flags.Bool("pprof", false, "serve Go's profiles to administrators, under /debug/pprof/")

@@ -25,14 +25,17 @@ func newSaveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "save FILE",
 		Short: "Write a backup with every decision answered so far",
-		Long:  "Write a backup with every decision answered so far. FILE is replaced only by one that is whole, checked and synced.",
+		Long:  "Write a backup with every decision answered so far. Only a backup is replaced, and only by one that is whole, checked and synced.",
 		Args:  usage(cobra.ExactArgs(1)),
 	}
 	remote := addServerFlags(command, 20*time.Second)
 	command.RunE = func(command *cobra.Command, args []string) error {
+		if args[0] == "-" {
+			return usagef("give a file: a backup is checked before it counts, so it cannot go to standard output")
+		}
 		return remote.with(command.Context(), func(first context.Context, c *client.Client) error {
 			// Only the first answer is timed, since a large state takes long.
-			if _, err := c.ListMembers(first, &gavelv1.ListMembersRequest{}); err != nil {
+			if _, err := c.ListMembers(first, &gavelv1.ListMembersRequest{}); err != nil && client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED {
 				return err
 			}
 			ctx, cancel := context.WithTimeout(command.Context(), time.Hour)

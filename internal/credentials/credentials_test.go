@@ -103,3 +103,28 @@ func TestNoKeyIsOverwrittenByMistake(t *testing.T) {
 	require.Error(t, err)
 	require.NoDirExists(t, filepath.Join(dir, "new"))
 }
+
+func TestRenewalUndoesNoChangeOfKeysAndLosesNoTokensID(t *testing.T) {
+	dir, a := initialized(t)
+	serverDir, adminDir, rotated := filepath.Join(dir, ServerDir), filepath.Join(dir, AdminDir), newSecret()
+	rewrite(t, filepath.Join(serverDir, peerKeyFile), func(string) string { return rotated })
+	require.NoError(t, a.IssueServer(serverDir, nil, time.Hour))
+	renewed, err := readTexts(serverDir, peerKeyFile, certFile, keyFile)
+	require.NoError(t, err)
+	require.Equal(t, rotated, renewed[peerKeyFile])
+	require.Subset(t, renewed.hosts(), []string{"a.example", "10.0.0.1"})
+
+	first, err := ReadGrant(adminDir)
+	require.NoError(t, err)
+	_, err = a.IssueToken(adminDir, RoleRead, "", 0)
+	require.ErrorContains(t, err, "not for this role")
+	second, err := a.IssueToken(adminDir, RoleAdmin, "", 0)
+	require.NoError(t, err)
+	issued, err := readTexts(a.dir, issuedFile)
+	require.NoError(t, err)
+	require.Equal(t, []string{first.ID, second.ID}, issued.words(issuedFile))
+
+	require.NoError(t, os.Remove(filepath.Join(serverDir, revokedFile)))
+	_, err = Open(serverDir, Server, nil)
+	require.ErrorContains(t, err, "needs the file revoked")
+}

@@ -32,6 +32,7 @@ const (
 	tokenKeyFile  = "token.key"
 	tokenPubFile  = "token.pub"
 	revokedFile   = "revoked"
+	issuedFile    = "issued"
 	gossipKeyFile = "gossip.key"
 	peerKeyFile   = "peer.key"
 

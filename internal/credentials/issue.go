@@ -56,8 +56,8 @@ func Init(dir string, hosts []string) (admin *Grant, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	a := Authority{files}
-	if err := cmp.Or(files.write(filepath.Join(dir, AuthorityDir)), a.IssueServer(filepath.Join(dir, ServerDir), hosts, ServerValidity)); err != nil {
+	a := Authority{dir: filepath.Join(dir, AuthorityDir), files: files}
+	if err := cmp.Or(files.write(a.dir), a.IssueServer(filepath.Join(dir, ServerDir), hosts, ServerValidity)); err != nil {
 		return nil, err
 	}
 	return a.IssueToken(filepath.Join(dir, AdminDir), RoleAdmin, "", 0)
@@ -122,7 +122,10 @@ func (t texts) write(dir string) error {
 }
 
 // Authority issues credentials. No server needs it.
-type Authority struct{ files texts }
+type Authority struct {
+	dir   string
+	files texts
+}
 
 // OpenAuthority reads the directory that Init made.
 func OpenAuthority(dir string) (Authority, error) {
@@ -136,7 +139,7 @@ func OpenAuthority(dir string) (Authority, error) {
 			return Authority{}, fmt.Errorf("%q is not an authority: it has no %s", dir, name)
 		}
 	}
-	return Authority{files}, nil
+	return Authority{dir: dir, files: files}, nil
 }
 
 func serverTemplate(hosts []string, validity time.Duration) (*x509.Certificate, error) {
@@ -144,7 +147,8 @@ func serverTemplate(hosts []string, validity time.Duration) (*x509.Certificate, 
 		Subject: pkix.Name{CommonName: ServerName}, NotBefore: time.Now().Add(-clockSlack), NotAfter: time.Now().Add(validity),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
-	for _, host := range append([]string{ServerName, "localhost", "127.0.0.1", "::1"}, hosts...) {
+	hosts = append([]string{ServerName, "localhost", "127.0.0.1", "::1"}, hosts...)
+	for _, host := range slices.Compact(slices.Sorted(slices.Values(hosts))) {
 		if withoutPort, port, err := net.SplitHostPort(host); err == nil && strings.Trim(port, "0123456789") == "" {
 			host = withoutPort
 		}
@@ -159,11 +163,15 @@ func serverTemplate(hosts []string, validity time.Duration) (*x509.Certificate, 
 	return template, nil
 }
 
-// IssueServer writes a server's directory, or renews one. Tokens that were revoked there stay so.
+// IssueServer writes a server's directory, or renews its certificate, by default for the same hosts. Tokens that were
+// revoked there stay so.
 func (a Authority) IssueServer(dir string, hosts []string, validity time.Duration) error {
 	old, err := a.checkReplaceable(dir, certFile)
 	if err != nil {
 		return err
+	}
+	if len(hosts) == 0 {
+		hosts = old.hosts()
 	}
 	template, err := serverTemplate(hosts, validity)
 	if err != nil {
@@ -173,7 +181,8 @@ func (a Authority) IssueServer(dir string, hosts []string, validity time.Duratio
 	if err != nil {
 		return fmt.Errorf("%s and %s: %w", caFile, caKeyFile, err)
 	}
-	t := a.copy(caFile, tokenPubFile, gossipKeyFile, peerKeyFile, revokedFile)
+	t := a.share(old, caFile, tokenPubFile, gossipKeyFile, peerKeyFile)
+	t[revokedFile] = a.files[revokedFile]
 	for _, id := range old.words(revokedFile) {
 		if !slices.Contains(t.words(revokedFile), id) {
 			t[revokedFile] = strings.TrimSpace(t[revokedFile]) + "\n" + id + "\n"
@@ -198,8 +207,8 @@ func (a Authority) IssueToken(dir string, role Role, prefix string, validity tim
 	old, err := a.checkReplaceable(dir, tokenFile)
 	if err != nil {
 		return nil, err
-	} else if _, wasAgent := old[gossipKeyFile]; wasAgent && role != RoleAgent {
-		return nil, fmt.Errorf("%q is an agent's, and holds the gossip key: give a new directory", dir)
+	} else if was, _ := ReadGrant(dir); old != nil && (was == nil || was.Role != role || was.Prefix != prefix) {
+		return nil, fmt.Errorf("%q holds a token that is not for this role and prefix: give a new directory", dir)
 	}
 	key, err := jwt.ParseEdPrivateKeyFromPEM(a.files.pem(tokenKeyFile))
 	if err != nil {
@@ -209,23 +218,48 @@ func (a Authority) IssueToken(dir string, role Role, prefix string, validity tim
 	if validity != 0 {
 		grant.ExpiresAt = jwt.NewNumericDate(time.Now().Add(validity))
 	}
-	t := a.copy(caFile)
+	t := a.share(old, caFile)
 	if role == RoleAgent {
-		t = a.copy(caFile, gossipKeyFile)
+		t = a.share(old, caFile, gossipKeyFile)
 	}
 	if t[tokenFile], err = jwt.NewWithClaims(jwt.SigningMethodEdDSA, grant).SignedString(key); err != nil {
 		return nil, err
 	}
 	t[tokenFile] += "\n"
+	if err := a.record(grant, dir); err != nil {
+		return nil, err
+	}
 	return grant, t.write(dir)
 }
 
-func (a Authority) copy(names ...string) texts {
+// record keeps the id of a token, which is needed to revoke it once its directory is lost or renewed.
+func (a Authority) record(grant *Grant, dir string) error {
+	log, err := os.OpenFile(filepath.Join(a.dir, issuedFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(log, "%s # %s %s %q %q\n", grant.ID, grant.IssuedAt.UTC().Format(time.RFC3339), grant.Role, grant.Prefix, dir)
+	return errors.Join(err, log.Sync(), log.Close())
+}
+
+// share prefers the holder's own files, so that a renewal never undoes a change of keys.
+func (a Authority) share(old texts, names ...string) texts {
 	t := texts{}
 	for _, name := range names {
-		t[name] = a.files[name]
+		t[name] = cmp.Or(old[name], a.files[name])
 	}
 	return t
+}
+
+// hosts are those of a server's certificate, if there is one.
+func (t texts) hosts() (hosts []string) {
+	if certificate, err := tls.X509KeyPair(t.pem(certFile), t.pem(keyFile)); err == nil {
+		for _, ip := range certificate.Leaf.IPAddresses {
+			hosts = append(hosts, ip.String())
+		}
+		hosts = append(hosts, certificate.Leaf.DNSNames...)
+	}
+	return hosts
 }
 
 // checkReplaceable keeps a slip of the hand from overwriting another cluster's keys, or mixing two holders' files.
@@ -233,7 +267,7 @@ func (a Authority) checkReplaceable(dir, mark string) (old texts, err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) == 0 {
 		return nil, nil
 	}
-	if old, err = readTexts(dir, mark, caFile, revokedFile, gossipKeyFile); err != nil {
+	if old, err = readTexts(dir, mark, caFile, keyFile, tokenPubFile, revokedFile, gossipKeyFile, peerKeyFile); err != nil {
 		return nil, err
 	}
 	own, _ := a.files.blocks(caFile)

@@ -37,11 +37,11 @@ func (h Holder) checkHas(t texts) error {
 		needed = append(needed, gossipKeyFile)
 	}
 	if h == Server {
-		needed = append(needed, tokenPubFile, peerKeyFile)
+		needed = append(needed, tokenPubFile, peerKeyFile, revokedFile)
 	}
 	for _, name := range needed {
 		if _, exists := t[name]; !exists {
-			return fmt.Errorf("%s needs the file %s; see \"gavel credentials --help\"", h, name)
+			return fmt.Errorf("%s needs the file %s: name one holder's directory, such as keys/admin or keys/server", h, name)
 		}
 	}
 	return nil

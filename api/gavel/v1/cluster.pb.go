@@ -239,7 +239,9 @@ type GetStatusResponse struct {
 	// The level in force, which every member has. It only rises.
 	ClusterLevel uint32 `protobuf:"varint,20,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
 	// Only the leader says so.
-	AskerRemoved  bool `protobuf:"varint,21,opt,name=asker_removed,json=askerRemoved,proto3" json:"asker_removed,omitempty"`
+	AskerRemoved bool `protobuf:"varint,21,opt,name=asker_removed,json=askerRemoved,proto3" json:"asker_removed,omitempty"`
+	// It founded a cluster of one, and has never met another member.
+	Solitary      bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +419,13 @@ func (x *GetStatusResponse) GetClusterLevel() uint32 {
 func (x *GetStatusResponse) GetAskerRemoved() bool {
 	if x != nil {
 		return x.AskerRemoved
+	}
+	return false
+}
+
+func (x *GetStatusResponse) GetSolitary() bool {
+	if x != nil {
+		return x.Solitary
 	}
 	return false
 }
@@ -833,7 +842,7 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
 	"hash_state\x18\x01 \x01(\bR\thashState\x12\x19\n" +
-	"\basker_id\x18\x02 \x01(\tR\aaskerId\"\x93\x05\n" +
+	"\basker_id\x18\x02 \x01(\tR\aaskerId\"\xaf\x05\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -860,7 +869,8 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\fhashed_index\x18\x12 \x01(\x04R\vhashedIndex\x12\x14\n" +
 	"\x05level\x18\x13 \x01(\rR\x05level\x12#\n" +
 	"\rcluster_level\x18\x14 \x01(\rR\fclusterLevel\x12#\n" +
-	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\"\xca\x01\n" +
+	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\x12\x1a\n" +
+	"\bsolitary\x18\x16 \x01(\bR\bsolitary\"\xca\x01\n" +
 	"\fMemberHealth\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +

@@ -35,10 +35,12 @@ type Identity struct {
 	Rebuilding bool `protobuf:"varint,5,opt,name=rebuilding,proto3" json:"rebuilding,omitempty"`
 	// It has ended, but the server has yet to see that no other cluster answers at the addresses that it knows.
 	Unproven bool `protobuf:"varint,6,opt,name=unproven,proto3" json:"unproven,omitempty"`
-	// After a recovery: the API addresses of the former cluster's other servers.
+	// Until then: the API addresses of the former cluster's servers.
 	FormerAddresses []string `protobuf:"bytes,7,rep,name=former_addresses,json=formerAddresses,proto3" json:"former_addresses,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// It founded a cluster of one, and has never met another member.
+	Solitary      bool `protobuf:"varint,8,opt,name=solitary,proto3" json:"solitary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -118,6 +120,13 @@ func (x *Identity) GetFormerAddresses() []string {
 		return x.FormerAddresses
 	}
 	return nil
+}
+
+func (x *Identity) GetSolitary() bool {
+	if x != nil {
+		return x.Solitary
+	}
+	return false
 }
 
 // Peer is where a server can be reached. It is also that server's gossip metadata.
@@ -222,7 +231,9 @@ type Backup struct {
 	ClusterId      string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	TakenUnixNanos int64                  `protobuf:"varint,2,opt,name=taken_unix_nanos,json=takenUnixNanos,proto3" json:"taken_unix_nanos,omitempty"`
 	// Of the server that took it.
-	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The API addresses of the cluster's servers.
+	Addresses     []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,11 +289,18 @@ func (x *Backup) GetVersion() string {
 	return ""
 }
 
+func (x *Backup) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
 var File_stored_v1_node_proto protoreflect.FileDescriptor
 
 const file_stored_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x14stored/v1/node.proto\x12\tstored.v1\"\xdb\x01\n" +
+	"\x14stored/v1/node.proto\x12\tstored.v1\"\xf7\x01\n" +
 	"\bIdentity\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -293,7 +311,8 @@ const file_stored_v1_node_proto_rawDesc = "" +
 	"rebuilding\x18\x05 \x01(\bR\n" +
 	"rebuilding\x12\x1a\n" +
 	"\bunproven\x18\x06 \x01(\bR\bunproven\x12)\n" +
-	"\x10former_addresses\x18\a \x03(\tR\x0fformerAddresses\"\xb2\x01\n" +
+	"\x10former_addresses\x18\a \x03(\tR\x0fformerAddresses\x12\x1a\n" +
+	"\bsolitary\x18\b \x01(\bR\bsolitary\"\xb2\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04boot\x18\x02 \x01(\x04R\x04boot\x12\x1f\n" +
@@ -302,12 +321,13 @@ const file_stored_v1_node_proto_rawDesc = "" +
 	"\fraft_address\x18\x04 \x01(\tR\vraftAddress\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12\x14\n" +
 	"\x05level\x18\x06 \x01(\rR\x05level\x12\x12\n" +
-	"\x04seal\x18\a \x01(\fR\x04seal\"k\n" +
+	"\x04seal\x18\a \x01(\fR\x04seal\"\x89\x01\n" +
 	"\x06Backup\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12(\n" +
 	"\x10taken_unix_nanos\x18\x02 \x01(\x03R\x0etakenUnixNanos\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\tR\aversionB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
+	"\aversion\x18\x03 \x01(\tR\aversion\x12\x1c\n" +
+	"\taddresses\x18\x04 \x03(\tR\taddressesB<Z:github.com/gavel/gavel/internal/stored/v1;storedv1b\x06proto3"
 
 var (
 	file_stored_v1_node_proto_rawDescOnce sync.Once
