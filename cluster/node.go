@@ -65,9 +65,10 @@ type Node struct {
 		raft.WithClose
 	}
 	// raftLink is raftTransport, in a node with ports. It is set before raft is.
-	raftLink  *transport.Raft
-	machine   *machine
-	proposals chan *proposal
+	raftLink *transport.Raft
+	machine  *machine
+	// small and large are the proposals that wait for the log.
+	small, large chan *proposal
 	// appending is held while an entry is on its way, and no other starts while handingOver is set.
 	appending   sync.Mutex
 	handingOver atomic.Bool
@@ -96,7 +97,10 @@ func Open(config Config) (*Node, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, proposals: make(chan *proposal, maxWaitingProposals), changing: semaphore.NewWeighted(1), done: make(chan struct{})}
+	n := &Node{
+		config: config, small: make(chan *proposal, maxWaitingProposals), large: make(chan *proposal, maxWaitingProposals),
+		changing: semaphore.NewWeighted(1), done: make(chan struct{}),
+	}
 	var err error
 	if n.credentials, err = credentials.Open(config.Credentials, credentials.Server, config.Logger); err != nil {
 		return nil, err

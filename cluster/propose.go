@@ -16,6 +16,8 @@ import (
 
 const (
 	maxWaitingProposals = 4096
+	// A proposal past this size waits in a queue of its own, so that a flood of those cannot hold up the renewals of leases.
+	smallProposalBytes = 16 << 10
 	// An entry closes once it is this large, so that heartbeats, which wait behind it, stay on time.
 	entryBytes = 1 << 20
 	// A reply closes once it is this large. Small calls can have large answers.
@@ -104,8 +106,12 @@ func (n *Node) propose(ctx context.Context, part *fsm.Entry) ([]fsm.Answer, erro
 	}
 	p := &proposal{size: proto.Size(part), done: make(chan struct{})}
 	p.part.Store(part)
+	queue := n.small
+	if p.size > smallProposalBytes {
+		queue = n.large
+	}
 	select {
-	case n.proposals <- p:
+	case queue <- p:
 	default:
 		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "%d requests are waiting for the log, which is the limit: retry after a pause", maxWaitingProposals)
 	}
@@ -130,25 +136,39 @@ func (n *Node) awaitOwnEntry(tenure context.Context) {
 // appendEntries puts all that is waiting in one entry, as soon as the last one is applied.
 func (n *Node) appendEntries(r *raft.Raft) {
 	for {
+		var next nextEntry
 		select {
 		case <-n.life.Done():
 			return
-		case first := <-n.proposals:
-			if batch, parts := n.gather(first); len(batch) > 0 {
-				n.appendEntry(r, batch, parts)
-			}
+		case first := <-n.small:
+			next.add(first)
+		case first := <-n.large:
+			next.add(first)
+		}
+		next.fill(n.small, entryBytes)
+		next.fill(n.large, entryBytes-next.size)
+		if len(next.batch) > 0 {
+			n.appendEntry(r, next.batch, next.parts)
 		}
 	}
 }
 
-func (n *Node) gather(next *proposal) (batch []*proposal, parts []*fsm.Entry) {
-	for size := 0; ; next = <-n.proposals {
-		if part := next.part.Load(); part != nil {
-			batch, parts, size = append(batch, next), append(parts, part), size+next.size
-		}
-		if len(n.proposals) == 0 || len(batch) == maxWaitingProposals || size >= entryBytes {
-			return batch, parts
-		}
+type nextEntry struct {
+	batch []*proposal
+	parts []*fsm.Entry
+	size  int
+}
+
+func (e *nextEntry) add(p *proposal) {
+	if part := p.part.Load(); part != nil {
+		e.batch, e.parts, e.size = append(e.batch, p), append(e.parts, part), e.size+p.size
+	}
+}
+
+// fill adds what is waiting, until that has added so many bytes.
+func (e *nextEntry) fill(queue chan *proposal, bytes int) {
+	for limit, left := e.size+bytes, len(queue); left > 0 && e.size < limit; left-- {
+		e.add(<-queue)
 	}
 }
 

@@ -63,6 +63,7 @@ func BenchmarkFlood(b *testing.B) {
 	callers.Wait()
 	load.StopAndCheck()
 	b.ReportMetric(metric(b, before.GetLeader(), "gavel_term")-float64(before.GetTerm()), "elections")
+	b.ReportMetric(metric(b, before.GetLeader(), `gavel_calls_total{code="ok",method="Commit"}`), "small-commits")
 	b.ReportMetric(float64(answered.Load()), "answered")
 	b.ReportMetric(float64(refused.Load()), "refused")
 }
