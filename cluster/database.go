@@ -49,42 +49,6 @@ func openDatabase(path string) (checkedBolt, error) {
 	return checkedBolt{bolt}, err
 }
 
-// checkPages reads the whole file first. Bolt meets a damaged one, when it opens it to write, with a panic that nothing can catch.
-func checkPages(path string) (err error) {
-	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockPatience, ReadOnly: true})
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	defer catchDamage(&err)()
-	return db.View(func(tx *bbolt.Tx) error {
-		if info, err := os.Stat(path); err != nil {
-			return err
-		} else if info.Size() < tx.Size() {
-			return fmt.Errorf("it is cut short: it has %d of its %d bytes", info.Size(), tx.Size())
-		}
-		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
-			if string(name) != "logs" && string(name) != "conf" || bucket == nil {
-				return errors.New("it is damaged: it has a bucket that is not Raft's")
-			}
-			return checkBucket(bucket, string(name) == "conf")
-		})
-	})
-}
-
-func checkBucket(bucket *bbolt.Bucket, ofValues bool) error {
-	var previous []byte
-	return bucket.ForEach(func(key, value []byte) error {
-		if value == nil || bytes.Compare(previous, key) >= 0 || bucket.Get(key) == nil {
-			return errors.New("it is damaged: its keys are out of order")
-		} else if ofValues && !bytes.Equal(value, sealed(key, unsealed(value))) {
-			return fmt.Errorf("it is damaged: the value %.32q has a wrong checksum", key)
-		}
-		previous = key
-		return nil
-	})
-}
-
 // catchDamage turns into an error what a wrong offset in the mapped file does. Defer its result.
 func catchDamage(err *error) func() {
 	before := debug.SetPanicOnFault(true)
@@ -94,6 +58,18 @@ func catchDamage(err *error) func() {
 			*err = fmt.Errorf("it is damaged: %.200v", cause)
 		}
 	}
+}
+
+// writeCarefully is for damage that has come since the start.
+func writeCarefully(write func() error) (err error) {
+	var damage error
+	defer func() {
+		if damage != nil {
+			err = unusable(databaseFile, damage)
+		}
+	}()
+	defer catchDamage(&damage)()
+	return write()
 }
 
 // sealed is a value, and then the CRC-32 of its key and itself.
@@ -106,7 +82,7 @@ func unsealed(stored []byte) []byte {
 }
 
 func (b checkedBolt) Set(key, value []byte) error {
-	return b.BoltStore.Set(key, sealed(key, value))
+	return writeCarefully(func() error { return b.BoltStore.Set(key, sealed(key, value)) })
 }
 
 func (b checkedBolt) Get(key []byte) ([]byte, error) {
@@ -134,7 +110,11 @@ func (b checkedBolt) StoreLogs(logs []*raft.Log) error {
 		checked[i] = new(*log)
 		checked[i].Extensions = checksumOf(log.Index, log)
 	}
-	return b.BoltStore.StoreLogs(checked)
+	return writeCarefully(func() error { return b.BoltStore.StoreLogs(checked) })
+}
+
+func (b checkedBolt) DeleteRange(first, last uint64) error {
+	return writeCarefully(func() error { return b.BoltStore.DeleteRange(first, last) })
 }
 
 func (b checkedBolt) GetLog(index uint64, log *raft.Log) (err error) {
