@@ -28,6 +28,7 @@ class ClientTest {
     HttpServer server = HttpServer.create(new InetSocketAddress(InetAddress.getByName("127.0.0.1"), 0), 0);
     server.createContext("/", exchange -> {
       pins.add(String.valueOf(exchange.getRequestHeaders().getFirst("Gavel-Cluster")));
+      exchange.getResponseHeaders().add("Content-Type", "application/json");
       exchange.getResponseHeaders().add("Gavel-Cluster", cluster);
       exchange.getResponseHeaders().add("Gavel-Reason", "ERROR_REASON_FENCED");
       exchange.sendResponseHeaders(status, 0);
