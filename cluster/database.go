@@ -95,8 +95,8 @@ func (b checkedBolt) SetUint64(key []byte, value uint64) error {
 	return b.Set(key, binary.BigEndian.AppendUint64(nil, value))
 }
 
-func checksumOf(index uint64, log *raft.Log) []byte {
-	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(log.Type)}, index), log.Term)
+func checksumOf(log *raft.Log) []byte {
+	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(log.Type)}, log.Index), log.Term)
 	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, log.Data))
 }
 
@@ -108,7 +108,7 @@ func (b checkedBolt) StoreLogs(logs []*raft.Log) error {
 	checked := make([]*raft.Log, len(logs))
 	for i, log := range logs {
 		checked[i] = new(*log)
-		checked[i].Extensions = checksumOf(log.Index, log)
+		checked[i].Extensions = checksumOf(log)
 	}
 	return writeCarefully(func() error { return b.BoltStore.StoreLogs(checked) })
 }
@@ -123,7 +123,7 @@ func (b checkedBolt) GetLog(index uint64, log *raft.Log) (err error) {
 	err = b.BoltStore.GetLog(index, log)
 	if errors.Is(err, raft.ErrLogNotFound) || errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
 		return err
-	} else if err != nil || log.Index != index || !bytes.Equal(log.Extensions, checksumOf(index, log)) {
+	} else if err != nil || log.Index != index || !bytes.Equal(log.Extensions, checksumOf(log)) {
 		return fmt.Errorf("it is damaged: entry %d has a wrong checksum", index)
 	}
 	log.Extensions = nil

@@ -65,12 +65,24 @@ func openDataDir(path string, logger hclog.Logger) (*dataDir, error) {
 	return d, nil
 }
 
-func checkNotForeign(path string) error {
+// entriesOf is empty for a directory that does not exist, or is a new file system's root.
+func entriesOf(path string) ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" }), nil
+}
+
+func inDataDir(path string, err error) error {
+	return fmt.Errorf("data directory %q: %w", path, err)
+}
+
+func checkNotForeign(path string) error {
+	entries, err := entriesOf(path)
+	if err != nil {
 		return err
 	}
-	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" })
 	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == databaseFile }) {
 		return fmt.Errorf("it is not Gavel's: it holds %q and no %s; give a new or empty directory", entries[0].Name(), databaseFile)
 	}
@@ -100,16 +112,24 @@ func (d *dataDir) load(logger hclog.Logger) (err error) {
 			return err
 		}
 	}
-	if d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(d.path, 1, logger); err != nil {
+	if err := d.openSnapshots(logger); err != nil {
 		return err
 	}
 	// A crash may have left the newest snapshot's name unsynced, and the log before it is about to go.
 	return errors.Join(durable.Sync(filepath.Join(d.path, snapshotsDir)), durable.Sync(d.path))
 }
 
+// openSnapshots makes their directory, which must not come before a new server's identity.
+func (d *dataDir) openSnapshots(logger hclog.Logger) (err error) {
+	if d.snapshots == nil {
+		d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(d.path, 1, logger)
+	}
+	return err
+}
+
 // check reads all that Raft will start from, so that damage is found before this server votes or leads.
-func (d *dataDir) check(logger hclog.Logger) (err error) {
-	if d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(d.path, 1, logger); err != nil {
+func (d *dataDir) check(logger hclog.Logger) error {
+	if err := d.openSnapshots(logger); err != nil {
 		return err
 	}
 	newest, err := d.newestSnapshot()

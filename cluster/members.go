@@ -14,7 +14,6 @@ import (
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/version"
 	"github.com/gavel/gavel/internal/wire"
-	"github.com/gavel/gavel/transport"
 )
 
 const (
@@ -61,10 +60,6 @@ func (n *Node) silenceAllowed() time.Duration {
 	return max(time.Second, 2*n.config.ElectionTimeout)
 }
 
-func (n *Node) follower(r *raft.Raft, id string) transport.Follower {
-	return n.raftLink.Follower(id, r.CurrentTerm())
-}
-
 func (n *Node) roster(r *raft.Raft) roster {
 	return n.rosterSince(r, time.Now().Add(-n.silenceAllowed()))
 }
@@ -76,7 +71,7 @@ func (n *Node) rosterSince(r *raft.Raft, since time.Time) (members roster) {
 		if m.Id == n.id {
 			m.Address, m.Version, m.Level, m.Leader, m.Healthy = n.Address(), version.String(), n.config.features.Level, true, true
 		} else {
-			peer, follower := n.peers.get(m.Id), n.follower(r, m.Id)
+			peer, follower := n.peers.get(m.Id), n.raftLink.Follower(m.Id, r.CurrentTerm())
 			m.Address, m.Version, m.Level = peer.GetApiAddress(), peer.GetVersion(), peer.GetLevel()
 			if m.Healthy = follower.CaughtUp.After(since); !follower.Answered.After(since) {
 				m.Problem = "does not answer"
@@ -120,8 +115,9 @@ func (n *Node) tendMembers(tenure context.Context, r *raft.Raft) {
 			return
 		}
 		defer n.changing.Release(1)
-		n.raiseLevel(tenure, n.roster(r))
-		n.admit(tenure, r, refused)
+		members := n.roster(r)
+		n.raiseLevel(tenure, members)
+		n.admit(tenure, r, members, refused)
 		steady = n.promoteOne(r, steady)
 	})
 }
@@ -141,13 +137,13 @@ func (n *Node) raiseLevel(tenure context.Context, members roster) {
 }
 
 // admit gives a server that gossip has found a copy of the log, but no vote.
-func (n *Node) admit(tenure context.Context, r *raft.Raft, refused map[string]bool) {
-	members := n.roster(r)
+func (n *Node) admit(tenure context.Context, r *raft.Raft, members roster, refused map[string]bool) {
 	for _, peer := range n.peers.all() {
-		id, log := peer.GetId(), n.config.Logger.With("id", peer.GetId(), "address", peer.GetApiAddress())
+		id := peer.GetId()
 		if members.find(id) != nil || !n.alive(peer) || n.machine.wasRemoved(id) || tenure.Err() != nil {
 			continue
 		}
+		log := n.config.Logger.With("id", id, "address", peer.GetApiAddress())
 		if level := n.machine.level.Load(); peer.GetLevel() < level {
 			if !refused[id] {
 				log.Error("a new server is too old for the cluster's feature level: upgrade it", "its", peer.GetLevel(), "needed", level)

@@ -114,7 +114,7 @@ func Open(config Config) (*Node, error) {
 		if n.ports != nil {
 			n.ports.close()
 		}
-		return nil, n.inDataDir(err)
+		return nil, inDataDir(config.DataDir, err)
 	}
 
 	n.life, n.end = context.WithCancelCause(context.Background())
@@ -200,11 +200,7 @@ func (n *Node) Close() error {
 
 // halt stops the node for a failure, without waiting.
 func (n *Node) halt(cause error) {
-	n.end(n.inDataDir(cause))
-}
-
-func (n *Node) inDataDir(err error) error {
-	return fmt.Errorf("data directory %q: %w", n.config.DataDir, err)
+	n.end(inDataDir(n.config.DataDir, cause))
 }
 
 func (n *Node) stopWhenEnded() {

@@ -145,8 +145,8 @@ func (n *Node) appendEntries(r *raft.Raft) {
 		case first := <-n.large:
 			next.add(first)
 		}
-		next.fill(n.small, entryBytes)
-		next.fill(n.large, entryBytes-next.size)
+		next.fill(n.small, next.size+entryBytes) // A large first one does not crowd them out.
+		next.fill(n.large, entryBytes)
 		if len(next.batch) > 0 {
 			n.appendEntry(r, next.batch, next.parts)
 		}
@@ -165,9 +165,9 @@ func (e *nextEntry) add(p *proposal) {
 	}
 }
 
-// fill adds what is waiting, until that has added so many bytes.
-func (e *nextEntry) fill(queue chan *proposal, bytes int) {
-	for limit, left := e.size+bytes, len(queue); left > 0 && e.size < limit; left-- {
+// fill adds what is waiting, until the entry reaches a size.
+func (e *nextEntry) fill(queue chan *proposal, limit int) {
+	for left := len(queue); left > 0 && e.size < limit; left-- {
 		e.add(<-queue)
 	}
 }

@@ -56,9 +56,8 @@ type Rebuilt struct {
 }
 
 // Restore makes a new or empty data directory from a file of [client.Client.SaveSnapshot].
-func Restore(snapshotPath string, config RebuildConfig) (_ *Rebuilt, err error) {
-	entries, err := os.ReadDir(config.DataDir)
-	if config.DataDir == "" || err != nil && !errors.Is(err, os.ErrNotExist) || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
+func Restore(snapshotPath string, config RebuildConfig) (*Rebuilt, error) {
+	if entries, err := entriesOf(config.DataDir); config.DataDir == "" || err != nil || len(entries) > 0 {
 		return nil, fmt.Errorf("a restore needs a new or empty data directory, and %q is not one", config.DataDir)
 	}
 	file, err := backup.Read(snapshotPath)
@@ -99,7 +98,7 @@ func withDataDir(path string, do func(*dataDir) error) error {
 		err = errors.Join(do(d), d.store.Close())
 	}
 	if err != nil {
-		return fmt.Errorf("data directory %q: %w", path, err)
+		return inDataDir(path, err)
 	}
 	return nil
 }

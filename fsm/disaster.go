@@ -8,16 +8,16 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// Highest is the highest epoch, fencing token or revision that this state has given.
-func (s *State) Highest() uint64 {
+// highest is the highest epoch, fencing token or revision that this state has given.
+func (s *State) highest() uint64 {
 	return max(s.epoch, s.fencingToken, s.revision)
 }
 
 // Supersede makes an old state the start of a new cluster. It fences every driver, and gives epochs, tokens and
 // revisions only above a floor, which the caller must put above all that the former cluster went on to give.
 func (s *State) Supersede(floor uint64, unixNanos int64) error {
-	if floor <= s.Highest() {
-		return fmt.Errorf("%d is not above %d, which this data has already given", floor, s.Highest())
+	if floor <= s.highest() {
+		return fmt.Errorf("%d is not above %d, which this data has already given", floor, s.highest())
 	}
 	s.epoch, s.fencingToken, s.revision = floor, floor, floor
 	s.hostForgotten, s.hostsRevision, s.removedServers = floor, floor, btree.Set[string]{} // Watchers must list anew.

@@ -94,6 +94,10 @@ func (s *State) peek(name string) *host {
 	if h := s.findHost(name); h != nil {
 		return h
 	}
+	return newHost(name)
+}
+
+func newHost(name string) *host {
 	return &host{name: wire.HostName(name), state: active, generation: 1}
 }
 
@@ -101,7 +105,7 @@ func (s *State) peek(name string) *host {
 func (s *State) mention(name string) *host {
 	h := s.findHost(name)
 	if h == nil {
-		h = s.peek(name)
+		h = newHost(name)
 		s.hosts.Set(h.name, h)
 		s.hostChanged(h)
 	}

@@ -246,7 +246,9 @@ func (r *Router) try(ctx context.Context, leader Leader, e errand) error {
 	switch {
 	case leader.Self:
 		return e.here(ctx)
-	case leader.Address != "" && !e.forwarded:
+	case e.forwarded:
+		return errNoLeader
+	case leader.Address != "":
 		if err := e.there(ctx, wire.Target{Address: leader.Address, ClusterID: r.node.ClusterID(), Forwarded: true}); err != nil {
 			return fmt.Errorf("forwarding to the leader at %w", err)
 		}

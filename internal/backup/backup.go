@@ -85,15 +85,14 @@ func Read(path string) (*File, error) {
 	} else if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%q is not a plain file", path)
 	}
-	read, err := Parse(file, info.Size())
+	read, err := parse(file, info.Size())
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", path, err)
 	}
 	return read, nil
 }
 
-// Parse is Read of what is already open.
-func Parse(from io.ReaderAt, size int64) (*File, error) {
+func parse(from io.ReaderAt, size int64) (*File, error) {
 	checksum, err := Verify(from, size)
 	if err != nil {
 		return nil, err

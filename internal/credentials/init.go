@@ -16,7 +16,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -40,8 +39,6 @@ const (
 	// clockSlack lets a machine whose clock is behind accept a new certificate.
 	clockSlack = 24 * time.Hour
 )
-
-var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
 // Init makes an authority, the servers' directory and an administrator's, in a new or empty directory.
 func Init(dir string, hosts []string) (admin *Grant, _ error) {

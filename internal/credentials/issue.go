@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,8 @@ func OpenAuthority(dir string) (Authority, error) {
 	}
 	return Authority{dir: dir, files: files}, nil
 }
+
+var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
 func serverTemplate(hosts []string, validity time.Duration) (*x509.Certificate, error) {
 	template := &x509.Certificate{
