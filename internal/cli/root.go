@@ -78,7 +78,7 @@ func (p Program) newRoot() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return ReadEnvironment(command.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(newAgentCommand(), newHostCommand(), newCredentialsCommand(), newMemberCommand(), newSnapshotCommand(), newRecoverCommand())
+	root.AddCommand(newAgentCommand(), newHostCommand(), newCredentialsCommand(), newMemberCommand(), newSnapshotCommand(), newRecoverCommand(), newBenchCommand())
 	root.AddCommand(newRunCommand(), newServerCommand(p.Clock), newDevCommand(), newStatusCommand(), newJobCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",

@@ -1,0 +1,152 @@
+// Package bench is the work that "gavel bench" and the comparison with etcd time: callers race to commit partitions,
+// and the first committer of each wins.
+package bench
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// ManifestBytes is the size of each commit's manifest.
+	ManifestBytes = 100
+	// contestedEvery is how often a partition gets a second attempt.
+	contestedEvery = 10
+)
+
+// Claim is an attempt at a partition.
+type Claim struct {
+	Partition, Attempt int32
+}
+
+// Manifest is different for each claim.
+func (c Claim) Manifest() []byte {
+	manifest := bytes.Repeat([]byte{'.'}, ManifestBytes)
+	binary.BigEndian.PutUint32(manifest, uint32(c.Partition))
+	binary.BigEndian.PutUint32(manifest[4:], uint32(c.Attempt))
+	return manifest
+}
+
+// claimOf puts rivals next to each other, so that two callers make them at once.
+func claimOf(ticket int64) Claim {
+	group, place := int32(ticket/(contestedEvery+1)), int32(ticket%(contestedEvery+1))
+	return Claim{Partition: group*contestedEvery + min(place, contestedEvery-1), Attempt: place / contestedEvery}
+}
+
+// Ledger is a set of partitions, at first all free, in the system that is timed.
+type Ledger interface {
+	// Commit tells whether a claim has won. Callers are numbered from 0.
+	Commit(ctx context.Context, caller int, claim Claim) (won bool, err error)
+	// Winners reads back the manifest of each partition that is committed.
+	Winners(ctx context.Context, visit func(partition int32, manifest []byte)) error
+	// Drop frees the room that the partitions take.
+	Drop(ctx context.Context) error
+}
+
+// Round is one run of callers at a ledger.
+type Round struct {
+	ledger  Ledger
+	tickets atomic.Int64
+	// won has a bit for each attempt that was told that it had won.
+	won []atomic.Uint32
+}
+
+// NewRound uses at most so many partitions.
+func NewRound(ledger Ledger, partitions int) *Round {
+	return &Round{ledger: ledger, won: make([]atomic.Uint32, partitions)}
+}
+
+// Run has callers make one call at a time each, until stop ends or the partitions do. It waits for the calls under way.
+// It may be called again, and goes on from there.
+func (r *Round) Run(ctx, stop context.Context, callers int) (Sample, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	started, calls := time.Now(), make([][]Call, callers)
+	for caller := range callers {
+		group.Go(func() error {
+			for began := time.Since(started); stop.Err() == nil; {
+				claim := claimOf(r.tickets.Add(1) - 1)
+				if int(claim.Partition) >= len(r.won) {
+					break
+				}
+				won, err := r.ledger.Commit(ctx, caller, claim)
+				if err != nil {
+					return fmt.Errorf("committing partition %d: %w", claim.Partition, err)
+				} else if won {
+					r.won[claim.Partition].Or(1 << claim.Attempt)
+				}
+				ended := time.Since(started)
+				calls[caller], began = append(calls[caller], Call{Ended: ended, Took: ended - began}), ended
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return newSample(started, calls), err
+}
+
+// Check fails unless each partition that was claimed had one winner, and the ledger holds exactly their manifests.
+func (r *Round) Check(ctx context.Context) error {
+	claimed := 0
+	if tickets := r.tickets.Load(); tickets > 0 {
+		claimed = min(int(claimOf(tickets-1).Partition)+1, len(r.won))
+	}
+	stored := make([]bool, claimed)
+	var wrong error
+	err := r.ledger.Winners(ctx, func(partition int32, manifest []byte) {
+		if int(partition) >= claimed {
+			wrong = fmt.Errorf("partition %d is committed, and nobody claimed it", partition)
+			return
+		}
+		stored[partition] = true
+		if won := r.won[partition].Load(); won != 1 && won != 2 {
+			wrong = fmt.Errorf("partition %d has no winner or two", partition)
+		} else if !bytes.Equal(manifest, Claim{Partition: partition, Attempt: int32(won - 1)}.Manifest()) {
+			wrong = fmt.Errorf("partition %d does not hold its winner's manifest", partition)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("reading the winners: %w", err)
+	}
+	for partition, found := range stored {
+		if !found {
+			return fmt.Errorf("partition %d was decided, and is not committed", partition)
+		}
+	}
+	return wrong
+}
+
+// System makes ledgers.
+type System interface {
+	NewLedger(ctx context.Context, partitions int) (Ledger, error)
+}
+
+// roundPartitions keeps a run's share of a cluster's quota under 200 MB.
+const roundPartitions = 1_000_000
+
+// Measure runs rounds until their time adds up to a duration. Each is checked and dropped, which is not timed.
+func Measure(ctx context.Context, system System, callers int, duration time.Duration) (total Sample, _ error) {
+	for total.Elapsed < duration {
+		ledger, err := system.NewLedger(ctx, roundPartitions)
+		if err != nil {
+			return total, err
+		}
+		round := NewRound(ledger, roundPartitions)
+		stop, cancel := context.WithTimeout(ctx, duration-total.Elapsed)
+		sample, err := round.Run(ctx, stop, callers)
+		if cancel(); err != nil {
+			return total, err
+		} else if err := round.Check(ctx); err != nil {
+			return total, err
+		} else if err := ledger.Drop(ctx); err != nil {
+			return total, err
+		}
+		total.Add(sample)
+	}
+	return total, nil
+}
