@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"bytes"
-
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -39,8 +37,8 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 	case current.belongsTo(claim.attempt):
 		suppliesManifest := len(current.manifest) == 0 && len(claim.manifest) > 0
 		if claim.state == committed && (current.state == held || suppliesManifest) {
-			current.state, current.manifest = committed, bytes.Clone(claim.manifest)
-			s.setSlot(j, st, current)
+			current.state, current.manifest = committed, claim.manifest
+			current = s.setSlot(j, st, current)
 		}
 	case claim.attempt.epoch != j.epoch || claim.attempt.round().before(st.resetAt):
 		verdict = gavelv1.Verdict_VERDICT_FENCED
@@ -64,9 +62,8 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 			s.mentioned = claim.host
 		}
 		s.fencingToken++
-		current = claim
-		current.fencingToken, current.manifest = s.fencingToken, bytes.Clone(claim.manifest)
-		s.setSlot(j, st, current)
+		claim.fencingToken = s.fencingToken
+		current = s.setSlot(j, st, claim)
 		if st.shuffle && s.draining.Len() > 0 {
 			s.outputArrived(j, s.findHost(claim.host))
 		}

@@ -2,8 +2,6 @@ package fsm
 
 import (
 	"iter"
-	"slices"
-	"sort"
 
 	"github.com/tidwall/btree"
 
@@ -35,13 +33,26 @@ func (sl *slot) belongsTo(a attempt) bool {
 }
 
 func (sl *slot) describe() *gavelv1.Slot {
+	return sl.describeIn(&slotMessage{})
+}
+
+// slotMessage is all that a slot's description needs, as one allocation that can be used again.
+type slotMessage struct {
+	slot    gavelv1.Slot
+	attempt gavelv1.Attempt
+}
+
+func (sl *slot) describeIn(m *slotMessage) *gavelv1.Slot {
 	if sl.state == free {
-		return &gavelv1.Slot{Partition: sl.partition}
+		m.slot = gavelv1.Slot{Partition: sl.partition}
+		return &m.slot
 	}
-	return &gavelv1.Slot{
-		Partition: sl.partition, Committed: sl.state == committed, Attempt: sl.attempt.describe(),
+	m.attempt = gavelv1.Attempt{Epoch: sl.attempt.epoch, StageAttempt: sl.attempt.stageAttempt, Number: sl.attempt.number}
+	m.slot = gavelv1.Slot{
+		Partition: sl.partition, Committed: sl.state == committed, Attempt: &m.attempt,
 		FencingToken: sl.fencingToken, Host: sl.host, Manifest: sl.manifest,
 	}
+	return &m.slot
 }
 
 func slotOf(m *gavelv1.Slot, revision uint64) slot {
@@ -56,36 +67,43 @@ func slotOf(m *gavelv1.Slot, revision uint64) slot {
 	return sl
 }
 
-// pagePartitions is how much a write may have to copy after a snapshot, and how much a watcher skips at a time.
-const pagePartitions = 256
-
-// page holds the slots in use among pagePartitions neighbours, in order.
-type page struct {
-	number int32
-	slots  []slot
-	count  [slotStates]int32
-	// revision is the highest of its slots'.
-	revision uint64
-	// generation is the table's when this page was made. A page of an earlier one is shared with a snapshot.
-	generation uint64
-}
-
-func (p *page) find(partition int32) (index int, found bool) {
-	index = len(p.slots)
-	if index > 0 && p.slots[index-1].partition >= partition { // Partitions mostly arrive in order.
-		index = sort.Search(index, func(i int) bool { return p.slots[i].partition >= partition })
-	}
-	return index, index < len(p.slots) && p.slots[index].partition == partition
-}
-
 // slotTable is a stage's slots. It takes memory only for those in use, and copies a page only when it must.
 type slotTable struct {
 	pages      btree.Map[int32, *page]
 	generation uint64
 	// recent is the page last written, which the next commit most likely wants.
 	recent *page
+	hosts  hostNumbers
 	count  [slotStates]int32
 	bytes  int64
+}
+
+// hostNumbers stores each host of a stage once. A frozen copy shares it, and reads only the names that it had.
+type hostNumbers struct {
+	names  []string
+	byName map[string]uint32
+}
+
+func (h *hostNumbers) numberOf(name string) uint32 {
+	if name == "" {
+		return 0
+	} else if h.byName == nil {
+		h.byName = map[string]uint32{}
+	}
+	number, known := h.byName[name]
+	if !known {
+		h.names = append(h.names, name)
+		number = uint32(len(h.names))
+		h.byName[name] = number
+	}
+	return number
+}
+
+func (h *hostNumbers) nameOf(number uint32) string {
+	if number == 0 {
+		return ""
+	}
+	return h.names[number-1]
 }
 
 func (t *slotTable) page(number int32) (*page, bool) {
@@ -95,32 +113,40 @@ func (t *slotTable) page(number int32) (*page, bool) {
 	return t.pages.Get(number)
 }
 
+func (t *slotTable) unpack(p *page, packed *packedSlot) slot {
+	return slot{
+		partition: p.partitionOf(packed), state: packed.state, attempt: packed.attempt, fencingToken: packed.fencingToken,
+		revision: packed.revision, host: t.hosts.nameOf(packed.host), manifest: p.manifestOf(packed),
+	}
+}
+
 func (t *slotTable) get(partition int32) slot {
 	if p, ok := t.page(partition / pagePartitions); ok {
 		if i, found := p.find(partition); found {
-			return p.slots[i]
+			return t.unpack(p, &p.slots[i])
 		}
 	}
 	return slot{partition: partition}
 }
 
-func (t *slotTable) put(sl slot) {
+// put stores a copy of the manifest, and returns the slot with that.
+func (t *slotTable) put(sl slot) slot {
 	p := t.writablePage(sl.partition / pagePartitions)
 	t.recent = p
-	if i, found := p.find(sl.partition); found {
-		t.count[p.slots[i].state]--
-		p.count[p.slots[i].state]--
-		t.bytes -= p.slots[i].size()
-		p.slots[i] = sl
-	} else if i == len(p.slots) {
-		p.slots = append(p.slots, sl)
-	} else {
-		p.slots = slices.Insert(p.slots, i, sl)
+	i, found := p.find(sl.partition)
+	if found {
+		former := t.unpack(p, &p.slots[i])
+		t.count[former.state]--
+		t.bytes -= former.size()
 	}
 	t.count[sl.state]++
-	p.count[sl.state]++
 	t.bytes += sl.size()
-	p.revision = max(p.revision, sl.revision)
+	p.put(i, found, packedSlot{
+		place: uint8(sl.partition % pagePartitions), state: sl.state, attempt: sl.attempt, fencingToken: sl.fencingToken,
+		revision: sl.revision, host: t.hosts.numberOf(sl.host),
+	}, sl.manifest)
+	sl.manifest = p.manifestOf(&p.slots[i])
+	return sl
 }
 
 func (t *slotTable) writablePage(number int32) *page {
@@ -129,28 +155,30 @@ func (t *slotTable) writablePage(number int32) *page {
 	case ok && p.generation == t.generation:
 		return p
 	case ok:
-		p = &page{number: number, slots: slices.Clone(p.slots), count: p.count, revision: p.revision, generation: t.generation}
+		p = p.clone()
 	default:
-		p = &page{number: number, generation: t.generation}
-		// In a stage that fills densely, growing each page step by step would be most of the cost of a commit.
-		if previous, ok := t.pages.Get(number - 1); ok && len(previous.slots) > pagePartitions/2 {
-			p.slots = make([]slot, 0, pagePartitions)
-		}
+		previous, _ := t.pages.Get(number - 1)
+		p = newPage(number, previous)
 	}
+	p.generation = t.generation
 	t.pages.Set(number, p)
 	return p
 }
 
 // changedAfter yields the stored slots from a partition on, in order, whose revision is past the given one.
+// Each is good until the next.
 func (t *slotTable) changedAfter(revision uint64, from int32) iter.Seq[*slot] {
 	return func(yield func(*slot) bool) {
+		var sl slot
 		t.pages.Ascend(from/pagePartitions, func(_ int32, p *page) bool {
 			if p.revision <= revision {
 				return true
 			}
 			for i := range p.slots {
-				if sl := &p.slots[i]; sl.partition >= from && sl.revision > revision && !yield(sl) {
-					return false
+				if packed := &p.slots[i]; p.partitionOf(packed) >= from && packed.revision > revision {
+					if sl = t.unpack(p, packed); !yield(&sl) {
+						return false
+					}
 				}
 			}
 			return true

@@ -125,10 +125,10 @@ func (w *recordWriter) writeStage(st *stage) {
 		Plan: st.plan, Result: st.result, AbortReason: st.abortReason, CommittedAtStop: st.committedAtStop, Revision: st.revision,
 		FetchFailuresEpoch: st.fetchFailures.epoch, FetchFailuresCounted: st.fetchFailures.counted, FetchFailuresClearedBelow: st.fetchFailures.clearedBelow,
 	}}})
-	stored := &storedv1.Slot{}
+	stored, message := &storedv1.Slot{}, &slotMessage{}
 	record := &storedv1.Record{Item: &storedv1.Record_Slot{Slot: stored}}
 	for sl := range st.slots.all() {
-		stored.Slot, stored.Revision = sl.describe(), sl.revision
+		stored.Slot, stored.Revision = sl.describeIn(message), sl.revision
 		w.write(record)
 	}
 	for failed := range st.failed.all() {

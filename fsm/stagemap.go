@@ -33,7 +33,7 @@ func (s *State) getStageMap(r *gavelv1.GetStageMapRequest) (*gavelv1.GetStageMap
 			return true
 		}
 		for i := range p.slots {
-			if sl := &p.slots[i]; sl.partition >= start && sl.partition < end && sl.state != free {
+			if sl := st.slots.unpack(p, &p.slots[i]); sl.partition >= start && sl.partition < end && sl.state != free {
 				if counts[sl.state][(sl.partition-start)/size]++; size == 1 {
 					described := sl.describe()
 					described.Manifest = nil

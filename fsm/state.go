@@ -138,10 +138,10 @@ func (s *State) stageChanged(j *job, st *stage) {
 	s.recharge(&st.chargedBytes, st.size())
 }
 
-// setSlot stores a slot under a new revision.
-func (s *State) setSlot(j *job, st *stage, sl slot) {
+// setSlot stores a slot under a new revision, and returns it as stored.
+func (s *State) setSlot(j *job, st *stage, sl slot) slot {
 	sl.revision = s.revision + 1
-	st.slots.put(sl)
+	sl = st.slots.put(sl)
 	if st.shuffle && sl.state != free {
 		s.indexOutput(j, st, &sl)
 	}
@@ -149,4 +149,5 @@ func (s *State) setSlot(j *job, st *stage, sl slot) {
 		st.fetchFailures.clear()
 	}
 	s.stageChanged(j, st)
+	return sl
 }
