@@ -30,6 +30,8 @@ var (
 	ErrUnknown = errors.New("no answer from Gavel, so the outcome is unknown")
 	// ErrClosed means that the client was closed. It comes with [ErrUnknown] if the call was already under way.
 	ErrClosed = errors.New("the Gavel client is closed")
+
+	errWrongReply = fmt.Errorf("%w: the reply is not to this call", ErrUnknown)
 )
 
 // Reason gives the cause of a refusal, and ERROR_REASON_UNSPECIFIED for any other error.
@@ -66,9 +68,11 @@ type operator interface {
 // Client is safe for concurrent use. Share one: its calls then share requests.
 type Client struct {
 	backend Backend
+	// stream is the backend's quickest way for valid calls that do not wait.
+	stream batchFunc
 	// operator is nil over a user's own backend.
 	operator operator
-	queue    chan *pending
+	outbox   *outbox
 
 	// life ends with ErrClosed as its cause.
 	life    context.Context
@@ -83,13 +87,13 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(servers, servers, servers.remote.Close), nil
+	return start(servers, servers.stream, servers, servers.remote.Close), nil
 }
 
 // InProcess returns a client of a node in this process. Use the node's Client method instead of calling it.
 func InProcess(backend Backend) *Client {
 	operator, _ := backend.(operator)
-	return start(copyingBackend{backend}, operator, func() {})
+	return start(copyingBackend{backend}, copyingBackend{backend}.Batch, operator, func() {})
 }
 
 // copyingBackend keeps a caller from changing the node's state through a result.
@@ -103,10 +107,13 @@ func (b copyingBackend) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*ga
 	return results, err
 }
 
-func start(backend Backend, operator operator, release func()) *Client {
-	c := &Client{backend: backend, operator: operator, queue: make(chan *pending, fsm.MaxBatchCalls), release: release}
+type batchFunc func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error)
+
+func start(backend Backend, stream batchFunc, operator operator, release func()) *Client {
+	c := &Client{backend: backend, stream: stream, operator: operator, outbox: newOutbox(), release: release}
 	c.life, c.end = context.WithCancelCause(context.Background())
-	c.sender.Go(c.sendBatches)
+	c.sender.Go(func() { c.sendBatches(c.outbox.any, 1) })
+	c.sender.Go(func() { c.sendBatches(c.outbox.many, secondBatchCalls) })
 	return c
 }
 
@@ -124,29 +131,28 @@ func (c *Client) ClusterID() string {
 	return wire.Lineage(c.backend.ClusterID())
 }
 
-func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (Response, error) {
-	var none Response
-	if c.life.Err() != nil {
-		return none, ErrClosed
-	}
-	// A call can still be in a batch after its caller has given up and reused the request.
-	sent := wire.NewCall(proto.Clone(request))
-	if err := fsm.Validate(sent); err != nil {
-		return none, err
-	}
-	answer := c.repeat
-	if fsm.Wait(sent) > maxWatchTry {
-		answer = c.watchInTurns
-	}
-	result, err := answer(ctx, sent)
+func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (none Response, _ error) {
+	result, err := c.answer(ctx, wire.NewCall(proto.Clone(request)))
 	if err != nil {
 		return none, err
 	}
 	response, ok := wire.Unwrap(result).(Response)
 	if !ok {
-		return none, fmt.Errorf("%w: the reply is not to this call", ErrUnknown)
+		return none, errWrongReply
 	}
 	return response, nil
+}
+
+// answer takes a copy of the request, since a call can still be in a batch after its caller has given up.
+func (c *Client) answer(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
+	if c.life.Err() != nil {
+		return nil, ErrClosed
+	} else if err := fsm.Validate(call); err != nil {
+		return nil, err
+	} else if fsm.Wait(call) > maxWatchTry {
+		return c.watchInTurns(ctx, call)
+	}
+	return c.repeat(ctx, call)
 }
 
 func (c *Client) repeat(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
@@ -168,10 +174,10 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 	for {
 		result, err := try()
 		if c.life.Err() == nil {
-			if refusal := wire.Refusal(err); refusal != nil {
-				return none, refusal
-			} else if err == nil {
+			if err == nil {
 				return result, nil
+			} else if refusal := wire.Refusal(err); refusal != nil {
+				return none, refusal
 			}
 		}
 		if ctx.Err() == nil && c.life.Err() == nil {

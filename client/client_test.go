@@ -10,15 +10,18 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/api/gavel/v1/gavelv1connect"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/internal/testcluster"
@@ -230,6 +233,74 @@ func TestClientSkipsDeadAndSilentServersAndGoesToTheLeader(t *testing.T) {
 	proxy.Close() // Now no address that the client was given works.
 	_, err = c.ListJobs(ctx, &gavelv1.ListJobsRequest{})
 	require.NoError(t, err)
+}
+
+// serveFake answers batches, and no stream.
+func serveFake(t *testing.T, answer func(ctx context.Context, calls int) (term string)) string {
+	server := httptest.NewServer(connect.NewUnaryHandler(gavelv1connect.CoordinatorServiceBatchProcedure,
+		func(ctx context.Context, request *connect.Request[gavelv1.BatchRequest]) (*connect.Response[gavelv1.BatchResponse], error) {
+			response := connect.NewResponse(&gavelv1.BatchResponse{Results: grantAll(request.Msg.GetCalls())})
+			response.Header().Set(wire.ClusterHeader, "fake")
+			response.Header().Set(wire.TermHeader, answer(ctx, len(request.Msg.GetCalls())))
+			return response, nil
+		}))
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+func TestClientLeavesASilentServerForANewerLeaderOnly(t *testing.T) {
+	var tries, asked atomic.Int32
+	askedBeforeLeaving := make(chan int32, 1)
+	silent := serveFake(t, func(ctx context.Context, _ int) string {
+		if tries.Add(1) > 1 {
+			<-ctx.Done()
+			askedBeforeLeaving <- asked.Load()
+		}
+		return "5"
+	})
+	other := serveFake(t, func(_ context.Context, calls int) string {
+		if calls == 0 && asked.Add(1) < 3 {
+			return "5"
+		}
+		return "6"
+	})
+	c := testcluster.Client(t, silent, other)
+	calls := []*gavelv1.Call{wire.NewCall(commitOf(0, nil))}
+	for range 2 {
+		_, err := c.Batch(testcluster.Context(t), &gavelv1.BatchRequest{Calls: calls})
+		require.NoError(t, err)
+	}
+	require.EqualValues(t, 3, <-askedBeforeLeaving)
+}
+
+func TestSecondBatchGoesOnlyWhenManyCallsWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sizes, gate := make(chan int, 10), make(chan struct{})
+		c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+			sizes <- len(calls)
+			<-gate
+			return grantAll(calls), nil
+		}))
+		defer c.Close()
+		var callers sync.WaitGroup
+		for partition := range int32(1000) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			callers.Go(func() {
+				if reply, err := c.Commit(ctx, commitOf(partition, nil)); partition != 300 && assert.NoError(t, err) {
+					assert.Equal(t, partition, reply.GetSlot().GetPartition())
+				}
+			})
+			if synctest.Wait(); partition == 300 {
+				cancel()
+			}
+		}
+		require.Equal(t, []int{1, 256}, []int{<-sizes, <-sizes})
+		require.Empty(t, sizes)
+		close(gate)
+		callers.Wait()
+		require.ElementsMatch(t, []int{511, 231}, []int{<-sizes, <-sizes}, "a call whose caller gave up is not sent")
+	})
 }
 
 func TestClientImportsNeitherRaftNorBolt(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/codec"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -19,6 +20,11 @@ func (c *Client) AcquireJob(ctx context.Context, r *gavelv1.AcquireJobRequest) (
 // RenewJob gives the lease its full ttl again.
 func (c *Client) RenewJob(ctx context.Context, r *gavelv1.RenewJobRequest) (*gavelv1.RenewJobResponse, error) {
 	return call[*gavelv1.RenewJobResponse](ctx, c, r)
+}
+
+// AttendJob waits while the caller is the job's driver. If it is cut short, even by its context, the lease lapses early.
+func (c *Client) AttendJob(ctx context.Context, r *gavelv1.AttendJobRequest) (*gavelv1.AttendJobResponse, error) {
+	return call[*gavelv1.AttendJobResponse](ctx, c, r)
 }
 
 // ReleaseJob lets the next driver in at once. Every decision stays.
@@ -58,7 +64,15 @@ func (c *Client) CanCommit(ctx context.Context, r *gavelv1.CanCommitRequest) (*g
 
 // Commit asks to win a partition. Whatever the answer, the attempt must not delete its files.
 func (c *Client) Commit(ctx context.Context, r *gavelv1.CommitRequest) (*gavelv1.CommitResponse, error) {
-	return call[*gavelv1.CommitResponse](ctx, c, r)
+	sent := codec.CopyCommit(r) // Too frequent for reflection.
+	if sent == nil {
+		return call[*gavelv1.CommitResponse](ctx, c, r)
+	}
+	result, err := c.answer(ctx, sent)
+	if err == nil && result.GetCommit() == nil {
+		err = errWrongReply
+	}
+	return result.GetCommit(), err
 }
 
 // TaskCompleted reports how an attempt ended.

@@ -27,6 +27,9 @@ const (
 	// The leader's address may be unreachable from here. Once it has failed, let a follower forward for a while.
 	avoidFor = 30 * time.Second
 
+	// After this long without an answer, a client asks the other servers whether there is a new leader.
+	silenceBeforeAsking = 200 * time.Millisecond
+
 	manageWait   = 5 * time.Second
 	snapshotWait = time.Hour
 
@@ -40,10 +43,14 @@ type servers struct {
 	addresses []string
 	logger    hclog.Logger
 
-	mu         sync.Mutex
-	clusterID  string
-	turn       int
-	target     string
+	mu        sync.Mutex
+	clusterID string
+	turn      int
+	target    string
+	// term is the newest leader's that has been heard of. reign ends when a newer one replaces the target.
+	term       uint64
+	reign      context.Context
+	endReign   context.CancelFunc
 	tryTimeout time.Duration
 	avoided    string
 	avoidUntil time.Time
@@ -65,10 +72,12 @@ func newServers(config Config) (*servers, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &servers{
+	s := &servers{
 		remote: wire.NewRemote(store), addresses: slices.Clone(addresses), logger: logger,
 		target: addresses[0], tryTimeout: firstTryTimeout,
-	}, nil
+	}
+	s.reign, s.endReign = context.WithCancel(context.Background())
+	return s, nil
 }
 
 func (s *servers) ClusterID() string {
@@ -77,12 +86,77 @@ func (s *servers) ClusterID() string {
 	return s.clusterID
 }
 
-func (s *servers) Batch(ctx context.Context, calls []*gavelv1.Call) (results []*gavelv1.Result, err error) {
-	err = s.try(ctx, fsm.Wait(calls[0]), func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
-		results, origin, err = s.remote.Batch(ctx, to, calls)
+func (s *servers) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+	return s.tryCalls(ctx, calls, s.remote.Batch)
+}
+
+// stream is Batch for valid calls that do not wait.
+func (s *servers) stream(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
+	return s.tryCalls(ctx, calls, s.remote.Stream)
+}
+
+type sender func(context.Context, wire.Target, []*gavelv1.Call) ([]*gavelv1.Result, wire.Origin, error)
+
+func (s *servers) tryCalls(ctx context.Context, calls []*gavelv1.Call, send sender) (results []*gavelv1.Result, err error) {
+	wait := fsm.Wait(calls[0])
+	err = s.try(ctx, wait, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.currentReign(), cancel)()
+		defer time.AfterFunc(wait+silenceBeforeAsking, func() { s.askOthers(ctx, to) }).Stop()
+		results, origin, err = send(ctx, to, calls)
 		return origin, err
 	})
 	return results, err
+}
+
+func (s *servers) currentReign() context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reign
+}
+
+// askOthers looks for the successor of a server that is silent. An empty batch is answered once there is a leader that works.
+func (s *servers) askOthers(ctx context.Context, silent wire.Target) {
+	for _, address := range s.addresses {
+		if address == silent.Address {
+			continue
+		}
+		go func() {
+			for pause := silenceBeforeAsking; ctx.Err() == nil; pause *= 2 {
+				if _, origin, err := s.remote.Batch(ctx, wire.Target{Address: address, ClusterID: silent.ClusterID}, nil); err == nil {
+					s.mu.Lock()
+					if s.clusterID == "" || s.clusterID == origin.ClusterID { // Two clusters' terms do not compare.
+						s.follow(address, origin)
+					}
+					s.mu.Unlock()
+				}
+				select {
+				case <-ctx.Done():
+				case <-time.After(pause):
+				}
+			}
+		}()
+	}
+}
+
+// follow moves on to a new leader, and ends the tries that are waiting for the last. The caller holds the lock.
+func (s *servers) follow(from string, reply wire.Origin) {
+	if reply.Term <= s.term {
+		return
+	}
+	former := s.target
+	if s.term, s.target = reply.Term, from; s.mayFollow(reply.Leader) {
+		s.target = reply.Leader
+	}
+	if s.target != former {
+		s.endReign()
+		s.reign, s.endReign = context.WithCancel(context.Background())
+	}
+}
+
+func (s *servers) mayFollow(leader string) bool {
+	return leader != "" && (leader != s.avoided || time.Now().After(s.avoidUntil))
 }
 
 func (s *servers) Manage(ctx context.Context, request proto.Message) (response proto.Message, err error) {
@@ -123,8 +197,11 @@ func (s *servers) answered(target string, reply wire.Origin) error {
 	if s.clusterID != "" && s.clusterID != reply.ClusterID && !wire.Replaces(reply.ClusterID, s.clusterID) { // Two first tries raced.
 		return fmt.Errorf("%s is of cluster %q, not of cluster %q", target, reply.ClusterID, s.clusterID)
 	}
-	s.clusterID, s.tryTimeout, s.warnAt = reply.ClusterID, firstTryTimeout, time.Time{}
-	if reply.Leader != "" && (reply.Leader != s.avoided || time.Now().After(s.avoidUntil)) {
+	if s.clusterID != reply.ClusterID {
+		s.clusterID, s.term = reply.ClusterID, reply.Term
+	}
+	s.tryTimeout, s.warnAt = firstTryTimeout, time.Time{}
+	if s.follow(target, reply); reply.Term == s.term && s.mayFollow(reply.Leader) {
 		s.target = reply.Leader
 	}
 	return nil

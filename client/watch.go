@@ -18,14 +18,19 @@ const maxWatchTry = 3 * time.Second
 
 // watchInTurns makes a long watch out of short ones.
 func (c *Client) watchInTurns(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
-	after := wire.Unwrap(call).(interface{ GetAfterRevision() uint64 }).GetAfterRevision()
 	for left := fsm.Wait(call); ; left -= maxWatchTry {
 		turn := proto.CloneOf(call)
 		request := wire.Unwrap(turn).ProtoReflect()
 		request.Set(request.Descriptor().Fields().ByName("wait"), protoreflect.ValueOfMessage(durationpb.New(min(left, maxWatchTry)).ProtoReflect()))
 		result, err := c.repeat(ctx, turn)
-		if response, ok := wire.Unwrap(result).(interface{ GetRevision() uint64 }); !ok || response.GetRevision() > after || left <= maxWatchTry {
+		if err != nil || left <= maxWatchTry || showsChange(call, result) {
 			return result, err
 		}
 	}
+}
+
+func showsChange(call *gavelv1.Call, result *gavelv1.Result) bool {
+	watch, byRevision := wire.Unwrap(call).(interface{ GetAfterRevision() uint64 })
+	response, hasRevision := wire.Unwrap(result).(interface{ GetRevision() uint64 })
+	return byRevision && (!hasRevision || response.GetRevision() > watch.GetAfterRevision())
 }

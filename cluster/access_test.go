@@ -43,6 +43,7 @@ var rights = []struct{ method, body, allowed string }{
 	{"GetStageMap", `{JOB,"stage":"s"}`, "rdp"},
 	{"AcquireJob", `{JOB,"driver":"d","ttl":"3600s"}`, "dp"},
 	{"RenewJob", `{JOB}`, "dp"},
+	{"AttendJob", `{JOB}`, "dp"},
 	{"ReleaseJob", `{JOB}`, "dp"},
 	{"FinishJob", `{JOB,"outcome":"OUTCOME_FAILED"}`, "dp"},
 	{"DeleteJob", `{JOB,"runId":1}`, "dp"},

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"math"
+
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/transport"
@@ -85,4 +87,14 @@ func (n *Node) HearGossip(data []byte) {
 	for _, name := range []string{agentPrefix + "1", "p.1"} {
 		n.heardOf(n.clusterID(), gossip.Member{Name: name, Meta: data})
 	}
+}
+
+// SupportsAnyClaim tells whether the strongest claim to follow the leader has this node's support.
+func (n *Node) SupportsAnyClaim() bool {
+	return n.supports(transport.Claim{LastTerm: math.MaxUint64})
+}
+
+// LastIndex is the end of the node's log.
+func (n *Node) LastIndex() uint64 {
+	return n.raft.Load().LastIndex()
 }

@@ -72,7 +72,7 @@ func (f *follower) startBare() string {
 	config.LocalID, config.Logger = raft.ServerID(f.id), hclog.NewNullLogger()
 	config.HeartbeatTimeout, config.ElectionTimeout = time.Hour, time.Hour
 	via, address := f.bareTransport(f.id, "")
-	r, err := raft.NewRaft(config, newMachine(fsm.Built(), func(error) {}), dir.store, dir.store, dir.snapshots, via)
+	r, err := raft.NewRaft(config, newMachine(f.t.Context(), fsm.Built(), func(error) {}), dir.store, dir.store, dir.snapshots, via)
 	require.NoError(f.t, err)
 	f.raft, f.dir, f.stop = r, dir, func() error {
 		_ = r.Shutdown().Error()

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -12,18 +13,18 @@ import (
 
 const (
 	leaseCheckInterval = 25 * time.Millisecond
-	// maxLeaseStep is the most that counts against a lease between two checks.
-	maxLeaseStep     = 10 * leaseCheckInterval
-	maxAgingInterval = time.Minute
+	maxAgingInterval   = time.Minute
 )
 
 // belief is who this node holds to be the leader.
 type belief struct {
 	transport.Leader
 	id string
-	// term is set for this node's own tenure, since it may lose and regain office between two looks.
-	term uint64
-	end  context.CancelFunc
+	// dead is set once the leader's process is seen to have ended.
+	dead atomic.Bool
+	// attendance is nil unless this node leads.
+	attendance *attendance
+	end        context.CancelFunc
 }
 
 func (n *Node) believe(b *belief) {
@@ -38,23 +39,30 @@ func (n *Node) followLeader(r *raft.Raft) {
 	observed := make(chan raft.Observation, 1)
 	r.RegisterObserver(raft.NewObserver(observed, false, nil))
 	for {
+		term := r.CurrentTerm() // A leader may lose and regain office between two looks.
 		_, id := r.LeaderWithID()
 		next := &belief{id: string(id)}
-		if next.id == n.id {
-			next.Self, next.term = true, r.CurrentTerm()
+		if next.Self = next.id == n.id; next.Self {
+			next.attendance = newAttendance()
 		} else {
 			next.Address = n.peers.get(next.id).GetApiAddress()
 		}
-		if current := n.leader.Load(); next.id != current.id || next.Address != current.Address || next.term != current.term {
+		if next.id != "" {
+			next.Term = term
+		}
+		if current := n.leader.Load(); next.id != current.id || next.Address != current.Address || next.Term != current.Term {
 			if n.believe(next); next.id != "" {
 				n.metrics.leaderChanges.Inc()
 			}
 			if next.Self {
-				n.workers.Go(func() { n.lapseLeases(next.Tenure) })
+				n.workers.Go(func() { n.lapseLeases(next.Tenure, next.attendance) })
 				n.workers.Go(func() { n.reportElapsedTime(next.Tenure) })
 				n.workers.Go(func() { n.meetDeadlines(next.Tenure) })
 				n.workers.Go(func() { n.followAgents(next.Tenure) })
 				n.workers.Go(func() { n.tendMembers(next.Tenure, r) })
+			} else if next.id != "" {
+				n.workers.Go(func() { n.watchForDeath(r, next) })
+				n.workers.Go(func() { n.watchForSilence(r, next) })
 			}
 		}
 		select {
@@ -64,36 +72,6 @@ func (n *Node) followLeader(r *raft.Raft) {
 		case <-n.peers.moved:
 		}
 	}
-}
-
-// lapseLeases times each renewal from when this leader first saw it, on the monotonic clock. So a new leader gives
-// every lease its full ttl again, and no wall clock matters. Time in which the leader stood still does not count, since
-// no driver could reach it.
-func (n *Node) lapseLeases(tenure context.Context) {
-	type renewal struct{ epoch, number uint64 }
-	firstSeen := map[renewal]time.Duration{}
-	watched, lastCheck := time.Duration(0), time.Now()
-	every(tenure, leaseCheckInterval, func() {
-		leases, now := n.machine.leases(), time.Now()
-		watched, lastCheck = watched+min(now.Sub(lastCheck), maxLeaseStep), now
-		live := make(map[renewal]time.Duration, len(leases))
-		var lapsed []*fsm.Lease
-		for _, lease := range leases {
-			key := renewal{lease.GetEpoch(), lease.GetRenewal()}
-			since, seen := firstSeen[key]
-			if !seen {
-				since = watched
-			}
-			live[key] = since
-			if watched-since >= time.Duration(lease.GetTtlNanos()) && len(lapsed) < fsm.MaxBatchCalls {
-				lapsed = append(lapsed, lease)
-			}
-		}
-		firstSeen = live
-		if len(lapsed) > 0 {
-			_, _ = n.propose(tenure, &fsm.Entry{Lapsed: lapsed}) // If this fails, the next check finds them again.
-		}
-	})
 }
 
 // meetDeadlines ends drains and bars on time in a cluster that is otherwise idle. Any entry would do it.

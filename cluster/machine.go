@@ -28,6 +28,7 @@ const (
 // machine is the state as Raft drives it, with the lock that lets others read it.
 type machine struct {
 	features fsm.Features
+	life     context.Context
 	halt     func(error)
 	// level is the state's, for those who cannot wait for the lock.
 	level    atomic.Uint32
@@ -49,8 +50,8 @@ type logSize struct {
 	entries, bytes int64
 }
 
-func newMachine(features fsm.Features, halt func(error)) *machine {
-	m := &machine{features: features, halt: halt, state: &fsm.State{}, changed: make(chan struct{})}
+func newMachine(life context.Context, features fsm.Features, halt func(error)) *machine {
+	m := &machine{features: features, life: life, halt: halt, state: &fsm.State{}, changed: make(chan struct{})}
 	m.level.Store(m.state.Level())
 	return m
 }
@@ -88,7 +89,7 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 		return nil, m.broken
 	}
 	m.unsnapshotted = logSize{}
-	return snapshot{m.state.Snapshot()}, nil
+	return snapshot{m.state.Snapshot(), m.life}, nil
 }
 
 func (m *machine) Restore(from io.ReadCloser) error {
@@ -108,10 +109,15 @@ func (m *machine) Restore(from io.ReadCloser) error {
 	return nil
 }
 
-type snapshot struct{ *fsm.Snapshot }
+type snapshot struct {
+	*fsm.Snapshot
+	life context.Context
+}
 
-func (s snapshot) Persist(sink raft.SnapshotSink) error { return s.Save(sink) }
-func (snapshot) Release()                               {}
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	return s.Save(&pacedWriter{to: sink, life: s.life, since: time.Now()})
+}
+func (snapshot) Release() {}
 
 func (m *machine) freeze() (_ *fsm.Snapshot, index uint64, _ error) {
 	m.mu.Lock()

@@ -66,6 +66,7 @@ type Node struct {
 	}
 	// raftLink is raftTransport, in a node with ports. It is set before raft is.
 	raftLink *transport.Raft
+	log      *overlapped
 	machine  *machine
 	// small and large are the proposals that wait for the log.
 	small, large chan *proposal
@@ -132,7 +133,7 @@ func (n *Node) start() (err error) {
 	identity := n.dir.identity
 	n.id, n.membership.clusterID, n.membership.problem = identity.GetId(), identity.GetClusterId(), "starting"
 	n.membership.solitary = identity.GetSolitary()
-	n.machine, n.peers, n.agents = newMachine(n.config.features, n.halt), newPeers(identity.GetPeers()), newAgents()
+	n.machine, n.peers, n.agents = newMachine(n.life, n.config.features, n.halt), newPeers(identity.GetPeers()), newAgents()
 	n.believe(&belief{})
 	n.metrics = newMetrics(n)
 	n.router = transport.NewRouter(transport.RouterConfig{
@@ -223,6 +224,7 @@ func (n *Node) stopWhenEnded() {
 	n.urging.Wait()
 	if r := n.raft.Load(); r != nil {
 		n.closeErr = errors.Join(n.closeErr, r.Shutdown().Error())
+		_ = n.log.settle() // Its failure has halted the node.
 	}
 	n.leavePool()
 	if n.ports != nil {

@@ -11,6 +11,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/codec"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -22,6 +23,9 @@ const (
 	entryBytes = 1 << 20
 	// A reply closes once it is this large. Small calls can have large answers.
 	replyBytes = 32 << 20
+
+	paddedEntryBytes = 4 << 10
+	paddingEntries   = 4
 )
 
 // proposal is a part of the next log entry.
@@ -41,7 +45,11 @@ func (n *Node) execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.R
 	arrived := time.Now()
 	writes := make([]*gavelv1.Call, 0, len(calls))
 	results := make([]*gavelv1.Result, len(calls))
+	attendance := n.leader.Load().attendance
 	for i, call := range calls {
+		if ended := attendance.note(ctx, call); ended != nil {
+			defer ended()
+		}
 		if fsm.IsRead(call) {
 			continue
 		} else if err := n.checkLevel(call); err != nil {
@@ -79,7 +87,7 @@ func (n *Node) execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.R
 			answer, answers = answers[0], answers[1:]
 		}
 		results[i] = answer.Result()
-		size += proto.Size(results[i])
+		size += codec.ResultSize(results[i])
 	}
 	return results, nil
 }
@@ -104,7 +112,7 @@ func (n *Node) propose(ctx context.Context, part *fsm.Entry) ([]fsm.Answer, erro
 	} else if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	p := &proposal{size: proto.Size(part), done: make(chan struct{})}
+	p := &proposal{size: sizeOf(part), done: make(chan struct{})}
 	p.part.Store(part)
 	queue := n.small
 	if p.size > smallProposalBytes {
@@ -122,6 +130,14 @@ func (n *Node) propose(ctx context.Context, part *fsm.Entry) ([]fsm.Answer, erro
 		p.part.Store(nil)
 		return nil, ctx.Err()
 	}
+}
+
+// sizeOf takes a part with calls, or one with the leader's own reports.
+func sizeOf(part *fsm.Entry) int {
+	if calls := part.GetCalls(); len(calls) > 0 {
+		return codec.CallsSize(calls)
+	}
+	return proto.Size(part)
 }
 
 // awaitOwnEntry is for a new leader, whose state may be behind until then.
@@ -202,6 +218,9 @@ func (n *Node) apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
 		return nil, err
 	}
 	future := r.Apply(data, 0)
+	if len(data) > paddedEntryBytes {
+		pad(r, entry)
+	}
 	if err := future.Error(); err != nil {
 		return nil, err
 	}
@@ -209,4 +228,13 @@ func (n *Node) apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
 		return nil, err
 	}
 	return future.Response().([]fsm.Answer), nil
+}
+
+// pad follows a large entry with empty ones, which Raft stores in the same write. Bolt keeps up to four entries in
+// its last leaf however large they are, and writes that whole leaf again with each new one.
+func pad(r *raft.Raft, after *fsm.Entry) {
+	empty, err := fsm.EncodeEntry(&fsm.Entry{UnixNanos: after.GetUnixNanos(), QuotaBytes: after.GetQuotaBytes()})
+	for i := 0; err == nil && i < paddingEntries; i++ {
+		r.Apply(empty, 0)
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -14,8 +16,8 @@ import (
 
 const (
 	// Entries are large, so a few fill a message or a cache.
-	entriesPerMessage = 16
-	cachedEntries     = 32
+	entriesPerMessage = 12 * (1 + paddingEntries)
+	cachedEntries     = 24 * (1 + paddingEntries)
 
 	compactionCheckInterval = 250 * time.Millisecond
 	// stalledAfter is how many election timeouts a leader may wait for its disk before it gives way.
@@ -28,20 +30,26 @@ func (n *Node) startRaft() error {
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger, config.NoLegacyTelemetry = raft.ServerID(n.id), logger, true
 	// A little long at first: lowering it is the only way to make Raft campaign at once. See below.
-	config.HeartbeatTimeout, config.ElectionTimeout = n.config.ElectionTimeout+1, n.config.ElectionTimeout+1
+	config.HeartbeatTimeout, config.ElectionTimeout = n.raftTimeout()+1, n.raftTimeout()+1
 	config.LeaderLeaseTimeout = n.config.ElectionTimeout
 	config.MaxAppendEntries, config.ShutdownOnRemove = entriesPerMessage, false
+	config.BatchApplyCh = true                // So that an entry and its padding are one write.
 	config.SnapshotThreshold = math.MaxUint64 // Raft counts entries. compactLog counts bytes.
 
 	disk := &store{database: n.dir.store, halt: n.halt, seconds: n.metrics.logWrites}
+	cached, err := raft.NewLogCache(cachedEntries, disk)
+	if err != nil {
+		return err
+	}
+	n.log = &overlapped{LogStore: cached, StableStore: disk, leadsOthers: n.leadsOthers}
 	if n.ports == nil {
 		_, n.raftTransport = raft.NewInmemTransport(raft.ServerAddress(n.id))
 	} else {
 		n.raftLink = transport.NewRaft(transport.RaftConfig{
 			Listener: n.ports.raft, ID: n.id, ClusterID: n.dir.identity.GetClusterId(), Credentials: n.credentials, Logger: logger,
 			Resolve:  func(id string) string { return n.peers.get(id).GetRaftAddress() },
-			Progress: n.progress,
-			Stalled:  func() bool { return disk.failed() || disk.appendingFor()/stalledAfter > n.config.ElectionTimeout },
+			Progress: n.progress, AwaitStored: n.log.await, Supports: n.supports,
+			Stalled: func() bool { return disk.failed() || disk.appendingFor()/stalledAfter > n.config.ElectionTimeout },
 		})
 		n.raftTransport = n.raftLink
 	}
@@ -62,7 +70,7 @@ func (n *Node) startRaft() error {
 	}
 	if alone {
 		sooner := r.ReloadableConfig()
-		sooner.HeartbeatTimeout = n.config.ElectionTimeout
+		sooner.HeartbeatTimeout = n.raftTimeout()
 		if err := r.ReloadConfig(sooner); err != nil {
 			return err
 		}
@@ -80,12 +88,8 @@ func (n *Node) newRaft(config *raft.Config, disk *store) (_ *raft.Raft, err erro
 			err = unusable(databaseFile+" or "+snapshotsDir, fmt.Errorf("it is damaged or incomplete: %v", cause))
 		}
 	}()
-	logs, err := raft.NewLogCache(cachedEntries, disk)
-	if err != nil {
-		return nil, err
-	}
-	snapshots := haltingSnapshots{SnapshotStore: n.dir.snapshots, store: disk}
-	return raft.NewRaft(config, pruningMachine{FSM: n.machine, logs: logs, store: disk}, logs, disk, snapshots, n.raftTransport)
+	snapshots := haltingSnapshots{SnapshotStore: n.dir.snapshots, store: disk, dir: filepath.Join(n.config.DataDir, snapshotsDir)}
+	return raft.NewRaft(config, pruningMachine{FSM: n.machine, logs: n.log, store: disk}, n.log, n.log, snapshots, n.raftTransport)
 }
 
 func (n *Node) progress() (applied, term uint64) {
@@ -94,6 +98,20 @@ func (n *Node) progress() (applied, term uint64) {
 		return min(r.AppliedIndex(), r.LastIndex()), r.CurrentTerm()
 	}
 	return 0, 0
+}
+
+func (n *Node) leadsOthers() bool {
+	r := n.raft.Load()
+	return r != nil && r.State() == raft.Leader && slices.ContainsFunc(votersOf(r), func(id string) bool { return id != n.id })
+}
+
+func votersOf(r *raft.Raft) (ids []string) {
+	for _, server := range configuredServers(r) {
+		if server.Suffrage == raft.Voter {
+			ids = append(ids, string(server.ID))
+		}
+	}
+	return ids
 }
 
 func configuredServers(r *raft.Raft) []raft.Server {

@@ -8,19 +8,26 @@ import (
 	"path/filepath"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/gavel/gavel/internal/durable"
 )
 
-const writeSnapshot = "write a snapshot"
+const (
+	writeSnapshot = "write a snapshot"
+	// The log's syncs would wait behind one large sync at the end.
+	syncEveryBytes = 4 << 20
+)
 
 // haltingSnapshots treats a snapshot that cannot be written like an entry that cannot. Otherwise the log would grow
 // until the disk is full, or the leader would send its snapshot for ever.
 type haltingSnapshots struct {
 	raft.SnapshotStore
 	store *store
+	dir   string
 }
 
 func (s haltingSnapshots) Create(_ raft.SnapshotVersion, index, term uint64, servers raft.Configuration, serversIndex uint64, _ raft.Transport) (raft.SnapshotSink, error) {
-	sink := haltingSink{haltingSnapshots: s, index: index}
+	sink := &haltingSink{haltingSnapshots: s, index: index}
 	err := s.store.write(writeSnapshot, func() (err error) {
 		sink.SnapshotSink, err = createSnapshot(s.SnapshotStore, &raft.SnapshotMeta{Index: index, Term: term, Configuration: servers, ConfigurationIndex: serversIndex})
 		return err
@@ -64,18 +71,22 @@ func snapshotFile(from io.ReadCloser) string {
 type haltingSink struct {
 	raft.SnapshotSink
 	haltingSnapshots
-	index uint64
+	index    uint64
+	unsynced int
 }
 
-func (s haltingSink) Write(data []byte) (n int, err error) {
+func (s *haltingSink) Write(data []byte) (n int, err error) {
 	err = s.store.write(writeSnapshot, func() (err error) {
 		n, err = s.SnapshotSink.Write(data)
+		if s.unsynced += n; err == nil && s.unsynced >= syncEveryBytes {
+			s.unsynced, err = 0, durable.Sync(filepath.Join(s.dir, s.ID()+".tmp", "state.bin"))
+		}
 		return err
 	})
 	return n, err
 }
 
-func (s haltingSink) Close() error {
+func (s *haltingSink) Close() error {
 	err := s.store.write(writeSnapshot, s.SnapshotSink.Close)
 	if err != nil {
 		_ = s.Cancel() // It closes the file, if Close was never tried.

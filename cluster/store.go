@@ -17,6 +17,8 @@ const (
 	candidateKey = "LastVoteCand"
 )
 
+const deletedAtOnce = 1000
+
 type database interface {
 	raft.LogStore
 	raft.StableStore
@@ -65,8 +67,12 @@ func (s *store) GetLog(index uint64, log *raft.Log) error {
 		return err
 	}
 	s.fail(unusable(databaseFile, err))
-	*log = raft.Log{Index: index, Type: raft.LogCommand}
+	*log = untrustedEntry(index)
 	return nil
+}
+
+func untrustedEntry(index uint64) raft.Log {
+	return raft.Log{Index: index, Type: raft.LogCommand}
 }
 
 func (s *store) StoreLog(log *raft.Log) error {
@@ -90,8 +96,23 @@ func (s *store) appendingFor() time.Duration {
 	return 0
 }
 
+// DeleteRange takes the start off the log a little at a time, since new entries and heartbeats wait for each write.
+// The end must go in one step, or a crash would leave a gap.
 func (s *store) DeleteRange(first, last uint64) error {
-	return s.write("shorten the log", func() error { return s.database.DeleteRange(first, last) })
+	return s.write("shorten the log", func() error {
+		for {
+			oldest, oldestErr := s.FirstIndex()
+			newest, newestErr := s.LastIndex()
+			if err := errors.Join(oldestErr, newestErr); err != nil {
+				return err
+			} else if first > oldest || last >= newest || oldest+deletedAtOnce > last {
+				return s.database.DeleteRange(first, last)
+			} else if err := s.database.DeleteRange(oldest, oldest+deletedAtOnce-1); err != nil {
+				return err
+			}
+			first = 0
+		}
+	})
 }
 
 func (s *store) SetUint64(key []byte, value uint64) error {

@@ -56,6 +56,26 @@ func TestNothingIsWrittenAfterAFailure(t *testing.T) {
 	}
 }
 
+func TestStartOfTheLogIsDeletedInStepsAndItsEndInOne(t *testing.T) {
+	t.Parallel()
+	const length = 3*deletedAtOnce + 10
+	for _, c := range []struct{ first, last, passes, oldest, newest uint64 }{
+		{1, length - 5, 4, length - 4, length},
+		{1, length - 5, 2, 2*deletedAtOnce + 1, length}, // Cut short, it leaves no gap.
+		{2, length, 1, 1, 1},
+		{1, length, 1, 0, 0},
+	} {
+		memory := raft.NewInmemStore()
+		for index := range uint64(length) {
+			require.NoError(t, memory.StoreLog(&raft.Log{Index: index + 1}))
+		}
+		_ = (&store{database: &flakyDatabase{database: memory, passes: int(c.passes)}, halt: func(error) {}}).DeleteRange(c.first, c.last)
+		oldest, _ := memory.FirstIndex()
+		newest, _ := memory.LastIndex()
+		require.Equal(t, []uint64{c.oldest, c.newest}, []uint64{oldest, newest}, c)
+	}
+}
+
 type fullSink struct{ raft.DiscardSnapshotSink }
 
 func (*fullSink) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
@@ -63,9 +83,9 @@ func (*fullSink) Close() error              { return syscall.ENOSPC }
 
 func TestDiskThatFillsDuringASnapshotHaltsTheNode(t *testing.T) {
 	t.Parallel()
-	for _, write := range []func(haltingSink) error{haltingSink.Close, func(s haltingSink) error { _, err := s.Write(nil); return err }} {
+	for _, write := range []func(*haltingSink) error{(*haltingSink).Close, func(s *haltingSink) error { _, err := s.Write(nil); return err }} {
 		var cause error
-		require.Error(t, write(haltingSink{SnapshotSink: &fullSink{}, haltingSnapshots: haltingSnapshots{store: &store{halt: func(err error) { cause = err }}}}))
+		require.Error(t, write(&haltingSink{SnapshotSink: &fullSink{}, haltingSnapshots: haltingSnapshots{store: &store{halt: func(err error) { cause = err }}}}))
 		require.ErrorIs(t, cause, syscall.ENOSPC)
 	}
 }

@@ -32,8 +32,8 @@ var errReleased = errors.New("the driver has let go of the job")
 
 // Options are the choices in acquiring a job. The zero value is a good one.
 type Options struct {
-	// TTL is how long a standby waits after this driver dies. The default is 10 seconds. A lease that lapses by
-	// mistake costs a takeover, never a wrong result.
+	// TTL is how long a standby waits after this driver falls silent; if its process ends, half a second is enough.
+	// The default is 10 seconds. A lease that lapses by mistake costs a takeover, never a wrong result.
 	TTL time.Duration
 	// Takeover replaces a live driver at once, instead of waiting as its standby.
 	Takeover bool
@@ -159,12 +159,15 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		}
 	})
 	j.keepers.Go(func() {
-		err := watchJob(j.ctx, c, name, func(job *gavelv1.GetJobResponse) bool { return job.GetEpoch() != j.epoch })
-		j.end(cmp.Or(err, ErrFenced))
+		for request := (&gavelv1.AttendJobRequest{Job: name, Epoch: j.epoch, Wait: durationpb.New(watchFor)}); j.ctx.Err() == nil; {
+			if _, err := c.AttendJob(j.ctx, request); err != nil {
+				j.end(j.explain(err))
+			}
+		}
 	})
 	for _, keep := range []func() error{j.hosts.watch, j.hosts.keepReleasing} {
 		j.keepers.Go(func() {
-			// A job that is not found was deleted, which the watch above reports better.
+			// A job that is not found was deleted, which the call above reports better.
 			if err := keep(); client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND {
 				j.end(err)
 			}

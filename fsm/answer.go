@@ -31,12 +31,17 @@ func (a *Answer) Result() *gavelv1.Result {
 	if a.message != nil {
 		return wire.NewResult(a.message)
 	}
-	var current *gavelv1.Slot
-	if a.verdict != gavelv1.Verdict_VERDICT_CLOSED && a.verdict != gavelv1.Verdict_VERDICT_FENCED {
-		current = a.slot.describe()
+	m := &struct { // One allocation.
+		result   gavelv1.Result
+		choice   gavelv1.Result_Commit
+		response gavelv1.CommitResponse
+		slotMessage
+	}{}
+	if m.response.Verdict = a.verdict; a.verdict != gavelv1.Verdict_VERDICT_CLOSED && a.verdict != gavelv1.Verdict_VERDICT_FENCED {
+		m.response.Slot = a.slot.describeIn(&m.slotMessage)
 	}
-	if a.asked == held {
-		return &gavelv1.Result{Response: &gavelv1.Result_CanCommit{CanCommit: &gavelv1.CanCommitResponse{Verdict: a.verdict, Slot: current}}}
+	if m.choice.Commit, m.result.Response = &m.response, &m.choice; a.asked == held {
+		m.result.Response = &gavelv1.Result_CanCommit{CanCommit: &gavelv1.CanCommitResponse{Verdict: a.verdict, Slot: m.response.Slot}}
 	}
-	return &gavelv1.Result{Response: &gavelv1.Result_Commit{Commit: &gavelv1.CommitResponse{Verdict: a.verdict, Slot: current}}}
+	return &m.result
 }

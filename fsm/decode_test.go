@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/codec"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -30,14 +31,14 @@ func marshal(t require.TestingT, m proto.Message) []byte {
 }
 
 func TestCommitsAreDecodedWithoutAllocating(t *testing.T) {
-	decoder := &callDecoder{}
+	decoder := &codec.CallDecoder{}
 	for _, call := range []*gavelv1.Call{fullCommit(), wire.NewCall(&gavelv1.CanCommitRequest{Job: "job", Attempt: &gavelv1.Attempt{}})} {
 		data := marshal(t, call)
-		require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = decoder.decode(data) }))
+		require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = decodeCall(decoder, data) }))
 	}
 }
 
-// FuzzCalls holds callDecoder to proto.Unmarshal, and applies whatever is valid.
+// FuzzCalls holds decodeCall to proto.Unmarshal, and applies whatever is valid.
 func FuzzCalls(f *testing.F) {
 	for _, request := range []proto.Message{
 		wire.Unwrap(fullCommit()),
@@ -57,13 +58,13 @@ func FuzzCalls(f *testing.F) {
 		f.Add(marshal(f, wire.NewCall(request)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		decoder, call := &callDecoder{}, &gavelv1.Call{}
-		_, _ = decoder.decode(data) // Must not panic, and must leave nothing behind.
-		_, _ = decoder.decode(marshal(t, fullCommit()))
+		decoder, call := &codec.CallDecoder{}, &gavelv1.Call{}
+		_, _ = decodeCall(decoder, data) // Must not panic, and must leave nothing behind.
+		_, _ = decodeCall(decoder, marshal(t, fullCommit()))
 		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, call) != nil {
 			return
 		}
-		decoded, err := decoder.decode(marshal(t, call))
+		decoded, err := decodeCall(decoder, marshal(t, call))
 		require.NoError(t, err)
 		require.True(t, proto.Equal(call, decoded), "want %v, got %v", call, decoded)
 

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/codec"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
@@ -39,7 +41,10 @@ func EncodeEntry(entry *Entry) ([]byte, error) {
 			return nil, err
 		}
 	}
-	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(make([]byte, entryHeaderBytes), entry)
+	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(make([]byte, entryHeaderBytes), withoutCalls(entry))
+	if err == nil {
+		data, err = codec.AppendCalls(data, codec.EntryTag, entry.GetCalls())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("encoding a log entry: %w", err)
 	}
@@ -48,10 +53,20 @@ func EncodeEntry(entry *Entry) ([]byte, error) {
 	return data, nil
 }
 
+func withoutCalls(entry *Entry) *Entry {
+	rest := &Entry{}
+	for field, value := range entry.ProtoReflect().Range {
+		if field.Name() != "calls" {
+			rest.ProtoReflect().Set(field, value)
+		}
+	}
+	return rest
+}
+
 // typicalCallBytes only sizes an allocation.
 const typicalCallBytes = 128
 
-// splitEntry undoes EncodeEntry, but leaves the calls encoded, for a callDecoder.
+// splitEntry undoes EncodeEntry, but leaves the calls encoded, for decodeCall.
 func splitEntry(data []byte) (entry *Entry, calls [][]byte, err error) {
 	if len(data) < entryHeaderBytes {
 		return nil, nil, errors.New("the log entry is damaged: it is too short")
@@ -63,25 +78,28 @@ func splitEntry(data []byte) (entry *Entry, calls [][]byte, err error) {
 	if binary.BigEndian.Uint32(data[1:]) != crc32.ChecksumIEEE(body) {
 		return nil, nil, errors.New("the log entry is damaged: its checksum is wrong")
 	}
-	var others []byte
 	calls = make([][]byte, 0, min(len(body)/typicalCallBytes, MaxBatchCalls))
-	for len(body) > 0 {
-		tag, _, content, size := nextField(body)
-		if size < 0 {
-			return nil, nil, errors.New("the log entry is damaged: it is cut short")
-		}
-		if tag == entryCallsTag {
-			calls = append(calls, content)
-		} else {
-			others = append(others, body[:size]...)
-		}
-		body = body[size:]
+	others, err := codec.Split(body, codec.EntryTag, func(call []byte) error {
+		calls = append(calls, call)
+		return nil
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("the log entry is damaged: %w", err)
 	}
 	entry = &Entry{}
 	if err := unmarshalStored(others, entry); err != nil {
 		return nil, nil, fmt.Errorf("the log entry cannot be read: %w", err)
 	}
 	return entry, calls, nil
+}
+
+// decodeCall gives a call that is good until the next one.
+func decodeCall(decoder *codec.CallDecoder, data []byte) (*gavelv1.Call, error) {
+	if call := decoder.Peek(data); call != nil {
+		return call, nil
+	}
+	call := &gavelv1.Call{}
+	return call, unmarshalStored(data, call)
 }
 
 func checkFormat(what string, format byte) error {

@@ -23,7 +23,7 @@ const (
 // IsRead tells whether a call changes nothing, and so is for [State.Read].
 func IsRead(call *gavelv1.Call) bool {
 	switch call.GetRequest().(type) {
-	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_GetStageMap, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
+	case *gavelv1.Call_AttendJob, *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_GetStageMap, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
 		return true
 	}
 	return false
@@ -37,12 +37,15 @@ func Wait(call *gavelv1.Call) time.Duration {
 	if r := call.GetListHosts(); r.GetPageToken() == "" && r.GetWait() != nil {
 		return r.GetWait().AsDuration()
 	}
-	return call.GetGetJob().GetWait().AsDuration()
+	return cmp.Or(call.GetAttendJob().GetWait(), call.GetGetJob().GetWait()).AsDuration()
 }
 
 // Unchanged tells whether what a read watches exists, and is not past the revision that it names.
 func (s *State) Unchanged(call *gavelv1.Call) bool {
 	switch request := call.GetRequest().(type) {
+	case *gavelv1.Call_AttendJob:
+		_, err := s.currentJob(request.AttendJob.GetJob(), request.AttendJob.GetEpoch())
+		return err == nil
 	case *gavelv1.Call_GetJob:
 		j, err := s.findJob(request.GetJob.GetJob())
 		return err == nil && j.revision <= request.GetJob.GetAfterRevision()
@@ -59,6 +62,9 @@ func (s *State) Unchanged(call *gavelv1.Call) bool {
 // Read answers a read that has passed [Validate], at once.
 func (s *State) Read(call *gavelv1.Call) Answer {
 	switch request := call.GetRequest().(type) {
+	case *gavelv1.Call_AttendJob:
+		_, err := s.currentJob(request.AttendJob.GetJob(), request.AttendJob.GetEpoch())
+		return answer(&gavelv1.AttendJobResponse{}, err)
 	case *gavelv1.Call_GetJob:
 		return answer(s.getJob(request.GetJob))
 	case *gavelv1.Call_ListJobs:

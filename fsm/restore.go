@@ -10,12 +10,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gavel/gavel/internal/codec"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
 // Restore reads what [Snapshot.Save] wrote. It returns the whole state or an error, never a part.
 func Restore(from io.Reader) (*State, error) {
-	r := &restorer{from: bufio.NewReader(from), state: &State{}}
+	r := &restorer{from: bufio.NewReaderSize(from, snapshotBufferBytes), state: &State{}}
 	header := make([]byte, len(snapshotMagic)+1)
 	if _, err := io.ReadFull(r.from, header); err != nil || string(header[:len(snapshotMagic)]) != snapshotMagic {
 		return nil, errors.New("this is not a Gavel snapshot")
@@ -60,6 +61,7 @@ type restorer struct {
 	frame   []byte
 	records uint64
 	done    bool
+	slots   codec.SlotDecoder
 
 	state *State
 	job   *job
@@ -82,6 +84,11 @@ func (r *restorer) next() error {
 	}
 	if crc32.ChecksumIEEE(body) != checksum {
 		return errors.New("its checksum is wrong")
+	}
+	if stored, revision := r.slots.Peek(body); stored != nil && r.stage != nil {
+		r.stage.slots.put(slotOf(stored, revision))
+		r.state.recharge(&r.stage.chargedBytes, r.stage.size())
+		return nil
 	}
 	record := &storedv1.Record{}
 	if err := unmarshalStored(body, record); err != nil {
@@ -108,8 +115,6 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetStage() != nil && r.job != nil:
 		r.stage = restoreStage(record.GetStage())
 		r.job.authorizedCommittersByStage.Set(r.stage.name, r.stage)
-	case record.GetSlot() != nil && r.stage != nil:
-		r.stage.slots.put(slotOf(record.GetSlot().GetSlot(), record.GetSlot().GetRevision()))
 	case record.GetFailedAttempt() != nil && r.stage != nil:
 		m := record.GetFailedAttempt()
 		r.stage.failed.add(failure{partition: m.GetPartition(), attempt: attemptOf(m.GetAttempt()), host: m.GetHost(), planned: m.GetPlanned()})

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/gavel/gavel/internal/codec"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
@@ -17,6 +18,8 @@ const (
 	frameHeaderBytes = 4 + crc32.Size
 	// No record comes near this. It keeps a damaged length from causing a huge allocation.
 	maxRecordBytes = 2 * MaxPayloadBytes
+
+	snapshotBufferBytes = 64 << 10
 )
 
 // Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
@@ -59,7 +62,7 @@ func (s *State) Snapshot() *Snapshot {
 
 // Save writes the snapshot. Equal states give equal bytes.
 func (s *Snapshot) Save(to io.Writer) error {
-	w := &recordWriter{to: bufio.NewWriter(to), frame: make([]byte, frameHeaderBytes)}
+	w := &recordWriter{to: bufio.NewWriterSize(to, snapshotBufferBytes), frame: make([]byte, frameHeaderBytes)}
 	_, w.err = w.to.Write(append([]byte(snapshotMagic), Format))
 	for i := range s.jobs {
 		w.writeJob(&s.jobs[i].job)
@@ -95,6 +98,10 @@ func (w *recordWriter) write(record *storedv1.Record) {
 		return
 	}
 	w.frame, w.err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(w.frame[:frameHeaderBytes], record)
+	w.writeFrame()
+}
+
+func (w *recordWriter) writeFrame() {
 	if w.err != nil {
 		return
 	}
@@ -125,11 +132,13 @@ func (w *recordWriter) writeStage(st *stage) {
 		Plan: st.plan, Result: st.result, AbortReason: st.abortReason, CommittedAtStop: st.committedAtStop, Revision: st.revision,
 		FetchFailuresEpoch: st.fetchFailures.epoch, FetchFailuresCounted: st.fetchFailures.counted, FetchFailuresClearedBelow: st.fetchFailures.clearedBelow,
 	}}})
-	stored, message := &storedv1.Slot{}, &slotMessage{}
-	record := &storedv1.Record{Item: &storedv1.Record_Slot{Slot: stored}}
+	var message slotMessage
 	for sl := range st.slots.all() {
-		stored.Slot, stored.Revision = sl.describeIn(message), sl.revision
-		w.write(record)
+		if w.err != nil {
+			return
+		}
+		w.frame = codec.AppendSlotRecord(w.frame[:frameHeaderBytes], sl.describeIn(&message), sl.revision)
+		w.writeFrame()
 	}
 	for failed := range st.failed.all() {
 		w.write(&storedv1.Record{Item: &storedv1.Record_FailedAttempt{FailedAttempt: &storedv1.FailedAttempt{

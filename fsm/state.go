@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/btree"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/codec"
 )
 
 // State is every job, stage, slot and host. The zero value is the empty state.
@@ -46,9 +47,9 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 	}
 	s.advance(entry.GetUnixNanos())
 	answers := make([]Answer, len(calls))
-	decoder := &callDecoder{}
+	decoder := &codec.CallDecoder{}
 	for i := range calls {
-		call, err := decoder.decode(calls[i])
+		call, err := decodeCall(decoder, calls[i])
 		if err != nil {
 			return nil, fmt.Errorf("the log entry cannot be read: %w", err)
 		}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/codec"
 )
 
 // ErrNewer ends the error for data that a later version wrote.
@@ -32,7 +33,7 @@ func unmarshalStored(data []byte, into proto.Message) error {
 func checkKnown(call *gavelv1.Call) *gavelv1.Error {
 	var found bool
 	if r := call.GetCommit(); r != nil { // Too frequent for a walk by reflection.
-		found = hasUnknown(call) || hasUnknown(r) || hasUnknown(r.GetAttempt())
+		found = codec.HasUnknown(call) || codec.HasUnknown(r) || codec.HasUnknown(r.GetAttempt())
 	} else {
 		found = hasUnknownWithin(call)
 	}
@@ -40,10 +41,6 @@ func checkKnown(call *gavelv1.Call) *gavelv1.Error {
 		return badRequest("the call is, or has a field that is, newer than this version of Gavel")
 	}
 	return nil
-}
-
-func hasUnknown(m proto.Message) bool {
-	return len(m.ProtoReflect().GetUnknown()) > 0
 }
 
 func hasUnknownWithin(root proto.Message) bool {

@@ -58,6 +58,8 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return cmp.Or(checkName("job", r.GetJob()), checkName("driver", r.GetDriver()), checkTTL(r.GetTtl()), checkSettings(r.GetSettings()))
 	case *gavelv1.Call_RenewJob:
 		return checkName("job", request.RenewJob.GetJob())
+	case *gavelv1.Call_AttendJob:
+		return cmp.Or(checkName("job", request.AttendJob.GetJob()), checkWait(request.AttendJob.GetWait()))
 	case *gavelv1.Call_ReleaseJob:
 		return checkName("job", request.ReleaseJob.GetJob())
 	case *gavelv1.Call_FinishJob:

@@ -43,6 +43,8 @@ func authenticate(store *credentials.Store, request *http.Request) (caller, *gav
 func (c caller) checkCall(call *gavelv1.Call) *gavelv1.Error {
 	if err := fsm.Validate(call); err != nil || c.role == credentials.RoleAdmin {
 		return err
+	} else if r := call.GetCommit(); r != nil { // Too frequent for reflection.
+		return c.requireForJob(r.GetJob(), "Commit", credentials.RoleDriver)
 	}
 	return c.check(wire.Unwrap(call))
 }
@@ -78,8 +80,8 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 			return c.require(method + " for every job")
 		}
 		return c.requireForJob(jobOf(r), method, driver)
-	case *gavelv1.AcquireJobRequest, *gavelv1.RenewJobRequest, *gavelv1.ReleaseJobRequest, *gavelv1.FinishJobRequest, *gavelv1.DeleteJobRequest,
-		*gavelv1.StartStageRequest, *gavelv1.CanCommitRequest, *gavelv1.CommitRequest, *gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest,
+	case *gavelv1.AcquireJobRequest, *gavelv1.RenewJobRequest, *gavelv1.AttendJobRequest, *gavelv1.ReleaseJobRequest, *gavelv1.FinishJobRequest,
+		*gavelv1.DeleteJobRequest, *gavelv1.StartStageRequest, *gavelv1.CanCommitRequest, *gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest,
 		*gavelv1.SealStageRequest, *gavelv1.EndStageRequest, *gavelv1.AbortStageRequest, *gavelv1.ReleaseHostRequest, *gavelv1.ReportFetchFailureRequest:
 		return c.requireForJob(jobOf(r), method, driver)
 	}

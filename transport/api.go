@@ -1,18 +1,19 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/http"
-	"time"
+	"strconv"
 
 	"connectrpc.com/connect"
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
@@ -32,7 +33,13 @@ type API struct {
 	*Router
 	server                       *http.Server
 	connections, requests, bytes *allowance
+	large                        turns
 	errors                       *connect.ErrorWriter
+
+	// The HTTP server forgets a connection that becomes a stream. taking ends with Drain, and open with Close.
+	streams          *semaphore.Weighted
+	taking, open     context.Context
+	stopTaking, shut context.CancelFunc
 }
 
 // NewAPI returns an API that is not yet serving.
@@ -41,7 +48,10 @@ func NewAPI(config APIConfig) (*API, error) {
 	a := &API{
 		Router: r, errors: connect.NewErrorWriter(), connections: r.metrics.newAllowance("connections", r.config.Limits.Connections),
 		requests: r.metrics.newAllowance("requests", r.config.Limits.Requests), bytes: r.metrics.newAllowance("bytes", r.config.Limits.Bytes),
+		large: make(turns, largeDecodings), streams: semaphore.NewWeighted(math.MaxInt64),
 	}
+	a.open, a.shut = context.WithCancel(context.Background())
+	a.taking, a.stopTaking = context.WithCancel(a.open)
 	mux := http.NewServeMux()
 	if err := a.mountMethods(mux); err != nil {
 		return nil, err
@@ -54,7 +64,7 @@ func NewAPI(config APIConfig) (*API, error) {
 	protocols.SetUnencryptedHTTP2(true)
 	a.server = &http.Server{
 		Handler: mux, Protocols: protocols, ConnContext: a.admitConnection, ConnState: a.noteConnection, MaxHeaderBytes: 16 << 10,
-		ReadHeaderTimeout: wire.HandshakeTimeout, ReadTimeout: wire.StallTimeout, IdleTimeout: 2 * time.Minute,
+		ReadHeaderTimeout: wire.HandshakeTimeout, ReadTimeout: wire.StallTimeout, IdleTimeout: wire.IdleTimeout,
 		HTTP2: &http.HTTP2Config{WriteByteTimeout: wire.StallTimeout},
 		// Each probe of the port is a failed handshake.
 		ErrorLog: config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
@@ -76,11 +86,14 @@ func (a *API) Serve(listener net.Listener) error {
 
 // Drain takes no more requests, and waits for those under way until the context ends.
 func (a *API) Drain(ctx context.Context) {
+	a.stopTaking()
 	_ = a.server.Shutdown(ctx) // Watchers outlast it.
+	_ = a.streams.Acquire(ctx, math.MaxInt64)
 }
 
 // Close cuts off every caller, who learns "unknown" and asks another server.
 func (a *API) Close() {
+	a.shut()
 	_ = a.server.Close()
 }
 
@@ -110,15 +123,22 @@ func exchangeOf(ctx context.Context) *exchange {
 	return ctx.Value(exchangeKey{}).(*exchange)
 }
 
+// admit makes the checks that need no body.
+func (a *API) admit(request *http.Request) (caller, *gavelv1.Error) {
+	from, err := authenticate(a.config.Credentials, request)
+	if err != nil {
+		a.metrics.unauthenticated.Inc()
+		return from, err
+	} else if request.Context().Value(spareKey{}).(bool) {
+		return from, a.connections.refuse()
+	}
+	return from, a.checkCluster(from, request.Header)
+}
+
 // guard lets a request in, before its body is read.
 func (a *API) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		from, err := authenticate(a.config.Credentials, request)
-		if err != nil {
-			a.metrics.unauthenticated.Inc()
-		} else if request.Context().Value(spareKey{}).(bool) {
-			err = a.connections.refuse()
-		}
+		from, err := a.admit(request)
 		if err != nil {
 			w.Header().Set("Connection", "close")
 			a.turnAway(w, request, err)
@@ -131,7 +151,7 @@ func (a *API) guard(next http.Handler) http.Handler {
 		defer a.requests.give(1)
 		share := &share{of: a.bytes}
 		defer func() { a.bytes.give(share.bytes) }()
-		if err := cmp.Or(a.checkCluster(from, request.Header), share.cover(min(request.ContentLength, fsm.MaxRequestBytes))); err != nil {
+		if err := share.cover(min(request.ContentLength, fsm.MaxRequestBytes)); err != nil {
 			a.turnAway(w, request, err)
 			return
 		}
@@ -165,7 +185,8 @@ func (a *API) turnAway(w http.ResponseWriter, request *http.Request, err error) 
 
 func (a *API) identify(header http.Header) {
 	header.Set(wire.ClusterHeader, a.node.ClusterID())
-	if leader := a.node.Leader().Address; leader != "" {
-		header.Set(wire.LeaderHeader, leader)
+	leader := a.node.Leader()
+	if header.Set(wire.TermHeader, strconv.FormatUint(leader.Term, 10)); leader.Address != "" {
+		header.Set(wire.LeaderHeader, leader.Address)
 	}
 }

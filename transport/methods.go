@@ -21,9 +21,8 @@ import (
 // mountMethods takes no compressed request, which could be far larger than what it was charged.
 func (a *API) mountMethods(mux *http.ServeMux) error {
 	var names []string
-	large := make(turns, largeDecodings)
 	options := connect.WithHandlerOptions(
-		connect.WithCodec(binaryCodec{large}), connect.WithCodec(jsonCodec{"json", large}), connect.WithCodec(jsonCodec{"json; charset=utf-8", large}),
+		connect.WithCodec(binaryCodec{a.large}), connect.WithCodec(jsonCodec{"json", a.large}), connect.WithCodec(jsonCodec{"json; charset=utf-8", a.large}),
 		connect.WithReadMaxBytes(fsm.MaxRequestBytes), connect.WithCompression("gzip", nil, nil),
 	)
 	for _, file := range []protoreflect.FileDescriptor{gavelv1.File_gavel_v1_coordinator_proto, gavelv1.File_gavel_v1_cluster_proto} {
@@ -35,6 +34,7 @@ func (a *API) mountMethods(mux *http.ServeMux) error {
 			}
 		}
 	}
+	mux.HandleFunc("GET "+wire.StreamPath, a.serveStream)
 	small := connect.WithReadMaxBytes(freeBytes)
 	reflector := grpcreflect.NewStaticReflector(names...)
 	path, handler := grpcreflect.NewHandlerV1(reflector, small)
@@ -83,7 +83,7 @@ func (a *API) serve(ctx context.Context, request *connect.Request[body]) (*conne
 
 func (a *API) answer(ctx context.Context, from caller, received *body) (proto.Message, error) {
 	if received.err != nil {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", received.err)
+		return nil, errUnreadable(received.err)
 	}
 	switch request := received.message.(type) {
 	case *gavelv1.GetStatusRequest:
@@ -108,4 +108,8 @@ func (a *API) answer(ctx context.Context, from caller, received *body) (proto.Me
 		return nil, failure
 	}
 	return wire.Unwrap(results[0]), nil
+}
+
+func errUnreadable(cause error) error {
+	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", cause)
 }

@@ -45,6 +45,10 @@ type RaftConfig struct {
 	Resolve func(id string) string
 	// Progress gives Raft's applied index and term, or zeros until it runs.
 	Progress func() (applied, term uint64)
+	// AwaitStored returns once this server's log is on its disk up to an index.
+	AwaitStored func(index uint64) error
+	// Supports answers [Raft.AskSupport].
+	Supports func(Claim) bool
 	// Stalled tells whether this server's disk hangs, or cannot be trusted.
 	Stalled func() bool
 	// Credentials, unless nil, make every connection mutual TLS.
@@ -86,13 +90,17 @@ func NewRaft(config RaftConfig) *Raft {
 func (*Raft) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // AppendEntries sends nothing while the disk hangs. Raft's heartbeats need no disk, so a leader that can commit nothing
-// would keep the others from replacing it.
+// would keep the others from replacing it. It holds back a follower's answer until this server has the entries too,
+// since Raft counts it at once.
 func (r *Raft) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	if r.stream.Stalled() {
 		return errors.New("this server's disk does not answer, so it lets another lead")
 	}
 	sent := time.Now()
 	err := r.NetworkTransport.AppendEntries(id, to, request, response)
+	if count := len(request.Entries); err == nil && count > 0 {
+		err = r.stream.AwaitStored(request.Entries[count-1].Index)
+	}
 	if err == nil {
 		r.followers.note(id, sent, request, response)
 	}
@@ -120,7 +128,7 @@ func (s *stream) greeting(id string) string {
 func (s *stream) Dial(id raft.ServerAddress, _ time.Duration) (own net.Conn, _ error) {
 	// Each round of an election dials anew. All who wait for one server share one loop.
 	_, err, _ := s.redials.Do(string(id), func() (any, error) {
-		conn, err := backoff.Retry(s.ctx, func() (net.Conn, error) { return s.dial(string(id)) },
+		conn, err := backoff.Retry(s.ctx, func() (net.Conn, error) { return s.dial(s.ctx, string(id)) },
 			backoff.WithBackOff(backoff.NewConstantBackOff(redialInterval)), backoff.WithMaxElapsedTime(redialFor))
 		own = conn
 		return nil, err
@@ -128,15 +136,15 @@ func (s *stream) Dial(id raft.ServerAddress, _ time.Duration) (own net.Conn, _ e
 	if own != nil || err != nil {
 		return own, err
 	}
-	return s.dial(string(id))
+	return s.dial(s.ctx, string(id))
 }
 
-func (s *stream) dial(id string) (net.Conn, error) {
+func (s *stream) dial(ctx context.Context, id string) (net.Conn, error) {
 	address := s.Resolve(id)
 	if address == "" {
 		return nil, fmt.Errorf("the address of server %s is not known", id)
 	}
-	conn, err := wire.DialFrom(s.Listener.Addr().(*net.TCPAddr).IP).Secured(s.Credentials).Within(s.ctx, dialTimeout, address)
+	conn, err := wire.DialFrom(s.Listener.Addr().(*net.TCPAddr).IP).Secured(s.Credentials).Within(ctx, dialTimeout, address)
 	if err != nil {
 		return nil, err
 	}

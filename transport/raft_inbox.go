@@ -28,6 +28,11 @@ func (r *Raft) fillInbox() {
 			}
 			limitCommit(request)
 			skipApplied(request, applied)
+		case *raft.RequestPreVoteRequest:
+			if request.Term == 0 {
+				r.answerClaim(rpc, request)
+				continue
+			}
 		case *raft.InstallSnapshotRequest:
 			if request.LastLogIndex <= applied {
 				go skipSnapshot(rpc, term)

@@ -30,7 +30,7 @@ func newRaftAt(t *testing.T, bind, clusterID, id, peerAddress string) (*transpor
 	require.NoError(t, err)
 	r := transport.NewRaft(transport.RaftConfig{
 		Listener: listener, ID: id, ClusterID: clusterID, Logger: hclog.NewNullLogger(), Resolve: func(string) string { return peerAddress },
-		Progress: func() (uint64, uint64) { return 0, 0 }, Stalled: func() bool { return false },
+		Progress: func() (uint64, uint64) { return 0, 0 }, Stalled: func() bool { return false }, AwaitStored: func(uint64) error { return nil },
 	})
 	t.Cleanup(func() { require.NoError(t, r.Close()) })
 	return r, listener.Addr().String()

@@ -30,8 +30,7 @@ func (r *Raft) RequestPreVote(id raft.ServerID, to raft.ServerAddress, request *
 
 // UrgeToCampaign has a follower start an election at once.
 func (r *Raft) UrgeToCampaign(id string) error {
-	own := []byte(r.stream.ID)
-	request := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: own, Addr: own}}
+	request := &raft.TimeoutNowRequest{RPCHeader: r.header()}
 	return pastStale(func() error {
 		return r.TimeoutNow(raft.ServerID(id), raft.ServerAddress(id), request, &raft.TimeoutNowResponse{})
 	})

@@ -52,6 +52,8 @@ type Leader struct {
 	Self bool
 	// Address is the API address of another server that leads, if one is known.
 	Address string
+	// Term is the leader's, or zero if there is none.
+	Term uint64
 	// Tenure ends when the belief changes.
 	Tenure context.Context
 }
@@ -117,7 +119,7 @@ func (r *Router) batch(ctx context.Context, from caller, calls []*gavelv1.Call) 
 			valid, wait = append(valid, call), max(wait, fsm.Wait(call))
 		}
 	}
-	if len(valid) == 0 {
+	if len(valid) == 0 && len(calls) > 0 { // An empty batch asks for proof of a leader.
 		return results, nil
 	} else if wait > 0 {
 		if err := r.watchers.take(1); err != nil {
@@ -141,9 +143,13 @@ func (r *Router) batch(ctx context.Context, from caller, calls []*gavelv1.Call) 
 func (r *Router) execute(ctx context.Context, from caller, calls []*gavelv1.Call, wait time.Duration) (results []*gavelv1.Result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+tryTimeout)
 	defer cancel()
+	var patience time.Duration
+	writes := slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) })
+	if writes {
+		patience = lastWordPatience
+	}
 	err = r.route(ctx, errand{
-		forwarded: from.forwarded, patience: lastWordPatience,
-		repeatable: !slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) }),
+		forwarded: from.forwarded, patience: patience, repeatable: !writes,
 		here: func(ctx context.Context) (err error) {
 			results, err = r.node.Execute(ctx, calls)
 			return err

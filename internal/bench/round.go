@@ -27,7 +27,7 @@ type Claim struct {
 
 // Manifest is different for each claim.
 func (c Claim) Manifest() []byte {
-	manifest := bytes.Repeat([]byte{'.'}, ManifestBytes)
+	manifest := make([]byte, ManifestBytes)
 	binary.BigEndian.PutUint32(manifest, uint32(c.Partition))
 	binary.BigEndian.PutUint32(manifest[4:], uint32(c.Attempt))
 	return manifest

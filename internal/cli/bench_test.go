@@ -1,54 +1,47 @@
 package cli
 
 import (
-	"bytes"
-	"fmt"
-	"os/exec"
-	"path/filepath"
-	"strconv"
-	"strings"
+	"encoding/json"
+	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/bench"
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// BenchmarkRunAgainstXargs runs 2,000 tasks of 10 ms under "xargs -P" and under "gavel run", in turns. Each input is
-// named 0.01, and so on with more digits, so that both run the very same "sleep" with no shell.
-func BenchmarkRunAgainstXargs(b *testing.B) {
-	dir, files := b.TempDir(), map[string]string{}
-	var list strings.Builder
-	for i := range 2000 {
-		name := fmt.Sprintf("0.010000%04d", i)
-		files[name] = name
-		fmt.Fprintln(&list, name)
+func TestBenchLeavesNothingBehindHoweverItEnds(t *testing.T) {
+	t.Parallel()
+	node := testcluster.Open(t, cluster.Config{DataDir: t.TempDir(), Bind: "127.0.0.1:0"})
+	jobs := func() []*gavelv1.GetJobResponse {
+		jobs, err := node.Client().ListAllJobs(testcluster.Context(t), "")
+		require.NoError(t, err)
+		return jobs
 	}
-	files["list"] = list.String()
-	testcluster.WriteFiles(b, dir, files)
-	binary := filepath.Join(b.TempDir(), "gavel")
-	require.NoError(b, exec.Command("go", "build", "-o", binary, "../../cmd/gavel").Run())
+	var figures bench.Figures
+	require.NoError(t, json.Unmarshal([]byte(gavel(t, "", 0, "bench", "--servers", node.Address(), "--time", "300ms", "--callers", "4", "--clients", "2", "--json")), &figures))
+	require.Positive(t, figures.Decisions)
+	require.GreaterOrEqual(t, figures.P99Millis, figures.P50Millis)
+	require.Empty(t, jobs())
 
-	timed := func(args ...string) time.Duration {
-		var stderr bytes.Buffer
-		command := exec.Command(args[0], args[1:]...)
-		command.Dir, command.Stdin, command.Stderr = dir, strings.NewReader(list.String()), &stderr
-		started := time.Now()
-		require.NoError(b, command.Run(), stderr.String())
-		return time.Since(started)
-	}
-	for _, parallel := range []int{2, 4, 8, 16} {
-		b.Run(fmt.Sprint("parallel=", parallel), func(b *testing.B) {
-			var xargs, gavel time.Duration
-			for b.Loop() {
-				xargs += timed("xargs", "-P", strconv.Itoa(parallel), "-n", "1", "sleep")
-				gavel += timed(binary, "run", "--out", b.TempDir(), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(xargs.Seconds()/float64(b.N), "xargs-s")
-			b.ReportMetric(gavel.Seconds()/float64(b.N), "gavel-s")
-			b.ReportMetric(float64(gavel)/float64(xargs), "ratio")
-		})
+	interrupted := testcluster.Start(t, "", nil, "bench", "--servers", node.Address(), "--time", "5m", "--callers", "1", "--job-prefix", "mine-")
+	testcluster.WaitFor(t, "a commit", func() bool { found := jobs(); return len(found) == 1 && found[0].GetCommitted() > 0 })
+	require.Contains(t, jobs()[0].GetJob(), "mine-")
+	interrupted.Signal(syscall.SIGINT)
+	require.Equal(t, exitInterrupted, interrupted.Wait())
+	require.Zero(t, node.Status().GetStateBytes())
+}
+
+func TestBenchNamesWhatStopsIt(t *testing.T) {
+	t.Parallel()
+	node := testcluster.Open(t, cluster.Config{DataDir: t.TempDir(), Bind: "127.0.0.1:0", QuotaBytes: 10 << 10})
+	require.Contains(t, gavel(t, "", exitFailure, "bench", "--servers", node.Address(), "--time", "5m"), "quota")
+	require.Zero(t, node.Status().GetStateBytes())
+	require.Contains(t, gavel(t, "", exitFailure, "bench", "--servers", testcluster.Addresses(t, 1)[0], "--connect-timeout", "200ms"), "no answer")
+	for _, bad := range [][]string{{"--callers", "0"}, {"--clients", "65"}, {"--time", "1h"}} {
+		require.Contains(t, gavel(t, "", exitUsage, append([]string{"bench"}, bad...)...), bad[0]+" must be")
 	}
 }

@@ -58,6 +58,7 @@ Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before i
 		if *profile {
 			config.Profiler = profiler()
 		}
+		go tuneCollector(command.Context())
 		err := serve(command.Context(), config)
 		if err != nil && logs.format == "json" {
 			config.Logger.Error("the server has stopped", "error", err)

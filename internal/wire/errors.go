@@ -58,13 +58,17 @@ func ReasonOf(err error) gavelv1.ErrorReason {
 	return typed.GetReason()
 }
 
-// ToConnect turns an error into an RPC's failure, with the reason as its detail and in a header.
-// An error with no reason becomes "unavailable", since nothing is known of the outcome.
-func ToConnect(err error) *connect.Error {
-	typed, ok := errors.AsType[*gavelv1.Error](err)
-	if !ok {
-		typed = Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "%v", err)
+// Typed is an error as a caller gets it. One with no reason becomes "unavailable", since nothing is known of the outcome.
+func Typed(err error) *gavelv1.Error {
+	if typed, ok := errors.AsType[*gavelv1.Error](err); ok {
+		return typed
 	}
+	return Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "%v", err)
+}
+
+// ToConnect turns an error into an RPC's failure, with the reason as its detail and in a header.
+func ToConnect(err error) *connect.Error {
+	typed := Typed(err)
 	code := connect.CodeUnknown
 	_ = code.UnmarshalText([]byte(typed.GetCode())) // Leaves "unknown" for a code that Connect does not have.
 	failure := connect.NewError(code, errors.New(typed.GetMessage()))

@@ -23,6 +23,8 @@ const (
 	ClusterHeader = "Gavel-Cluster"
 	// LeaderHeader gives the leader's API address in a response from any other server.
 	LeaderHeader = "Gavel-Leader"
+	// TermHeader rises with each new leader.
+	TermHeader = "Gavel-Term"
 	// ReasonHeader gives an error's reason to callers that cannot decode its detail.
 	ReasonHeader = "Gavel-Reason"
 	// ForwardedHeader marks a request that has had its one hop.
@@ -42,6 +44,7 @@ type Remote struct {
 	http        *http.Client
 	scheme      string
 	credentials *credentials.Store
+	streams     streams
 }
 
 // NewRemote returns a Remote that dials directly, whatever proxy the environment names. With nil it uses no TLS.
@@ -54,7 +57,7 @@ func NewRemoteFrom(own net.IP, store *credentials.Store) *Remote {
 	dial := DialFrom(own).Secured(store)
 	r := &Remote{scheme: "http://", credentials: store, http: &http.Client{
 		// HTTP/1.1 drops the connection of a request that timed out, so the next try never queues behind a dead peer.
-		Transport:     &http.Transport{DialContext: dial, DialTLSContext: dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute},
+		Transport:     &http.Transport{DialContext: dial, DialTLSContext: dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: IdleTimeout / 2},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	if store != nil {
@@ -66,6 +69,7 @@ func NewRemoteFrom(own net.IP, store *credentials.Store) *Remote {
 // Close drops the idle connections. Those in use end with their contexts.
 func (r *Remote) Close() {
 	r.http.CloseIdleConnections()
+	r.streams.close()
 }
 
 // Target is where a request goes.
@@ -93,10 +97,12 @@ type Origin struct {
 	ClusterID string
 	// Leader is empty if the server that answered leads.
 	Leader string
+	Term   uint64
 }
 
 func originOf(header http.Header) Origin {
-	return Origin{ClusterID: header.Get(ClusterHeader), Leader: header.Get(LeaderHeader)}
+	term, _ := strconv.ParseUint(header.Get(TermHeader), 10, 64)
+	return Origin{ClusterID: header.Get(ClusterHeader), Leader: header.Get(LeaderHeader), Term: term}
 }
 
 // Batch sends calls to one server.

@@ -51,6 +51,7 @@ type Call struct {
 	//	*Call_ListHosts
 	//	*Call_ReportFetchFailure
 	//	*Call_GetStageMap
+	//	*Call_AttendJob
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -318,6 +319,15 @@ func (x *Call) GetGetStageMap() *GetStageMapRequest {
 	return nil
 }
 
+func (x *Call) GetAttendJob() *AttendJobRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_AttendJob); ok {
+			return x.AttendJob
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -422,6 +432,10 @@ type Call_GetStageMap struct {
 	GetStageMap *GetStageMapRequest `protobuf:"bytes,26,opt,name=get_stage_map,json=getStageMap,proto3,oneof"`
 }
 
+type Call_AttendJob struct {
+	AttendJob *AttendJobRequest `protobuf:"bytes,27,opt,name=attend_job,json=attendJob,proto3,oneof"`
+}
+
 func (*Call_AcquireJob) isCall_Request() {}
 
 func (*Call_RenewJob) isCall_Request() {}
@@ -472,6 +486,8 @@ func (*Call_ReportFetchFailure) isCall_Request() {}
 
 func (*Call_GetStageMap) isCall_Request() {}
 
+func (*Call_AttendJob) isCall_Request() {}
+
 // Result is the response to a Call, under the same name and number, or an error.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -503,6 +519,7 @@ type Result struct {
 	//	*Result_ListHosts
 	//	*Result_ReportFetchFailure
 	//	*Result_GetStageMap
+	//	*Result_AttendJob
 	Response      isResult_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -779,6 +796,15 @@ func (x *Result) GetGetStageMap() *GetStageMapResponse {
 	return nil
 }
 
+func (x *Result) GetAttendJob() *AttendJobResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_AttendJob); ok {
+			return x.AttendJob
+		}
+	}
+	return nil
+}
+
 type isResult_Response interface {
 	isResult_Response()
 }
@@ -887,6 +913,10 @@ type Result_GetStageMap struct {
 	GetStageMap *GetStageMapResponse `protobuf:"bytes,26,opt,name=get_stage_map,json=getStageMap,proto3,oneof"`
 }
 
+type Result_AttendJob struct {
+	AttendJob *AttendJobResponse `protobuf:"bytes,27,opt,name=attend_job,json=attendJob,proto3,oneof"`
+}
+
 func (*Result_Error) isResult_Response() {}
 
 func (*Result_AcquireJob) isResult_Response() {}
@@ -939,9 +969,12 @@ func (*Result_ReportFetchFailure) isResult_Response() {}
 
 func (*Result_GetStageMap) isResult_Response() {}
 
+func (*Result_AttendJob) isResult_Response() {}
+
 type BatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Calls         []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With none, the answer comes once there is a leader that works.
+	Calls         []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1032,7 +1065,7 @@ var File_gavel_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xed\f\n" +
+	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xaa\r\n" +
 	"\x04Call\x12>\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1b.gavel.v1.AcquireJobRequestH\x00R\n" +
 	"acquireJob\x128\n" +
@@ -1069,8 +1102,10 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"list_hosts\x18\x18 \x01(\v2\x1a.gavel.v1.ListHostsRequestH\x00R\tlistHosts\x12W\n" +
 	"\x14report_fetch_failure\x18\x19 \x01(\v2#.gavel.v1.ReportFetchFailureRequestH\x00R\x12reportFetchFailure\x12B\n" +
-	"\rget_stage_map\x18\x1a \x01(\v2\x1c.gavel.v1.GetStageMapRequestH\x00R\vgetStageMapB\t\n" +
-	"\arequest\"\xb2\r\n" +
+	"\rget_stage_map\x18\x1a \x01(\v2\x1c.gavel.v1.GetStageMapRequestH\x00R\vgetStageMap\x12;\n" +
+	"\n" +
+	"attend_job\x18\x1b \x01(\v2\x1a.gavel.v1.AttendJobRequestH\x00R\tattendJobB\t\n" +
+	"\arequest\"\xf0\r\n" +
 	"\x06Result\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.gavel.v1.ErrorH\x00R\x05error\x12?\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1c.gavel.v1.AcquireJobResponseH\x00R\n" +
@@ -1108,17 +1143,20 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"list_hosts\x18\x18 \x01(\v2\x1b.gavel.v1.ListHostsResponseH\x00R\tlistHosts\x12X\n" +
 	"\x14report_fetch_failure\x18\x19 \x01(\v2$.gavel.v1.ReportFetchFailureResponseH\x00R\x12reportFetchFailure\x12C\n" +
-	"\rget_stage_map\x18\x1a \x01(\v2\x1d.gavel.v1.GetStageMapResponseH\x00R\vgetStageMapB\n" +
+	"\rget_stage_map\x18\x1a \x01(\v2\x1d.gavel.v1.GetStageMapResponseH\x00R\vgetStageMap\x12<\n" +
+	"\n" +
+	"attend_job\x18\x1b \x01(\v2\x1b.gavel.v1.AttendJobResponseH\x00R\tattendJobB\n" +
 	"\n" +
 	"\bresponse\"4\n" +
 	"\fBatchRequest\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.gavel.v1.CallR\x05calls\";\n" +
 	"\rBatchResponse\x12*\n" +
-	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\x8a\x0f\n" +
+	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xd0\x0f\n" +
 	"\x12CoordinatorService\x12G\n" +
 	"\n" +
 	"AcquireJob\x12\x1b.gavel.v1.AcquireJobRequest\x1a\x1c.gavel.v1.AcquireJobResponse\x12A\n" +
-	"\bRenewJob\x12\x19.gavel.v1.RenewJobRequest\x1a\x1a.gavel.v1.RenewJobResponse\x12G\n" +
+	"\bRenewJob\x12\x19.gavel.v1.RenewJobRequest\x1a\x1a.gavel.v1.RenewJobResponse\x12D\n" +
+	"\tAttendJob\x12\x1a.gavel.v1.AttendJobRequest\x1a\x1b.gavel.v1.AttendJobResponse\x12G\n" +
 	"\n" +
 	"ReleaseJob\x12\x1b.gavel.v1.ReleaseJobRequest\x1a\x1c.gavel.v1.ReleaseJobResponse\x12D\n" +
 	"\tFinishJob\x12\x1a.gavel.v1.FinishJobRequest\x1a\x1b.gavel.v1.FinishJobResponse\x12D\n" +
@@ -1191,32 +1229,34 @@ var file_gavel_v1_coordinator_proto_goTypes = []any{
 	(*ListHostsRequest)(nil),           // 26: gavel.v1.ListHostsRequest
 	(*ReportFetchFailureRequest)(nil),  // 27: gavel.v1.ReportFetchFailureRequest
 	(*GetStageMapRequest)(nil),         // 28: gavel.v1.GetStageMapRequest
-	(*Error)(nil),                      // 29: gavel.v1.Error
-	(*AcquireJobResponse)(nil),         // 30: gavel.v1.AcquireJobResponse
-	(*RenewJobResponse)(nil),           // 31: gavel.v1.RenewJobResponse
-	(*ReleaseJobResponse)(nil),         // 32: gavel.v1.ReleaseJobResponse
-	(*FinishJobResponse)(nil),          // 33: gavel.v1.FinishJobResponse
-	(*DeleteJobResponse)(nil),          // 34: gavel.v1.DeleteJobResponse
-	(*GetJobResponse)(nil),             // 35: gavel.v1.GetJobResponse
-	(*ListJobsResponse)(nil),           // 36: gavel.v1.ListJobsResponse
-	(*StartStageResponse)(nil),         // 37: gavel.v1.StartStageResponse
-	(*CanCommitResponse)(nil),          // 38: gavel.v1.CanCommitResponse
-	(*CommitResponse)(nil),             // 39: gavel.v1.CommitResponse
-	(*TaskCompletedResponse)(nil),      // 40: gavel.v1.TaskCompletedResponse
-	(*DiscardOutputResponse)(nil),      // 41: gavel.v1.DiscardOutputResponse
-	(*SealStageResponse)(nil),          // 42: gavel.v1.SealStageResponse
-	(*EndStageResponse)(nil),           // 43: gavel.v1.EndStageResponse
-	(*AbortStageResponse)(nil),         // 44: gavel.v1.AbortStageResponse
-	(*GetStageResponse)(nil),           // 45: gavel.v1.GetStageResponse
-	(*ListStagesResponse)(nil),         // 46: gavel.v1.ListStagesResponse
-	(*DecommissionHostResponse)(nil),   // 47: gavel.v1.DecommissionHostResponse
-	(*RecommissionHostResponse)(nil),   // 48: gavel.v1.RecommissionHostResponse
-	(*ReleaseHostResponse)(nil),        // 49: gavel.v1.ReleaseHostResponse
-	(*ExcludeHostResponse)(nil),        // 50: gavel.v1.ExcludeHostResponse
-	(*IncludeHostResponse)(nil),        // 51: gavel.v1.IncludeHostResponse
-	(*ListHostsResponse)(nil),          // 52: gavel.v1.ListHostsResponse
-	(*ReportFetchFailureResponse)(nil), // 53: gavel.v1.ReportFetchFailureResponse
-	(*GetStageMapResponse)(nil),        // 54: gavel.v1.GetStageMapResponse
+	(*AttendJobRequest)(nil),           // 29: gavel.v1.AttendJobRequest
+	(*Error)(nil),                      // 30: gavel.v1.Error
+	(*AcquireJobResponse)(nil),         // 31: gavel.v1.AcquireJobResponse
+	(*RenewJobResponse)(nil),           // 32: gavel.v1.RenewJobResponse
+	(*ReleaseJobResponse)(nil),         // 33: gavel.v1.ReleaseJobResponse
+	(*FinishJobResponse)(nil),          // 34: gavel.v1.FinishJobResponse
+	(*DeleteJobResponse)(nil),          // 35: gavel.v1.DeleteJobResponse
+	(*GetJobResponse)(nil),             // 36: gavel.v1.GetJobResponse
+	(*ListJobsResponse)(nil),           // 37: gavel.v1.ListJobsResponse
+	(*StartStageResponse)(nil),         // 38: gavel.v1.StartStageResponse
+	(*CanCommitResponse)(nil),          // 39: gavel.v1.CanCommitResponse
+	(*CommitResponse)(nil),             // 40: gavel.v1.CommitResponse
+	(*TaskCompletedResponse)(nil),      // 41: gavel.v1.TaskCompletedResponse
+	(*DiscardOutputResponse)(nil),      // 42: gavel.v1.DiscardOutputResponse
+	(*SealStageResponse)(nil),          // 43: gavel.v1.SealStageResponse
+	(*EndStageResponse)(nil),           // 44: gavel.v1.EndStageResponse
+	(*AbortStageResponse)(nil),         // 45: gavel.v1.AbortStageResponse
+	(*GetStageResponse)(nil),           // 46: gavel.v1.GetStageResponse
+	(*ListStagesResponse)(nil),         // 47: gavel.v1.ListStagesResponse
+	(*DecommissionHostResponse)(nil),   // 48: gavel.v1.DecommissionHostResponse
+	(*RecommissionHostResponse)(nil),   // 49: gavel.v1.RecommissionHostResponse
+	(*ReleaseHostResponse)(nil),        // 50: gavel.v1.ReleaseHostResponse
+	(*ExcludeHostResponse)(nil),        // 51: gavel.v1.ExcludeHostResponse
+	(*IncludeHostResponse)(nil),        // 52: gavel.v1.IncludeHostResponse
+	(*ListHostsResponse)(nil),          // 53: gavel.v1.ListHostsResponse
+	(*ReportFetchFailureResponse)(nil), // 54: gavel.v1.ReportFetchFailureResponse
+	(*GetStageMapResponse)(nil),        // 55: gavel.v1.GetStageMapResponse
+	(*AttendJobResponse)(nil),          // 56: gavel.v1.AttendJobResponse
 }
 var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	4,  // 0: gavel.v1.Call.acquire_job:type_name -> gavel.v1.AcquireJobRequest
@@ -1244,91 +1284,95 @@ var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	26, // 22: gavel.v1.Call.list_hosts:type_name -> gavel.v1.ListHostsRequest
 	27, // 23: gavel.v1.Call.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureRequest
 	28, // 24: gavel.v1.Call.get_stage_map:type_name -> gavel.v1.GetStageMapRequest
-	29, // 25: gavel.v1.Result.error:type_name -> gavel.v1.Error
-	30, // 26: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
-	31, // 27: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
-	32, // 28: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
-	33, // 29: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
-	34, // 30: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
-	35, // 31: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
-	36, // 32: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
-	37, // 33: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
-	38, // 34: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
-	39, // 35: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
-	40, // 36: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
-	41, // 37: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
-	42, // 38: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
-	43, // 39: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
-	44, // 40: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
-	45, // 41: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
-	46, // 42: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
-	47, // 43: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
-	48, // 44: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
-	49, // 45: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
-	50, // 46: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
-	51, // 47: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
-	52, // 48: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
-	53, // 49: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
-	54, // 50: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
-	0,  // 51: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
-	1,  // 52: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
-	4,  // 53: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
-	5,  // 54: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
-	6,  // 55: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
-	7,  // 56: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
-	8,  // 57: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
-	9,  // 58: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
-	10, // 59: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
-	11, // 60: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
-	12, // 61: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
-	13, // 62: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
-	14, // 63: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
-	15, // 64: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
-	16, // 65: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
-	17, // 66: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
-	18, // 67: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
-	19, // 68: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
-	28, // 69: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
-	20, // 70: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
-	21, // 71: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
-	22, // 72: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
-	23, // 73: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
-	24, // 74: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
-	25, // 75: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
-	26, // 76: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
-	27, // 77: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
-	2,  // 78: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
-	30, // 79: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
-	31, // 80: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
-	32, // 81: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
-	33, // 82: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
-	34, // 83: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
-	35, // 84: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
-	36, // 85: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
-	37, // 86: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
-	38, // 87: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
-	39, // 88: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
-	40, // 89: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
-	41, // 90: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
-	42, // 91: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
-	43, // 92: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
-	44, // 93: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
-	45, // 94: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
-	54, // 95: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
-	46, // 96: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
-	47, // 97: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
-	48, // 98: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
-	49, // 99: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
-	50, // 100: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
-	51, // 101: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
-	52, // 102: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
-	53, // 103: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
-	3,  // 104: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
-	79, // [79:105] is the sub-list for method output_type
-	53, // [53:79] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	29, // 25: gavel.v1.Call.attend_job:type_name -> gavel.v1.AttendJobRequest
+	30, // 26: gavel.v1.Result.error:type_name -> gavel.v1.Error
+	31, // 27: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
+	32, // 28: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
+	33, // 29: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
+	34, // 30: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
+	35, // 31: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
+	36, // 32: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
+	37, // 33: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
+	38, // 34: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
+	39, // 35: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
+	40, // 36: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
+	41, // 37: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
+	42, // 38: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
+	43, // 39: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
+	44, // 40: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
+	45, // 41: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
+	46, // 42: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
+	47, // 43: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
+	48, // 44: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
+	49, // 45: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
+	50, // 46: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
+	51, // 47: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
+	52, // 48: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
+	53, // 49: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
+	54, // 50: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
+	55, // 51: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
+	56, // 52: gavel.v1.Result.attend_job:type_name -> gavel.v1.AttendJobResponse
+	0,  // 53: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
+	1,  // 54: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
+	4,  // 55: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
+	5,  // 56: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
+	29, // 57: gavel.v1.CoordinatorService.AttendJob:input_type -> gavel.v1.AttendJobRequest
+	6,  // 58: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
+	7,  // 59: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
+	8,  // 60: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
+	9,  // 61: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
+	10, // 62: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
+	11, // 63: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
+	12, // 64: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
+	13, // 65: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
+	14, // 66: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
+	15, // 67: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
+	16, // 68: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
+	17, // 69: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
+	18, // 70: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
+	19, // 71: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
+	28, // 72: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
+	20, // 73: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
+	21, // 74: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
+	22, // 75: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
+	23, // 76: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
+	24, // 77: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
+	25, // 78: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
+	26, // 79: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
+	27, // 80: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
+	2,  // 81: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
+	31, // 82: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
+	32, // 83: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
+	56, // 84: gavel.v1.CoordinatorService.AttendJob:output_type -> gavel.v1.AttendJobResponse
+	33, // 85: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
+	34, // 86: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
+	35, // 87: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
+	36, // 88: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
+	37, // 89: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
+	38, // 90: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
+	39, // 91: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
+	40, // 92: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
+	41, // 93: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
+	42, // 94: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
+	43, // 95: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
+	44, // 96: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
+	45, // 97: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
+	46, // 98: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
+	55, // 99: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
+	47, // 100: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
+	48, // 101: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
+	49, // 102: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
+	50, // 103: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
+	51, // 104: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
+	52, // 105: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
+	53, // 106: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
+	54, // 107: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
+	3,  // 108: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
+	82, // [82:109] is the sub-list for method output_type
+	55, // [55:82] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_coordinator_proto_init() }
@@ -1366,6 +1410,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Call_ListHosts)(nil),
 		(*Call_ReportFetchFailure)(nil),
 		(*Call_GetStageMap)(nil),
+		(*Call_AttendJob)(nil),
 	}
 	file_gavel_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Result_Error)(nil),
@@ -1394,6 +1439,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Result_ListHosts)(nil),
 		(*Result_ReportFetchFailure)(nil),
 		(*Result_GetStageMap)(nil),
+		(*Result_AttendJob)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

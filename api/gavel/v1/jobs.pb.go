@@ -476,6 +476,105 @@ func (*RenewJobResponse) Descriptor() ([]byte, []int) {
 	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{4}
 }
 
+// A driver keeps one of these open beside its renewals, so that its death shows at once. If the caller hangs up, and
+// neither attends nor renews within half a second, the lease lapses. It does not renew the lease.
+type AttendJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// How long to block. The call fails as soon as the epoch is fenced.
+	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttendJobRequest) Reset() {
+	*x = AttendJobRequest{}
+	mi := &file_gavel_v1_jobs_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttendJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttendJobRequest) ProtoMessage() {}
+
+func (x *AttendJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_jobs_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttendJobRequest.ProtoReflect.Descriptor instead.
+func (*AttendJobRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AttendJobRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *AttendJobRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *AttendJobRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+type AttendJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttendJobResponse) Reset() {
+	*x = AttendJobResponse{}
+	mi := &file_gavel_v1_jobs_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttendJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttendJobResponse) ProtoMessage() {}
+
+func (x *AttendJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_jobs_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttendJobResponse.ProtoReflect.Descriptor instead.
+func (*AttendJobResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{6}
+}
+
 type ReleaseJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -486,7 +585,7 @@ type ReleaseJobRequest struct {
 
 func (x *ReleaseJobRequest) Reset() {
 	*x = ReleaseJobRequest{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[5]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +597,7 @@ func (x *ReleaseJobRequest) String() string {
 func (*ReleaseJobRequest) ProtoMessage() {}
 
 func (x *ReleaseJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[5]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +610,7 @@ func (x *ReleaseJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseJobRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseJobRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{5}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReleaseJobRequest) GetJob() string {
@@ -536,7 +635,7 @@ type ReleaseJobResponse struct {
 
 func (x *ReleaseJobResponse) Reset() {
 	*x = ReleaseJobResponse{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[6]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +647,7 @@ func (x *ReleaseJobResponse) String() string {
 func (*ReleaseJobResponse) ProtoMessage() {}
 
 func (x *ReleaseJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[6]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +660,7 @@ func (x *ReleaseJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseJobResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseJobResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{6}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{8}
 }
 
 type FinishJobRequest struct {
@@ -575,7 +674,7 @@ type FinishJobRequest struct {
 
 func (x *FinishJobRequest) Reset() {
 	*x = FinishJobRequest{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[7]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +686,7 @@ func (x *FinishJobRequest) String() string {
 func (*FinishJobRequest) ProtoMessage() {}
 
 func (x *FinishJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[7]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +699,7 @@ func (x *FinishJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishJobRequest.ProtoReflect.Descriptor instead.
 func (*FinishJobRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{7}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FinishJobRequest) GetJob() string {
@@ -634,7 +733,7 @@ type FinishJobResponse struct {
 
 func (x *FinishJobResponse) Reset() {
 	*x = FinishJobResponse{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[8]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +745,7 @@ func (x *FinishJobResponse) String() string {
 func (*FinishJobResponse) ProtoMessage() {}
 
 func (x *FinishJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[8]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +758,7 @@ func (x *FinishJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishJobResponse.ProtoReflect.Descriptor instead.
 func (*FinishJobResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FinishJobResponse) GetOutcome() Outcome {
@@ -680,7 +779,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[9]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +791,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[9]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +804,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteJobRequest) GetJob() string {
@@ -732,7 +831,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[10]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +843,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[10]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +856,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteJobResponse) GetDeleted() bool {
@@ -779,7 +878,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[11]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +890,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[11]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +903,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetJobRequest) GetJob() string {
@@ -858,7 +957,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[12]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +969,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[12]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +982,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetJobResponse) GetJob() string {
@@ -1025,7 +1124,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[13]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1136,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[13]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1149,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListJobsRequest) GetPrefix() string {
@@ -1086,7 +1185,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_gavel_v1_jobs_proto_msgTypes[14]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1197,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_jobs_proto_msgTypes[14]
+	mi := &file_gavel_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1210,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListJobsResponse) GetJobs() []*GetJobResponse {
@@ -1161,7 +1260,12 @@ const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"\x0fRenewJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\x12\n" +
-	"\x10RenewJobResponse\";\n" +
+	"\x10RenewJobResponse\"i\n" +
+	"\x10AttendJobRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\x13\n" +
+	"\x11AttendJobResponse\";\n" +
 	"\x11ReleaseJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\x14\n" +
@@ -1238,7 +1342,7 @@ func file_gavel_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_gavel_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_gavel_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_gavel_v1_jobs_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: gavel.v1.Outcome
 	(LeaseState)(0),               // 1: gavel.v1.LeaseState
@@ -1247,40 +1351,43 @@ var file_gavel_v1_jobs_proto_goTypes = []any{
 	(*AcquireJobResponse)(nil),    // 4: gavel.v1.AcquireJobResponse
 	(*RenewJobRequest)(nil),       // 5: gavel.v1.RenewJobRequest
 	(*RenewJobResponse)(nil),      // 6: gavel.v1.RenewJobResponse
-	(*ReleaseJobRequest)(nil),     // 7: gavel.v1.ReleaseJobRequest
-	(*ReleaseJobResponse)(nil),    // 8: gavel.v1.ReleaseJobResponse
-	(*FinishJobRequest)(nil),      // 9: gavel.v1.FinishJobRequest
-	(*FinishJobResponse)(nil),     // 10: gavel.v1.FinishJobResponse
-	(*DeleteJobRequest)(nil),      // 11: gavel.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),     // 12: gavel.v1.DeleteJobResponse
-	(*GetJobRequest)(nil),         // 13: gavel.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 14: gavel.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 15: gavel.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 16: gavel.v1.ListJobsResponse
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*AttendJobRequest)(nil),      // 7: gavel.v1.AttendJobRequest
+	(*AttendJobResponse)(nil),     // 8: gavel.v1.AttendJobResponse
+	(*ReleaseJobRequest)(nil),     // 9: gavel.v1.ReleaseJobRequest
+	(*ReleaseJobResponse)(nil),    // 10: gavel.v1.ReleaseJobResponse
+	(*FinishJobRequest)(nil),      // 11: gavel.v1.FinishJobRequest
+	(*FinishJobResponse)(nil),     // 12: gavel.v1.FinishJobResponse
+	(*DeleteJobRequest)(nil),      // 13: gavel.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),     // 14: gavel.v1.DeleteJobResponse
+	(*GetJobRequest)(nil),         // 15: gavel.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 16: gavel.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 17: gavel.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 18: gavel.v1.ListJobsResponse
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_gavel_v1_jobs_proto_depIdxs = []int32{
-	17, // 0: gavel.v1.JobSettings.blacklist_decommissioning_timeout:type_name -> google.protobuf.Duration
-	17, // 1: gavel.v1.JobSettings.decommissioning_timeout_threshold:type_name -> google.protobuf.Duration
-	17, // 2: gavel.v1.AcquireJobRequest.ttl:type_name -> google.protobuf.Duration
+	19, // 0: gavel.v1.JobSettings.blacklist_decommissioning_timeout:type_name -> google.protobuf.Duration
+	19, // 1: gavel.v1.JobSettings.decommissioning_timeout_threshold:type_name -> google.protobuf.Duration
+	19, // 2: gavel.v1.AcquireJobRequest.ttl:type_name -> google.protobuf.Duration
 	2,  // 3: gavel.v1.AcquireJobRequest.settings:type_name -> gavel.v1.JobSettings
 	0,  // 4: gavel.v1.AcquireJobResponse.outcome:type_name -> gavel.v1.Outcome
-	0,  // 5: gavel.v1.FinishJobRequest.outcome:type_name -> gavel.v1.Outcome
-	0,  // 6: gavel.v1.FinishJobResponse.outcome:type_name -> gavel.v1.Outcome
-	17, // 7: gavel.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 8: gavel.v1.GetJobResponse.lease:type_name -> gavel.v1.LeaseState
-	17, // 9: gavel.v1.GetJobResponse.ttl:type_name -> google.protobuf.Duration
-	0,  // 10: gavel.v1.GetJobResponse.outcome:type_name -> gavel.v1.Outcome
-	2,  // 11: gavel.v1.GetJobResponse.settings:type_name -> gavel.v1.JobSettings
-	18, // 12: gavel.v1.GetJobResponse.created_at:type_name -> google.protobuf.Timestamp
-	18, // 13: gavel.v1.GetJobResponse.finished_at:type_name -> google.protobuf.Timestamp
-	14, // 14: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	19, // 5: gavel.v1.AttendJobRequest.wait:type_name -> google.protobuf.Duration
+	0,  // 6: gavel.v1.FinishJobRequest.outcome:type_name -> gavel.v1.Outcome
+	0,  // 7: gavel.v1.FinishJobResponse.outcome:type_name -> gavel.v1.Outcome
+	19, // 8: gavel.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 9: gavel.v1.GetJobResponse.lease:type_name -> gavel.v1.LeaseState
+	19, // 10: gavel.v1.GetJobResponse.ttl:type_name -> google.protobuf.Duration
+	0,  // 11: gavel.v1.GetJobResponse.outcome:type_name -> gavel.v1.Outcome
+	2,  // 12: gavel.v1.GetJobResponse.settings:type_name -> gavel.v1.JobSettings
+	20, // 13: gavel.v1.GetJobResponse.created_at:type_name -> google.protobuf.Timestamp
+	20, // 14: gavel.v1.GetJobResponse.finished_at:type_name -> google.protobuf.Timestamp
+	16, // 15: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_jobs_proto_init() }
@@ -1295,7 +1402,7 @@ func file_gavel_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_jobs_proto_rawDesc), len(file_gavel_v1_jobs_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

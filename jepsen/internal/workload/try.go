@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
@@ -30,7 +31,7 @@ func isWrite(request proto.Message) bool {
 func (r *round) try(ctx context.Context, client, server int, request proto.Message) proto.Message {
 	recorder := r.env.Recorder
 	op := history.Op{Key: r.job.name, Client: client, Server: server, Call: wire.NewCall(request), Start: recorder.Now()}
-	reply, err := r.exchange(ctx, server, op.Call)
+	reply, err := r.exchange(ctx, client, server, op.Call)
 	op.End = recorder.Now()
 	r.silent[server].Store(err != nil)
 	if err != nil {
@@ -57,11 +58,15 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 	return reply
 }
 
-// exchange fails only if the outcome is unknown.
-func (r *round) exchange(ctx context.Context, server int, call *gavelv1.Call) (proto.Message, error) {
+// exchange fails only if the outcome is unknown. Every other client uses the Go client's stream.
+func (r *round) exchange(ctx context.Context, client, server int, call *gavelv1.Call) (proto.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
-	results, _, err := r.env.Remote.Batch(ctx, wire.Target{Address: r.env.Addresses()[server]}, []*gavelv1.Call{call})
+	send := r.env.Remote.Batch
+	if client%2 == 1 && fsm.Wait(call) == 0 {
+		send = r.env.Remote.Stream
+	}
+	results, _, err := send(ctx, wire.Target{Address: r.env.Addresses()[server]}, []*gavelv1.Call{call})
 	if err == nil {
 		switch response := wire.Unwrap(results[0]).(type) {
 		case nil:

@@ -39,6 +39,9 @@ const (
 	// CoordinatorServiceRenewJobProcedure is the fully-qualified name of the CoordinatorService's
 	// RenewJob RPC.
 	CoordinatorServiceRenewJobProcedure = "/gavel.v1.CoordinatorService/RenewJob"
+	// CoordinatorServiceAttendJobProcedure is the fully-qualified name of the CoordinatorService's
+	// AttendJob RPC.
+	CoordinatorServiceAttendJobProcedure = "/gavel.v1.CoordinatorService/AttendJob"
 	// CoordinatorServiceReleaseJobProcedure is the fully-qualified name of the CoordinatorService's
 	// ReleaseJob RPC.
 	CoordinatorServiceReleaseJobProcedure = "/gavel.v1.CoordinatorService/ReleaseJob"
@@ -119,6 +122,8 @@ type CoordinatorServiceClient interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
+	// Waits while the caller is the job's driver. If its connection breaks, the lease lapses early.
+	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
 	// Lets the next driver in at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
 	// Records the outcome and drops all slots, for good.
@@ -190,6 +195,12 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			httpClient,
 			baseURL+CoordinatorServiceRenewJobProcedure,
 			connect.WithSchema(coordinatorServiceMethods.ByName("RenewJob")),
+			connect.WithClientOptions(opts...),
+		),
+		attendJob: connect.NewClient[v1.AttendJobRequest, v1.AttendJobResponse](
+			httpClient,
+			baseURL+CoordinatorServiceAttendJobProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("AttendJob")),
 			connect.WithClientOptions(opts...),
 		),
 		releaseJob: connect.NewClient[v1.ReleaseJobRequest, v1.ReleaseJobResponse](
@@ -343,6 +354,7 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 type coordinatorServiceClient struct {
 	acquireJob         *connect.Client[v1.AcquireJobRequest, v1.AcquireJobResponse]
 	renewJob           *connect.Client[v1.RenewJobRequest, v1.RenewJobResponse]
+	attendJob          *connect.Client[v1.AttendJobRequest, v1.AttendJobResponse]
 	releaseJob         *connect.Client[v1.ReleaseJobRequest, v1.ReleaseJobResponse]
 	finishJob          *connect.Client[v1.FinishJobRequest, v1.FinishJobResponse]
 	deleteJob          *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
@@ -381,6 +393,15 @@ func (c *coordinatorServiceClient) AcquireJob(ctx context.Context, req *v1.Acqui
 // RenewJob calls gavel.v1.CoordinatorService.RenewJob.
 func (c *coordinatorServiceClient) RenewJob(ctx context.Context, req *v1.RenewJobRequest) (*v1.RenewJobResponse, error) {
 	response, err := c.renewJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AttendJob calls gavel.v1.CoordinatorService.AttendJob.
+func (c *coordinatorServiceClient) AttendJob(ctx context.Context, req *v1.AttendJobRequest) (*v1.AttendJobResponse, error) {
+	response, err := c.attendJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -609,6 +630,8 @@ type CoordinatorServiceHandler interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
+	// Waits while the caller is the job's driver. If its connection breaks, the lease lapses early.
+	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
 	// Lets the next driver in at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
 	// Records the outcome and drops all slots, for good.
@@ -676,6 +699,12 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 		CoordinatorServiceRenewJobProcedure,
 		svc.RenewJob,
 		connect.WithSchema(coordinatorServiceMethods.ByName("RenewJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceAttendJobHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceAttendJobProcedure,
+		svc.AttendJob,
+		connect.WithSchema(coordinatorServiceMethods.ByName("AttendJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	coordinatorServiceReleaseJobHandler := connect.NewUnaryHandlerSimple(
@@ -828,6 +857,8 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 			coordinatorServiceAcquireJobHandler.ServeHTTP(w, r)
 		case CoordinatorServiceRenewJobProcedure:
 			coordinatorServiceRenewJobHandler.ServeHTTP(w, r)
+		case CoordinatorServiceAttendJobProcedure:
+			coordinatorServiceAttendJobHandler.ServeHTTP(w, r)
 		case CoordinatorServiceReleaseJobProcedure:
 			coordinatorServiceReleaseJobHandler.ServeHTTP(w, r)
 		case CoordinatorServiceFinishJobProcedure:
@@ -891,6 +922,10 @@ func (UnimplementedCoordinatorServiceHandler) AcquireJob(context.Context, *v1.Ac
 
 func (UnimplementedCoordinatorServiceHandler) RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.RenewJob is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.AttendJob is not implemented"))
 }
 
 func (UnimplementedCoordinatorServiceHandler) ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error) {

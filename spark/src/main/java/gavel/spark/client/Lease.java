@@ -19,6 +19,7 @@ import org.slf4j.LoggerFactory;
 public final class Lease implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
   private static final Duration RELEASE_PATIENCE = Duration.ofSeconds(3);
+  private static final Duration ATTEND_TURN = Duration.ofSeconds(3);
   private static final long POLL_MILLIS = 200;
 
   private final Client client;
@@ -26,7 +27,7 @@ public final class Lease implements AutoCloseable {
   private final long epoch;
   private final long runId;
   private final boolean finished;
-  private final ScheduledExecutorService renewer = Executors.newSingleThreadScheduledExecutor(task -> {
+  private final ScheduledExecutorService renewer = Executors.newScheduledThreadPool(2, task -> {
     Thread thread = new Thread(task, "gavel-lease");
     thread.setDaemon(true);
     return thread;
@@ -55,6 +56,7 @@ public final class Lease implements AutoCloseable {
         Lease lease = new Lease(client, job, reply);
         long period = Math.max(1, ttl.toMillis() / 3);
         lease.renewer.scheduleWithFixedDelay(lease::renew, period, period, TimeUnit.MILLISECONDS);
+        lease.renewer.execute(lease::attend);
         return lease;
       }
       if (!reply.path("outcome").asText().equals("OUTCOME_UNSPECIFIED")) {
@@ -112,6 +114,20 @@ public final class Lease implements AutoCloseable {
     } catch (UnreachableException e) {
       if (!renewer.isShutdown()) {
         LOG.warn(e.getMessage());
+      }
+    }
+  }
+
+  /** Keeps a call open, so that a rerun need not wait out the lease if this process dies. */
+  private void attend() {
+    ObjectNode request = request().put("wait", Client.duration(ATTEND_TURN));
+    while (!renewer.isShutdown()) {
+      try {
+        client.call("AttendJob", request, ATTEND_TURN, ATTEND_TURN);
+      } catch (RefusedException e) {
+        return; // The next renewal reports it.
+      } catch (UnreachableException e) {
+        LOG.debug(e.getMessage());
       }
     }
   }

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gavel/gavel/internal/testcluster"
+)
+
+// BenchmarkRunAgainstXargs runs 2,000 tasks of 10 ms under "xargs -P" and under "gavel run", in turns. Each input is
+// named 0.01, and so on with more digits, so that both run the very same "sleep" with no shell.
+func BenchmarkRunAgainstXargs(b *testing.B) {
+	dir, files := b.TempDir(), map[string]string{}
+	var list strings.Builder
+	for i := range 2000 {
+		name := fmt.Sprintf("0.010000%04d", i)
+		files[name] = name
+		fmt.Fprintln(&list, name)
+	}
+	files["list"] = list.String()
+	testcluster.WriteFiles(b, dir, files)
+	binary := filepath.Join(b.TempDir(), "gavel")
+	require.NoError(b, exec.Command("go", "build", "-o", binary, "../../cmd/gavel").Run())
+
+	timed := func(args ...string) time.Duration {
+		var stderr bytes.Buffer
+		command := exec.Command(args[0], args[1:]...)
+		command.Dir, command.Stdin, command.Stderr = dir, strings.NewReader(list.String()), &stderr
+		started := time.Now()
+		require.NoError(b, command.Run(), stderr.String())
+		return time.Since(started)
+	}
+	for _, parallel := range []int{2, 4, 8, 16} {
+		b.Run(fmt.Sprint("parallel=", parallel), func(b *testing.B) {
+			var xargs, gavel time.Duration
+			for b.Loop() {
+				xargs += timed("xargs", "-P", strconv.Itoa(parallel), "-n", "1", "sleep")
+				gavel += timed(binary, "run", "--out", b.TempDir(), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(xargs.Seconds()/float64(b.N), "xargs-s")
+			b.ReportMetric(gavel.Seconds()/float64(b.N), "gavel-s")
+			b.ReportMetric(float64(gavel)/float64(xargs), "ratio")
+		})
+	}
+}

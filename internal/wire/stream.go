@@ -1,0 +1,182 @@
+package wire
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/codec"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+)
+
+// A stream is an HTTP/1.1 connection that was upgraded. It carries a BatchRequest and then its StreamReply, again and
+// again, each after its length in four bytes. That takes one write and one read, where a request of HTTP costs more
+// than the decision itself.
+const (
+	StreamPath     = "/stream"
+	StreamProtocol = "gavel/1"
+	// IdleTimeout is how long a server keeps a connection that is not used. A caller gives it up in half that time.
+	IdleTimeout = 2 * time.Minute
+
+	maxReplyBytes   = 128 << 20
+	keptBufferBytes = 256 << 10
+)
+
+// FrameHeaderBytes is the room for a message's length, which [Seal] fills in.
+const FrameHeaderBytes = 4
+
+// Seal takes a message after its header.
+func Seal(frame []byte) []byte {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-FrameHeaderBytes))
+	return frame
+}
+
+// ReadFrameSize reads a header.
+func ReadFrameSize(from io.Reader) (int64, error) {
+	var header [FrameHeaderBytes]byte
+	_, err := io.ReadFull(from, header[:])
+	return int64(binary.BigEndian.Uint32(header[:])), err
+}
+
+type stream struct {
+	conn    io.ReadWriteCloser
+	replies *bufio.Reader
+	buffer  []byte
+	// The server checked these when the stream was opened.
+	address, clusterID, token string
+	usedAt                    time.Time
+}
+
+// streams are those that are idle.
+type streams struct {
+	mu   sync.Mutex
+	idle []*stream
+}
+
+func (p *streams) take(to Target, token string) *stream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = slices.DeleteFunc(p.idle, func(s *stream) bool {
+		outdated := s.token != token || to.ClusterID != "" && s.clusterID != to.ClusterID || time.Since(s.usedAt) > IdleTimeout/2
+		if outdated {
+			_ = s.conn.Close()
+		}
+		return outdated
+	})
+	i := slices.IndexFunc(p.idle, func(s *stream) bool { return s.address == to.Address })
+	if i < 0 {
+		return nil
+	}
+	s := p.idle[i]
+	p.idle = slices.Delete(p.idle, i, i+1)
+	return s
+}
+
+func (p *streams) put(s *stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.usedAt, p.idle = time.Now(), append(p.idle, s)
+}
+
+func (p *streams) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.idle {
+		_ = s.conn.Close()
+	}
+	p.idle = nil
+}
+
+// Stream is Batch for valid calls that do not wait. It is much cheaper, but the server does not notice if the caller gives up.
+func (r *Remote) Stream(ctx context.Context, to Target, calls []*gavelv1.Call) (_ []*gavelv1.Result, _ Origin, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s: %w", to.Address, err)
+		}
+	}()
+	s := r.streams.take(to, r.credentials.Token())
+	if s == nil {
+		if s, err = r.openStream(ctx, to); err != nil {
+			return nil, Origin{}, err
+		}
+	}
+	keepOpen := context.AfterFunc(ctx, func() { _ = s.conn.Close() })
+	reply, err := s.exchange(calls)
+	if keepOpen() && err == nil && reply.GetError() == nil {
+		r.streams.put(s)
+	} else {
+		_ = s.conn.Close()
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, Origin{}, ctx.Err()
+	case err != nil:
+		return nil, Origin{}, err
+	case reply.GetError() != nil:
+		return nil, Origin{}, reply.GetError()
+	case len(reply.GetResults()) != len(calls):
+		return nil, Origin{}, fmt.Errorf("%d results for %d calls", len(reply.GetResults()), len(calls))
+	}
+	return reply.GetResults(), Origin{ClusterID: reply.GetClusterId(), Leader: reply.GetLeader(), Term: reply.GetTerm()}, nil
+}
+
+func (r *Remote) openStream(ctx context.Context, to Target) (*stream, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.scheme+to.Address+StreamPath, nil)
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{address: to.Address, token: r.credentials.Token()}
+	r.introduce(request.Header, to)
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", StreamProtocol)
+	response, err := r.http.Do(request) //nolint:bodyclose // The body is the stream.
+	if err != nil {
+		return nil, errors.Unwrap(err) // Without the URL.
+	}
+	conn, upgraded := response.Body.(io.ReadWriteCloser)
+	if response.StatusCode != http.StatusSwitchingProtocols || !upgraded {
+		defer response.Body.Close()
+		return nil, fromHTTP(response)
+	}
+	s.conn, s.replies, s.clusterID = conn, bufio.NewReader(conn), response.Header.Get(ClusterHeader)
+	return s, nil
+}
+
+func (s *stream) exchange(calls []*gavelv1.Call) (*storedv1.StreamReply, error) {
+	data, err := codec.AppendCalls(append(s.buffer[:0], make([]byte, FrameHeaderBytes)...), codec.BatchTag, calls)
+	if err != nil {
+		return nil, err
+	} else if _, err := s.conn.Write(Seal(data)); err != nil {
+		return nil, err
+	}
+	size, err := ReadFrameSize(s.replies)
+	if err != nil {
+		return nil, err
+	} else if size > maxReplyBytes {
+		return nil, fmt.Errorf("a reply of %d bytes is past any limit", size)
+	}
+	if data = slices.Grow(data[:0], int(size))[:size]; cap(data) <= keptBufferBytes {
+		s.buffer = data
+	}
+	if _, err := io.ReadFull(s.replies, data); err != nil {
+		return nil, err
+	}
+	reply := &storedv1.StreamReply{Results: make([]*gavelv1.Result, 0, len(calls))}
+	others, err := codec.Split(data, codec.BatchTag, func(content []byte) error {
+		result, err := codec.DecodeResult(content)
+		reply.Results = append(reply.Results, result)
+		return err
+	})
+	return reply, cmp.Or(err, proto.UnmarshalOptions{Merge: true}.Unmarshal(others, reply))
+}
