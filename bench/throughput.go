@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gavel/gavel/internal/bench"
+)
+
+// load is one row of the comparison.
+type load struct {
+	key              string
+	callers, clients int
+	// batched puts etcd behind a client that batches.
+	batched bool
+	target  float64
+}
+
+func loads() []load {
+	return []load{
+		{key: "callers_1024", callers: 1024, clients: 1, target: 12},
+		{key: "callers_1024_batched", callers: 1024, clients: 1, batched: true, target: 3.5},
+		{key: "callers_64", callers: 64, clients: 1, target: 3},
+		{key: "clients_64", callers: 64, clients: 64, target: 2},
+		{key: "callers_1", callers: 1, clients: 1, target: 1},
+	}
+}
+
+type comparison struct {
+	Machine string `json:"machine"`
+	// Gavel and Etcd hold each side's median turn.
+	Gavel   map[string]bench.Figures `json:"gavel"`
+	Etcd    map[string]bench.Figures `json:"etcd"`
+	Ratios  map[string]float64       `json:"ratios"`
+	Targets map[string]float64       `json:"targets"`
+}
+
+// compare gives the two sides turns, so that a drift of the machine meets both. Only one side runs at a time.
+func (r run) compare(ctx context.Context) (result, error) {
+	turns, duration := 3, 10*time.Second
+	if r.short {
+		turns, duration = 1, 3*time.Second
+	}
+	c := &comparison{Machine: machine(), Gavel: map[string]bench.Figures{}, Etcd: map[string]bench.Figures{}, Ratios: map[string]float64{}, Targets: map[string]float64{}}
+	for _, l := range loads() {
+		if !r.wants(l.key) {
+			continue
+		}
+		var gavel, etcd []bench.Figures
+		for range turns {
+			g, err := r.timeGavel(ctx, l, duration)
+			if err != nil {
+				return nil, fmt.Errorf("%s on Gavel: %w", l.key, err)
+			}
+			e, err := r.timeEtcd(ctx, l, duration)
+			if err != nil {
+				return nil, fmt.Errorf("%s on etcd: %w", l.key, err)
+			}
+			r.logger.Info(l.key, "gavel", g.DecisionsPerSecond, "etcd", e.DecisionsPerSecond)
+			gavel, etcd = append(gavel, g), append(etcd, e)
+		}
+		c.Gavel[l.key], c.Etcd[l.key], c.Targets[l.key] = medianTurn(gavel), medianTurn(etcd), l.target
+		c.Ratios[l.key] = ratio(c.Gavel[l.key].DecisionsPerSecond, c.Etcd[l.key].DecisionsPerSecond)
+	}
+	return c, nil
+}
+
+func medianTurn(turns []bench.Figures) bench.Figures {
+	slices.SortFunc(turns, func(a, b bench.Figures) int { return cmp.Compare(a.DecisionsPerSecond, b.DecisionsPerSecond) })
+	return turns[len(turns)/2]
+}
+
+// warmUp is not timed. It lets heaps and files grow.
+const warmUp = 500 * time.Millisecond
+
+func timeSystem(ctx context.Context, system bench.System, l load, duration time.Duration) (bench.Figures, error) {
+	if _, err := bench.Measure(ctx, system, l.callers, warmUp); err != nil {
+		return bench.Figures{}, err
+	}
+	sample, err := bench.Measure(ctx, system, l.callers, duration)
+	return sample.Figures(), err
+}
+
+func (w workshop) timeGavel(ctx context.Context, l load, duration time.Duration) (figures bench.Figures, _ error) {
+	c, err := w.startGavel(ctx, false)
+	if err != nil {
+		return figures, err
+	}
+	defer c.close()
+	err = withJob(ctx, c, l.clients, func(job bench.System) (err error) {
+		figures, err = timeSystem(ctx, job, l, duration)
+		return err
+	})
+	return figures, err
+}
+
+func (w workshop) timeEtcd(ctx context.Context, l load, duration time.Duration) (figures bench.Figures, _ error) {
+	c, err := w.startEtcd(ctx, false)
+	if err != nil {
+		return figures, err
+	}
+	defer c.close()
+	leader, err := c.leader(ctx)
+	if err != nil {
+		return figures, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err = withEtcd(ctx, slices.Repeat([]*server{leader}, l.clients), func(e *etcd) (err error) {
+		if l.batched {
+			e.send = startBatcher(ctx, e.clients[0], l.callers).send
+		}
+		figures, err = timeSystem(ctx, e, l, duration)
+		return err
+	})
+	return figures, err
+}
+
+func (c *comparison) table() [][]any {
+	rows := [][]any{{"WORK", "GAVEL/S", "P50 MS", "P99 MS", "ETCD/S", "P50 MS", "P99 MS", "RATIO", "TARGET"}}
+	for _, l := range loads() {
+		if g, ran := c.Gavel[l.key]; ran {
+			e := c.Etcd[l.key]
+			rows = append(rows, []any{l.key, g.DecisionsPerSecond, g.P50Millis, g.P99Millis, e.DecisionsPerSecond, e.P50Millis, e.P99Millis, c.Ratios[l.key], l.target})
+		}
+	}
+	return rows
+}
