@@ -92,7 +92,11 @@ func (c *cluster) endureFor(ctx context.Context, job bench.System, length time.D
 		}
 		peak <- most
 	}()
-	sample, err := bench.Measure(ctx, job, fullLoadCallers, length)
+	var sample, next bench.Sample
+	var err error
+	for ; err == nil && sample.Elapsed < length; sample.Add(next) {
+		next, err = churnOnce(ctx, job)
+	}
 	stop()
 	return period{Figures: sample.Figures(), LongestGapMillis: bench.Millis(sample.LongestGap()), DiskMiB: <-peak >> 20}, err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -33,6 +34,9 @@ func startBatcher(ctx context.Context, client *clientv3.Client, callers int) *ba
 			for ctx.Err() == nil {
 				select {
 				case first := <-b.queue:
+					for seen := -1; seen < len(b.queue); runtime.Gosched() { // Those just answered call again.
+						seen = len(b.queue)
+					}
 					b.sendBatch(ctx, b.gather(first))
 				case <-ctx.Done():
 				}

@@ -31,7 +31,9 @@ type size struct {
 	QuietP99Millis    float64       `json:"quietP99Millis"`
 	SnapshotP99Millis float64       `json:"snapshotP99Millis"`
 	SnapshotSeconds   float64       `json:"snapshotSeconds"`
-	// These are for each partition, beyond its manifest, on a follower. The heap is what survives a collection.
+	// These are for each partition, beyond its manifest, on a follower. The heap is what survives a collection. Under
+	// load, Go holds garbage too, and the resident memory also has the pages of the log that Bolt has mapped.
+	HeldBytes     float64 `json:"heldBytes"`
 	HeapBytes     float64 `json:"heapBytes"`
 	ResidentBytes float64 `json:"residentBytes"`
 	// RestartSeconds is from a follower's kill -9 until it has caught up.
@@ -105,7 +107,7 @@ func (r run) measureSize(ctx context.Context, partitions int) (size, error) {
 			return math.Round(10*(bytes/float64(partitions)-bench.ManifestBytes)) / 10
 		}
 		s.HeapBytes, s.Elections = each(full[heapGauge]-empty[heapGauge]), int(full[termGauge]-empty[termGauge])
-		s.ResidentBytes = each(heldBytes(busy) - heldBytes(empty))
+		s.HeldBytes, s.ResidentBytes = each(heldBytes(busy)-heldBytes(empty)), each(busy[residentGauge]-empty[residentGauge])
 
 		killed := time.Now()
 		follower.kill()
@@ -125,8 +127,9 @@ func (r run) measureSize(ctx context.Context, partitions int) (size, error) {
 }
 
 const (
-	heapGauge = "go_memstats_heap_alloc_bytes"
-	termGauge = "gavel_term"
+	heapGauge     = "go_memstats_heap_alloc_bytes"
+	residentGauge = "process_resident_memory_bytes"
+	termGauge     = "gavel_term"
 )
 
 // heldBytes is what Go has from the system, garbage too.
@@ -232,10 +235,10 @@ func seconds(d time.Duration) float64 {
 }
 
 func (all sizes) table() [][]any {
-	rows := [][]any{{"PARTITIONS", "A SECOND", "QUIET P99 MS", "SNAPSHOT P99 MS", "SNAPSHOT S", "RESTART S", "HEAP B", "RESIDENT B", "ELECTIONS"}}
+	rows := [][]any{{"PARTITIONS", "A SECOND", "QUIET P99 MS", "SNAPSHOT P99 MS", "SNAPSHOT S", "RESTART S", "HEAP B", "HELD B", "RESIDENT B", "ELECTIONS"}}
 	for _, s := range all {
 		rows = append(rows, []any{
-			s.Partitions, s.Load.DecisionsPerSecond, s.QuietP99Millis, s.SnapshotP99Millis, s.SnapshotSeconds, s.RestartSeconds, s.HeapBytes, s.ResidentBytes, s.Elections,
+			s.Partitions, s.Load.DecisionsPerSecond, s.QuietP99Millis, s.SnapshotP99Millis, s.SnapshotSeconds, s.RestartSeconds, s.HeapBytes, s.HeldBytes, s.ResidentBytes, s.Elections,
 		})
 	}
 	return rows

@@ -73,14 +73,18 @@ func medianTurn(turns []bench.Figures) bench.Figures {
 	return turns[len(turns)/2]
 }
 
-// warmUp is not timed. It lets heaps and files grow.
-const warmUp = 500 * time.Millisecond
+const (
+	// warmUp is not timed. It lets heaps and files grow.
+	warmUp = 500 * time.Millisecond
+	// turnPartitions outlast a turn, so that neither side gets a rest in it.
+	turnPartitions = 10_000_000
+)
 
 func timeSystem(ctx context.Context, system bench.System, l load, duration time.Duration) (bench.Figures, error) {
-	if _, err := bench.Measure(ctx, system, l.callers, warmUp); err != nil {
+	if _, err := bench.Measure(ctx, system, turnPartitions, l.callers, warmUp); err != nil {
 		return bench.Figures{}, err
 	}
-	sample, err := bench.Measure(ctx, system, l.callers, duration)
+	sample, err := bench.Measure(ctx, system, turnPartitions, l.callers, duration)
 	return sample.Figures(), err
 }
 

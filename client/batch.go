@@ -7,18 +7,12 @@ import (
 	"sync"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/codec"
 )
 
-const (
-	// A batch closes once it is this large. With the largest call on top, it is still well within a request's limit.
-	batchBytes = 1 << 20
-	// Past this many calls, a larger batch saves less than a second one does: the client works on one while the servers
-	// work on the other.
-	batchCalls = 512
-	// secondBatchCalls is the least that is worth a log entry of its own while another batch is under way.
-	secondBatchCalls = batchCalls / 2
-)
+// A batch closes once it is this large. With the largest call on top, it is still well within a request's limit.
+const batchBytes = 1 << 20
 
 type batch struct {
 	// calls has nil for each whose caller gave up before the batch was taken.
@@ -36,19 +30,8 @@ type outbox struct {
 	mu      sync.Mutex
 	waiting []*batch
 	closed  bool
-	// any and many wake the two senders.
-	any, many chan struct{}
-}
-
-func newOutbox() *outbox {
-	return &outbox{any: make(chan struct{}, 1), many: make(chan struct{}, 1)}
-}
-
-func wake(sender chan<- struct{}) {
-	select {
-	case sender <- struct{}{}:
-	default:
-	}
+	// filled wakes the sender.
+	filled chan struct{}
 }
 
 // add gives nil once the outbox is closed.
@@ -59,14 +42,15 @@ func (o *outbox) add(call *gavelv1.Call) (_ *batch, index int) {
 	if o.closed {
 		return nil, 0
 	}
-	if last := len(o.waiting) - 1; last < 0 || len(o.waiting[last].calls) == batchCalls || o.waiting[last].size >= batchBytes {
+	if last := len(o.waiting) - 1; last < 0 || len(o.waiting[last].calls) == fsm.MaxBatchCalls || o.waiting[last].size >= batchBytes {
 		o.waiting = append(o.waiting, &batch{done: make(chan struct{})})
-		wake(o.any)
+		select {
+		case o.filled <- struct{}{}:
+		default:
+		}
 	}
 	b := o.waiting[len(o.waiting)-1]
-	if b.calls, b.size = append(b.calls, call), b.size+size; len(b.calls) == secondBatchCalls {
-		wake(o.many)
-	}
+	b.calls, b.size = append(b.calls, call), b.size+size
 	return b, len(b.calls) - 1
 }
 
@@ -88,11 +72,11 @@ func (o *outbox) nextCalls() int {
 	return len(o.waiting[0].calls)
 }
 
-// take gives the next batch if it has so many calls, or nil.
-func (o *outbox) take(least int) *batch {
+// take gives the next batch, or nil.
+func (o *outbox) take() *batch {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.waiting) == 0 || len(o.waiting[0].calls) < least {
+	if len(o.waiting) == 0 {
 		return nil
 	}
 	b := o.waiting[0]
@@ -131,20 +115,20 @@ func (c *Client) sendTogether(ctx context.Context, call *gavelv1.Call) (*gavelv1
 	}
 }
 
-// sendBatches sends all that is waiting as soon as its last batch has returned, if that is at least so many calls.
-// With no timer, a lone call waits for nothing, and batches grow with the load.
-func (c *Client) sendBatches(woken <-chan struct{}, least int) {
+// sendBatches sends all that is waiting as soon as the last batch has returned. With no timer, a lone call waits for
+// nothing, and batches grow with the load.
+func (c *Client) sendBatches() {
 	defer c.outbox.close()
 	for answered := 0; c.life.Err() == nil; {
 		c.yieldToCallers(answered)
-		if b := c.outbox.take(least); b != nil {
+		if b := c.outbox.take(); b != nil {
 			c.send(b)
 			answered = len(b.calls)
 			continue
 		}
 		select {
 		case <-c.life.Done():
-		case <-woken:
+		case <-c.outbox.filled:
 		}
 	}
 }
@@ -152,7 +136,7 @@ func (c *Client) sendBatches(woken <-chan struct{}, least int) {
 // yieldToCallers lets those who were just answered call again, for as long as any do. Otherwise the quickest would go
 // alone, and the rest would wait out its round trip.
 func (c *Client) yieldToCallers(answered int) {
-	for seen, now := -1, c.outbox.nextCalls(); answered > 1 && seen < now && now < batchCalls; seen, now = now, c.outbox.nextCalls() {
+	for seen, now := -1, c.outbox.nextCalls(); answered > 1 && seen < now; seen, now = now, c.outbox.nextCalls() {
 		runtime.Gosched()
 	}
 }

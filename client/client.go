@@ -31,6 +31,7 @@ var (
 	// ErrClosed means that the client was closed. It comes with [ErrUnknown] if the call was already under way.
 	ErrClosed = errors.New("the Gavel client is closed")
 
+	errNewLeader  = errors.New("another server has taken the lead")
 	errWrongReply = fmt.Errorf("%w: the reply is not to this call", ErrUnknown)
 )
 
@@ -110,10 +111,9 @@ func (b copyingBackend) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*ga
 type batchFunc func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error)
 
 func start(backend Backend, stream batchFunc, operator operator, release func()) *Client {
-	c := &Client{backend: backend, stream: stream, operator: operator, outbox: newOutbox(), release: release}
+	c := &Client{backend: backend, stream: stream, operator: operator, outbox: &outbox{filled: make(chan struct{}, 1)}, release: release}
 	c.life, c.end = context.WithCancelCause(context.Background())
-	c.sender.Go(func() { c.sendBatches(c.outbox.any, 1) })
-	c.sender.Go(func() { c.sendBatches(c.outbox.many, secondBatchCalls) })
+	c.sender.Go(c.sendBatches)
 	return c
 }
 
@@ -182,6 +182,9 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 		}
 		if ctx.Err() == nil && c.life.Err() == nil {
 			lastFailure = "; last try: " + err.Error()
+		}
+		if errors.Is(err, errNewLeader) {
+			pauses.Reset() // A driver has only a moment to attend its job again.
 		}
 		select {
 		case <-time.After(pauses.NextBackOff()):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -273,7 +274,45 @@ func TestClientLeavesASilentServerForANewerLeaderOnly(t *testing.T) {
 	require.EqualValues(t, 3, <-askedBeforeLeaving)
 }
 
-func TestSecondBatchGoesOnlyWhenManyCallsWait(t *testing.T) {
+func TestClientWorksThroughAProxyThatCannotUpgrade(t *testing.T) {
+	node := testcluster.Open(t, cluster.Config{DataDir: t.TempDir(), Bind: "127.0.0.1:0"})
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: node.Address()})
+	var upgrades atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.Header.Get("Upgrade") != "" {
+			upgrades.Add(1)
+			request.Header.Del("Upgrade")
+		}
+		forward.ServeHTTP(w, request)
+	}))
+	defer proxy.Close()
+	_, err := node.Client().ListJobs(testcluster.Context(t), &gavelv1.ListJobsRequest{})
+	require.NoError(t, err)
+	c := testcluster.Client(t, proxy.Listener.Addr().String())
+	for range 3 {
+		_, err := c.ListJobs(testcluster.Context(t), &gavelv1.ListJobsRequest{})
+		require.NoError(t, err)
+	}
+	require.EqualValues(t, 1, upgrades.Load())
+}
+
+func TestBrokenConnectionIsNoReasonToLeaveAServer(t *testing.T) {
+	var tries atomic.Int32
+	breaking := serveFake(t, func(context.Context, int) string {
+		if tries.Add(1) == 1 {
+			panic(http.ErrAbortHandler)
+		}
+		return "5"
+	})
+	other := serveFake(t, func(_ context.Context, calls int) string {
+		assert.Zero(t, calls)
+		return "0"
+	})
+	_, err := testcluster.Client(t, breaking, other).Batch(testcluster.Context(t), &gavelv1.BatchRequest{Calls: []*gavelv1.Call{wire.NewCall(commitOf(0, nil))}})
+	require.NoError(t, err)
+}
+
+func TestCallWhoseCallerGaveUpIsLeftOutOfItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sizes, gate := make(chan int, 10), make(chan struct{})
 		c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
@@ -283,23 +322,21 @@ func TestSecondBatchGoesOnlyWhenManyCallsWait(t *testing.T) {
 		}))
 		defer c.Close()
 		var callers sync.WaitGroup
-		for partition := range int32(1000) {
+		for partition := range int32(10) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			callers.Go(func() {
-				if reply, err := c.Commit(ctx, commitOf(partition, nil)); partition != 300 && assert.NoError(t, err) {
+				if reply, err := c.Commit(ctx, commitOf(partition, nil)); partition != 3 && assert.NoError(t, err) {
 					assert.Equal(t, partition, reply.GetSlot().GetPartition())
 				}
 			})
-			if synctest.Wait(); partition == 300 {
+			if synctest.Wait(); partition == 3 {
 				cancel()
 			}
 		}
-		require.Equal(t, []int{1, 256}, []int{<-sizes, <-sizes})
-		require.Empty(t, sizes)
 		close(gate)
 		callers.Wait()
-		require.ElementsMatch(t, []int{511, 231}, []int{<-sizes, <-sizes}, "a call whose caller gave up is not sent")
+		require.Equal(t, []int{1, 8}, []int{<-sizes, <-sizes})
 	})
 }
 

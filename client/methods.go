@@ -22,7 +22,7 @@ func (c *Client) RenewJob(ctx context.Context, r *gavelv1.RenewJobRequest) (*gav
 	return call[*gavelv1.RenewJobResponse](ctx, c, r)
 }
 
-// AttendJob waits while the caller is the job's driver. If it is cut short, even by its context, the lease lapses early.
+// AttendJob waits while the caller's epoch is the job's. If it is cut short, even by its context, the lease lapses early.
 func (c *Client) AttendJob(ctx context.Context, r *gavelv1.AttendJobRequest) (*gavelv1.AttendJobResponse, error) {
 	return call[*gavelv1.AttendJobResponse](ctx, c, r)
 }

@@ -99,21 +99,15 @@ type sender func(context.Context, wire.Target, []*gavelv1.Call) ([]*gavelv1.Resu
 
 func (s *servers) tryCalls(ctx context.Context, calls []*gavelv1.Call, send sender) (results []*gavelv1.Result, err error) {
 	wait := fsm.Wait(calls[0])
-	err = s.try(ctx, wait, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(s.currentReign(), cancel)()
+	err = s.try(ctx, wait, true, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
 		defer time.AfterFunc(wait+silenceBeforeAsking, func() { s.askOthers(ctx, to) }).Stop()
-		results, origin, err = send(ctx, to, calls)
+		if results, origin, err = send(ctx, to, calls); wire.Broke(err) && ctx.Err() == nil {
+			// The server may be fine, and the next one silent.
+			results, origin, err = send(ctx, to, calls)
+		}
 		return origin, err
 	})
 	return results, err
-}
-
-func (s *servers) currentReign() context.Context {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.reign
 }
 
 // askOthers looks for the successor of a server that is silent. An empty batch is answered once there is a leader that works.
@@ -160,7 +154,7 @@ func (s *servers) mayFollow(leader string) bool {
 }
 
 func (s *servers) Manage(ctx context.Context, request proto.Message) (response proto.Message, err error) {
-	err = s.try(ctx, manageWait, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
+	err = s.try(ctx, manageWait, false, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
 		response, origin, err = s.remote.Manage(ctx, to, request)
 		return origin, err
 	})
@@ -168,22 +162,28 @@ func (s *servers) Manage(ctx context.Context, request proto.Message) (response p
 }
 
 func (s *servers) Snapshot(ctx context.Context, into io.Writer) error {
-	return s.try(ctx, snapshotWait, func(ctx context.Context, to wire.Target) (wire.Origin, error) {
+	return s.try(ctx, snapshotWait, false, func(ctx context.Context, to wire.Target) (wire.Origin, error) {
 		return s.remote.Snapshot(ctx, to, into)
 	})
 }
 
-// try gives a request the time that it may wait at the server, on top of the usual.
-func (s *servers) try(ctx context.Context, wait time.Duration, send func(context.Context, wire.Target) (wire.Origin, error)) error {
+// try gives a request the time that it may wait at the server, on top of the usual. One that is movable ends
+// as soon as another server is known to lead.
+func (s *servers) try(ctx context.Context, wait time.Duration, movable bool, send func(context.Context, wire.Target) (wire.Origin, error)) error {
 	s.mu.Lock()
-	to, timeout := wire.Target{Address: s.target, ClusterID: s.clusterID}, s.tryTimeout
+	to, timeout, reign := wire.Target{Address: s.target, ClusterID: s.clusterID}, s.tryTimeout, s.reign
 	s.mu.Unlock()
 
 	try, cancel := context.WithTimeout(ctx, timeout+wait)
 	defer cancel()
+	if movable {
+		defer context.AfterFunc(reign, cancel)()
+	}
 	origin, err := send(try, to)
 	if err == nil {
 		err = s.answered(to.Address, origin)
+	} else if ctx.Err() == nil && errors.Is(try.Err(), context.Canceled) {
+		return errNewLeader
 	}
 	if err != nil && ctx.Err() == nil {
 		s.failed(to.Address, err, try.Err() != nil)

@@ -20,8 +20,8 @@ const (
 type belief struct {
 	transport.Leader
 	id string
-	// dead is set once the leader's process is seen to have ended.
-	dead atomic.Bool
+	// refusedAt is when the leader last refused a connection, if ever.
+	refusedAt atomic.Pointer[time.Time]
 	// attendance is nil unless this node leads.
 	attendance *attendance
 	end        context.CancelFunc
@@ -43,7 +43,7 @@ func (n *Node) followLeader(r *raft.Raft) {
 		_, id := r.LeaderWithID()
 		next := &belief{id: string(id)}
 		if next.Self = next.id == n.id; next.Self {
-			next.attendance = newAttendance()
+			next.attendance = newAttendance(max(minHangUpGrace, n.config.ElectionTimeout))
 		} else {
 			next.Address = n.peers.get(next.id).GetApiAddress()
 		}

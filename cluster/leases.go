@@ -12,9 +12,8 @@ import (
 
 const (
 	// maxLeaseStep is the most that counts against a lease between two checks.
-	maxLeaseStep = 10 * leaseCheckInterval
-	// hangUpGrace is for a driver whose connection broke to call again.
-	hangUpGrace = 500 * time.Millisecond
+	maxLeaseStep   = 10 * leaseCheckInterval
+	minHangUpGrace = 500 * time.Millisecond
 )
 
 // leaseHolder has the job too, since a caller may name any epoch.
@@ -25,14 +24,17 @@ type leaseHolder struct {
 
 // attendance is the leader's view of the drivers' AttendJob calls.
 type attendance struct {
+	// grace is for a driver whose connection broke to call again.
+	grace time.Duration
+
 	mu   sync.Mutex
 	open map[leaseHolder]int
 	// hungUp is how long ago each driver's last call broke, unless it has called since.
 	hungUp map[leaseHolder]time.Duration
 }
 
-func newAttendance() *attendance {
-	return &attendance{open: map[leaseHolder]int{}, hungUp: map[leaseHolder]time.Duration{}}
+func newAttendance(grace time.Duration) *attendance {
+	return &attendance{grace: grace, open: map[leaseHolder]int{}, hungUp: map[leaseHolder]time.Duration{}}
 }
 
 // note takes a call as it arrives. It gives nil, or a function for the end of its request.
@@ -68,7 +70,7 @@ func (a *attendance) pass(elapsed time.Duration) map[leaseHolder]bool {
 	defer a.mu.Unlock()
 	gone := map[leaseHolder]bool{}
 	for driver := range a.hungUp {
-		if a.hungUp[driver] += elapsed; a.hungUp[driver] >= hangUpGrace {
+		if a.hungUp[driver] += elapsed; a.hungUp[driver] >= a.grace {
 			gone[driver] = true
 			delete(a.hungUp, driver)
 		}

@@ -36,9 +36,9 @@ func TestOnlyAHangUpWithNoWordAfterItEndsALeaseEarly(t *testing.T) {
 			hangUp()
 		}, false},
 	} {
-		a = newAttendance()
+		a = newAttendance(minHangUpGrace)
 		c.then(attend("j"))
-		require.Empty(t, a.pass(hangUpGrace-1), name)
+		require.Empty(t, a.pass(minHangUpGrace-1), name)
 		require.Equal(t, c.gone, a.pass(1)[leaseHolder{"j", 1}], name)
 		require.Empty(t, a.hungUp, name)
 	}

@@ -219,7 +219,7 @@ func (n *Node) apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
 	}
 	future := r.Apply(data, 0)
 	if len(data) > paddedEntryBytes {
-		pad(r, entry)
+		_ = pad(r, entry) // The entry's own outcome is what counts.
 	}
 	if err := future.Error(); err != nil {
 		return nil, err
@@ -232,9 +232,13 @@ func (n *Node) apply(r *raft.Raft, entry *fsm.Entry) ([]fsm.Answer, error) {
 
 // pad follows a large entry with empty ones, which Raft stores in the same write. Bolt keeps up to four entries in
 // its last leaf however large they are, and writes that whole leaf again with each new one.
-func pad(r *raft.Raft, after *fsm.Entry) {
+func pad(r *raft.Raft, after *fsm.Entry) error {
 	empty, err := fsm.EncodeEntry(&fsm.Entry{UnixNanos: after.GetUnixNanos(), QuotaBytes: after.GetQuotaBytes()})
-	for i := 0; err == nil && i < paddingEntries; i++ {
+	if err != nil {
+		return err
+	}
+	for range paddingEntries - 1 {
 		r.Apply(empty, 0)
 	}
+	return r.Apply(empty, 0).Error()
 }

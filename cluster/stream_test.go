@@ -25,7 +25,7 @@ func (l limited) openStream() (net.Conn, *bufio.Reader) {
 	conn, err := net.Dial("tcp", l.node.Address())
 	require.NoError(l.t, err)
 	l.t.Cleanup(func() { _ = conn.Close() })
-	fmt.Fprint(conn, "GET /stream HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: gavel/1\r\n\r\n")
+	fmt.Fprint(conn, "GET /internal/stream HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: gavel/1\r\n\r\n")
 	replies := bufio.NewReader(conn)
 	response, err := http.ReadResponse(replies, nil)
 	require.NoError(l.t, err)
@@ -76,7 +76,7 @@ func TestStreamAnswersFramesAndNamesWhatIsWrongWithThem(t *testing.T) {
 	} {
 		require.Contains(t, l.sendFrame(frame).GetError().GetMessage(), why)
 	}
-	status, _ := get(t, l.node, "/stream")
+	status, _ := get(t, l.node, "/internal/stream")
 	require.Equal(t, http.StatusBadRequest, status)
 	l.awaitInUse("connections", "1")
 }

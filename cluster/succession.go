@@ -26,9 +26,13 @@ func (n *Node) raftTimeout() time.Duration {
 
 // watchForDeath runs while another server leads.
 func (n *Node) watchForDeath(r *raft.Raft, leader *belief) {
-	if n.raftLink.AwaitDeath(leader.Tenure, leader.id) {
-		leader.dead.Store(true)
+	for n.raftLink.AwaitDeath(leader.Tenure, leader.id) {
+		leader.refusedAt.Store(new(time.Now()))
 		n.claimOffice(r, leader, "its port is closed")
+		select { // If it still leads, a firewall has refused for it.
+		case <-leader.Tenure.Done():
+		case <-time.After(10 * n.config.ElectionTimeout):
+		}
 	}
 }
 
@@ -44,15 +48,18 @@ func (n *Node) watchForSilence(r *raft.Raft, leader *belief) {
 			return
 		case <-time.After(wait):
 		}
-		if time.Since(r.LastContact()) >= n.config.ElectionTimeout && !leader.dead.Load() {
+		if time.Since(r.LastContact()) >= n.config.ElectionTimeout {
 			n.claimOffice(r, leader, "it is silent")
 		}
 	}
 }
 
 func (n *Node) missesLeader(r *raft.Raft) bool {
-	leader := n.leader.Load()
-	return r.State() != raft.Leader && (leader.id == "" || leader.dead.Load() || time.Since(r.LastContact()) >= n.config.ElectionTimeout)
+	leader, heard := n.leader.Load(), r.LastContact()
+	// Its last entries may be stored, which counts as hearing it, a little after its death.
+	refused := leader.refusedAt.Load()
+	dead := refused != nil && heard.Sub(*refused) < n.config.ElectionTimeout/5
+	return r.State() != raft.Leader && (leader.id == "" || dead || time.Since(heard) >= n.config.ElectionTimeout)
 }
 
 func (n *Node) ownClaim(r *raft.Raft) transport.Claim {
@@ -83,7 +90,9 @@ func (n *Node) claimOffice(r *raft.Raft, former *belief, because string) {
 	defer cancel()
 	vacant := func() bool {
 		leader := n.leader.Load()
-		return (leader == former || leader.id == "") && n.missesLeader(r) && r.State() == raft.Follower && !n.stopping.Load()
+		votedIn, _ := n.log.GetUint64([]byte(voteTermKey))
+		voted := votedIn > former.Term
+		return !voted && (leader == former || leader.id == "") && n.missesLeader(r) && r.State() == raft.Follower && !n.stopping.Load()
 	}
 	support := make(chan struct{}, len(voters))
 	for _, id := range voters {

@@ -27,7 +27,7 @@ func TestFollowersReplaceAPausedLeaderAheadOfRaftsTimers(t *testing.T) {
 }
 
 func TestLeaseOfADriverThatHangsUpLapsesAlsoThroughAFollower(t *testing.T) {
-	b := newBed(t, jepsen.Config{Flags: []string{"--election-timeout", "2s"}})
+	b := newBed(t, jepsen.Config{})
 	_, followers := b.leader()
 	testcluster.WaitFor(t, "the lease to lapse", func() bool { // The call may be cut off before it arrives.
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)

@@ -43,6 +43,7 @@ func OpenJob(ctx context.Context, config client.Config, clients int, prefix stri
 		}
 	}
 	// The job outlives an interruption, so that Close can still remove it.
+	defer time.AfterFunc(patience, j.closeClients).Stop()
 	j.job, err = driver.Acquire(context.WithoutCancel(ctx), j.clients[0], name, driver.Options{})
 	return j, err
 }

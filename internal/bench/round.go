@@ -34,7 +34,7 @@ func (c Claim) Manifest() []byte {
 }
 
 // claimOf puts rivals next to each other, so that two callers make them at once.
-func claimOf(ticket int64) Claim {
+func claimOf(ticket int) Claim {
 	group, place := int32(ticket/(contestedEvery+1)), int32(ticket%(contestedEvery+1))
 	return Claim{Partition: group*contestedEvery + min(place, contestedEvery-1), Attempt: place / contestedEvery}
 }
@@ -51,60 +51,66 @@ type Ledger interface {
 
 // Round is one run of callers at a ledger.
 type Round struct {
-	ledger  Ledger
-	tickets atomic.Int64
-	// won has a bit for each attempt that was told that it had won.
-	won []atomic.Uint32
+	ledger Ledger
+	// calls and won are by ticket.
+	calls []Call
+	won   []bool
 }
 
-// NewRound uses at most so many partitions.
+// NewRound uses at most so many partitions, which is a multiple of ten.
 func NewRound(ledger Ledger, partitions int) *Round {
-	return &Round{ledger: ledger, won: make([]atomic.Uint32, partitions)}
+	tickets := partitions + partitions/contestedEvery
+	return &Round{ledger: ledger, calls: make([]Call, tickets), won: make([]bool, tickets)}
 }
 
 // Run has callers make one call at a time each, until stop ends or the partitions do. It waits for the calls under way.
-// It may be called again, and goes on from there.
 func (r *Round) Run(ctx, stop context.Context, callers int) (Sample, error) {
 	group, ctx := errgroup.WithContext(ctx)
-	started, calls := time.Now(), make([][]Call, callers)
+	var tickets atomic.Int64
+	started := time.Now()
 	for caller := range callers {
-		group.Go(func() error {
+		group.Go(func() (err error) {
 			for began := time.Since(started); stop.Err() == nil; {
-				claim := claimOf(r.tickets.Add(1) - 1)
-				if int(claim.Partition) >= len(r.won) {
+				ticket := int(tickets.Add(1) - 1)
+				if ticket >= len(r.calls) {
 					break
-				}
-				won, err := r.ledger.Commit(ctx, caller, claim)
-				if err != nil {
-					return fmt.Errorf("committing partition %d: %w", claim.Partition, err)
-				} else if won {
-					r.won[claim.Partition].Or(1 << claim.Attempt)
+				} else if r.won[ticket], err = r.ledger.Commit(ctx, caller, claimOf(ticket)); err != nil {
+					return fmt.Errorf("committing partition %d: %w", claimOf(ticket).Partition, err)
 				}
 				ended := time.Since(started)
-				calls[caller], began = append(calls[caller], Call{Ended: ended, Took: ended - began}), ended
+				r.calls[ticket], began = Call{Ended: ended, Took: ended - began}, ended
 			}
 			return nil
 		})
 	}
 	err := group.Wait()
-	return newSample(started, calls), err
+	made := min(int(tickets.Load()), len(r.calls))
+	r.won = r.won[:made]
+	return newSample(started, r.calls[:made]), err
 }
 
-// Check fails unless each partition that was claimed had one winner, and the ledger holds exactly their manifests.
+// Check follows Run. It fails unless each partition that was claimed had one winner, and the ledger holds exactly their manifests.
 func (r *Round) Check(ctx context.Context) error {
-	claimed := 0
-	if tickets := r.tickets.Load(); tickets > 0 {
-		claimed = min(int(claimOf(tickets-1).Partition)+1, len(r.won))
+	// winners has a bit for each attempt that was told that it had won.
+	var winners []uint8
+	for ticket, won := range r.won {
+		claim := claimOf(ticket)
+		if claim.Attempt == 0 {
+			winners = append(winners, 0)
+		}
+		if won {
+			winners[claim.Partition] |= 1 << claim.Attempt
+		}
 	}
-	stored := make([]bool, claimed)
+	stored := make([]bool, len(winners))
 	var wrong error
 	err := r.ledger.Winners(ctx, func(partition int32, manifest []byte) {
-		if int(partition) >= claimed {
+		if int(partition) >= len(winners) {
 			wrong = fmt.Errorf("partition %d is committed, and nobody claimed it", partition)
 			return
 		}
 		stored[partition] = true
-		if won := r.won[partition].Load(); won != 1 && won != 2 {
+		if won := winners[partition]; won != 1 && won != 2 {
 			wrong = fmt.Errorf("partition %d has no winner or two", partition)
 		} else if !bytes.Equal(manifest, Claim{Partition: partition, Attempt: int32(won - 1)}.Manifest()) {
 			wrong = fmt.Errorf("partition %d does not hold its winner's manifest", partition)
@@ -126,17 +132,15 @@ type System interface {
 	NewLedger(ctx context.Context, partitions int) (Ledger, error)
 }
 
-// roundPartitions keeps a run's share of a cluster's quota under 200 MB.
-const roundPartitions = 1_000_000
-
-// Measure runs rounds until their time adds up to a duration. Each is checked and dropped, which is not timed.
-func Measure(ctx context.Context, system System, callers int, duration time.Duration) (total Sample, _ error) {
+// Measure runs rounds of so many partitions, until their time adds up to a duration.
+// Each is checked and dropped, which is not timed.
+func Measure(ctx context.Context, system System, partitions, callers int, duration time.Duration) (total Sample, _ error) {
 	for total.Elapsed < duration {
-		ledger, err := system.NewLedger(ctx, roundPartitions)
+		ledger, err := system.NewLedger(ctx, partitions)
 		if err != nil {
 			return total, err
 		}
-		round := NewRound(ledger, roundPartitions)
+		round := NewRound(ledger, partitions)
 		stop, cancel := context.WithTimeout(ctx, duration-total.Elapsed)
 		sample, err := round.Run(ctx, stop, callers)
 		if cancel(); err != nil {

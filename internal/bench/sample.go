@@ -19,8 +19,8 @@ type Sample struct {
 	Calls   []Call
 }
 
-func newSample(started time.Time, byCaller [][]Call) Sample {
-	s := Sample{Started: started, Elapsed: time.Since(started), Calls: slices.Concat(byCaller...)}
+func newSample(started time.Time, calls []Call) Sample {
+	s := Sample{Started: started, Elapsed: time.Since(started), Calls: calls}
 	slices.SortFunc(s.Calls, func(a, b Call) int { return cmp.Compare(a.Ended, b.Ended) })
 	return s
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 const (
 	maxBenchCallers = 16384
 	maxBenchClients = 1024
+	// benchPartitions keeps its share of the quota under 200 MB.
+	benchPartitions = 1_000_000
 	// maxBenchTime bounds the memory for latencies.
 	maxBenchTime = 5 * time.Minute
 )
@@ -50,7 +53,9 @@ slows other jobs while it runs.`,
 		if err != nil {
 			return err
 		}
-		sample, err := bench.Measure(command.Context(), job, *callers, *duration)
+		ctx, cancel := context.WithTimeout(command.Context(), 2*(*duration+remote.timeout)) // The cluster may lose its quorum.
+		defer cancel()
+		sample, err := bench.Measure(ctx, job, benchPartitions, *callers, *duration)
 		if err := errors.Join(err, job.Close(remote.timeout)); err != nil {
 			return err
 		}

@@ -57,6 +57,11 @@ func (dial DialFunc) Secured(store *credentials.Store) DialFunc {
 	}
 }
 
+// Broke tells whether a try failed with a connection, and without the server's word.
+func Broke(err error) bool {
+	return err != nil && ReasonOf(err) == 0 && !NeverSent(err)
+}
+
 // NeverSent tells whether a try failed for want of a connection, so that it can have no effect.
 func NeverSent(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)

@@ -22,9 +22,10 @@ import (
 
 // A stream is an HTTP/1.1 connection that was upgraded. It carries a BatchRequest and then its StreamReply, again and
 // again, each after its length in four bytes. That takes one write and one read, where a request of HTTP costs more
-// than the decision itself.
+// than the decision itself. A caller that is not upgraded uses Batch, so a proxy may stand between, and a later version
+// may drop this protocol.
 const (
-	StreamPath     = "/stream"
+	StreamPath     = "/internal/stream"
 	StreamProtocol = "gavel/1"
 	// IdleTimeout is how long a server keeps a connection that is not used. A caller gives it up in half that time.
 	IdleTimeout = 2 * time.Minute
@@ -62,7 +63,11 @@ type stream struct {
 type streams struct {
 	mu   sync.Mutex
 	idle []*stream
+	// declinedAt is when each address last would not upgrade.
+	declinedAt sync.Map
 }
+
+var errDeclined = errors.New("the connection was not upgraded")
 
 func (p *streams) take(to Target, token string) *stream {
 	p.mu.Lock()
@@ -99,12 +104,21 @@ func (p *streams) close() {
 }
 
 // Stream is Batch for valid calls that do not wait. It is much cheaper, but the server does not notice if the caller gives up.
-func (r *Remote) Stream(ctx context.Context, to Target, calls []*gavelv1.Call) (_ []*gavelv1.Result, _ Origin, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("%s: %w", to.Address, err)
-		}
-	}()
+func (r *Remote) Stream(ctx context.Context, to Target, calls []*gavelv1.Call) ([]*gavelv1.Result, Origin, error) {
+	if at, declined := r.streams.declinedAt.Load(to.Address); declined && time.Since(at.(time.Time)) < IdleTimeout {
+		return r.Batch(ctx, to, calls)
+	}
+	results, origin, err := r.sendOnStream(ctx, to, calls)
+	if errors.Is(err, errDeclined) {
+		r.streams.declinedAt.Store(to.Address, time.Now())
+		return r.Batch(ctx, to, calls)
+	} else if err != nil {
+		err = fmt.Errorf("%s: %w", to.Address, err)
+	}
+	return results, origin, err
+}
+
+func (r *Remote) sendOnStream(ctx context.Context, to Target, calls []*gavelv1.Call) (_ []*gavelv1.Result, _ Origin, err error) {
 	s := r.streams.take(to, r.credentials.Token())
 	if s == nil {
 		if s, err = r.openStream(ctx, to); err != nil {
@@ -147,7 +161,11 @@ func (r *Remote) openStream(ctx context.Context, to Target) (*stream, error) {
 	conn, upgraded := response.Body.(io.ReadWriteCloser)
 	if response.StatusCode != http.StatusSwitchingProtocols || !upgraded {
 		defer response.Body.Close()
-		return nil, fromHTTP(response)
+		err := fromHTTP(response)
+		if reason := ReasonOf(err); reason == 0 || reason == gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST {
+			err = errDeclined
+		}
+		return nil, err
 	}
 	s.conn, s.replies, s.clusterID = conn, bufio.NewReader(conn), response.Header.Get(ClusterHeader)
 	return s, nil

@@ -476,13 +476,13 @@ func (*RenewJobResponse) Descriptor() ([]byte, []int) {
 	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{4}
 }
 
-// A driver keeps one of these open beside its renewals, so that its death shows at once. If the caller hangs up, and
-// neither attends nor renews within half a second, the lease lapses. It does not renew the lease.
+// A driver keeps one of these open beside its renewals, so that its death shows at once. If the caller hangs up, even for
+// a deadline of its own, and neither attends nor renews within a short grace, the lease lapses. It renews nothing.
 type AttendJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// How long to block. The call fails as soon as the epoch is fenced.
+	// How long to block. The call fails as soon as the epoch is fenced. A release or a finish does not end it.
 	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

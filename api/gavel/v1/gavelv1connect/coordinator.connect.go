@@ -122,7 +122,7 @@ type CoordinatorServiceClient interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
-	// Waits while the caller is the job's driver. If its connection breaks, the lease lapses early.
+	// Waits while the caller's epoch is the job's. If its connection breaks, the lease lapses early.
 	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
 	// Lets the next driver in at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
@@ -630,7 +630,7 @@ type CoordinatorServiceHandler interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
-	// Waits while the caller is the job's driver. If its connection breaks, the lease lapses early.
+	// Waits while the caller's epoch is the job's. If its connection breaks, the lease lapses early.
 	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
 	// Lets the next driver in at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
