@@ -65,6 +65,9 @@ func (r run) endure(ctx context.Context) (result, error) {
 		}
 		return nil
 	})
+	if len(all) == 0 {
+		return nil, err
+	}
 	return all, err
 }
 

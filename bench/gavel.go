@@ -31,7 +31,7 @@ func (w workshop) startGavel(ctx context.Context, cuttable bool) (*cluster, erro
 	for _, s := range c.servers {
 		s.args = []string{
 			filepath.Join(w.dir, "gavel"), "server", "--data-dir", s.dir, "--bind", at(s.private, gavelPort), "--gossip-bind", at(s.public, gavelGossipPort),
-			"--advertise", s.public.String(), "--join", strings.Join(c.addresses(gavelPort), ","), "--expect", fmt.Sprint(serverCount), "--pprof",
+			"--advertise", s.public.String(), "--join", strings.Join(c.gavelAddresses(), ","), "--expect", fmt.Sprint(serverCount), "--pprof",
 		}
 	}
 	c.leads = func(ctx context.Context, s *server) (bool, error) {
@@ -49,7 +49,7 @@ func (w workshop) startGavel(ctx context.Context, cuttable bool) (*cluster, erro
 
 // withJob gives a new job in a Gavel cluster to a function.
 func withJob(ctx context.Context, c *cluster, clients int, use func(bench.System) error) error {
-	job, err := bench.OpenJob(ctx, client.Config{Servers: c.addresses(gavelPort)}, clients, "bench/", patience)
+	job, err := bench.OpenJob(ctx, client.Config{Servers: c.gavelAddresses()}, clients, "bench/", patience)
 	if err != nil {
 		return err
 	}

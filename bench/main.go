@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -24,6 +25,7 @@ type run struct {
 	workshop
 	short  bool
 	only   []string
+	chart  string
 	logger hclog.Logger
 }
 
@@ -68,10 +70,10 @@ func newCommand() *cobra.Command {
 			}
 			r.logger = hclog.New(&hclog.LoggerOptions{Output: command.ErrOrStderr()})
 			outcome, err := measure(r, command.Context())
-			if err != nil {
+			if outcome == nil {
 				return err
 			}
-			return report(command.OutOrStdout(), outcome, asJSON)
+			return errors.Join(err, report(command.OutOrStdout(), outcome, asJSON))
 		}
 		return command
 	}
@@ -83,6 +85,7 @@ func newCommand() *cobra.Command {
 		faultKeys = append(faultKeys, f.key)
 	}
 	root := define("bench", "Compare the decisions a second of Gavel and etcd", run.compare, loadKeys...)
+	root.Flags().StringVar(&r.chart, "chart", "", "also draw the figures in an SVG `FILE`")
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(
 		define("failover", "Compare the gaps that a caller sees when the leader fails", run.failOver, faultKeys...),

@@ -120,9 +120,9 @@ func at(host netip.Addr, port uint16) string {
 	return netip.AddrPortFrom(host, port).String()
 }
 
-func (c *cluster) addresses(port uint16) (addresses []string) {
+func (c *cluster) gavelAddresses() (addresses []string) {
 	for _, s := range c.servers {
-		addresses = append(addresses, at(s.public, port))
+		addresses = append(addresses, at(s.public, gavelPort))
 	}
 	return addresses
 }

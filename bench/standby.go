@@ -73,12 +73,12 @@ func timeTakeover(ctx context.Context, c *cluster, name string) (time.Duration, 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	self, err := os.Executable()
-	first := &process{args: append([]string{self, "driver", name}, c.addresses(gavelPort)...), log: filepath.Join(c.dir, "driver.log")}
+	first := &process{args: append([]string{self, "driver", name}, c.gavelAddresses()...), log: filepath.Join(c.dir, "driver.log")}
 	if err := errors.Join(err, first.start()); err != nil {
 		return 0, err
 	}
 	defer first.kill()
-	second, err := client.New(client.Config{Servers: c.addresses(gavelPort)})
+	second, err := client.New(client.Config{Servers: c.gavelAddresses()})
 	if err != nil {
 		return 0, err
 	}

@@ -12,7 +12,7 @@ import (
 
 // load is one row of the comparison.
 type load struct {
-	key              string
+	key, title       string
 	callers, clients int
 	// batched puts etcd behind a client that batches.
 	batched bool
@@ -21,11 +21,11 @@ type load struct {
 
 func loads() []load {
 	return []load{
-		{key: "callers_1024", callers: 1024, clients: 1, target: 12},
-		{key: "callers_1024_batched", callers: 1024, clients: 1, batched: true, target: 3.5},
-		{key: "callers_64", callers: 64, clients: 1, target: 3},
-		{key: "clients_64", callers: 64, clients: 64, target: 2},
-		{key: "callers_1", callers: 1, clients: 1, target: 1},
+		{key: "callers_1024", title: "1,024 callers", callers: 1024, clients: 1, target: 12},
+		{key: "callers_1024_batched", title: "1,024 callers, etcd batching too", callers: 1024, clients: 1, batched: true, target: 3.5},
+		{key: "callers_64", title: "64 callers", callers: 64, clients: 1, target: 3},
+		{key: "clients_64", title: "64 separate clients", callers: 64, clients: 64, target: 2},
+		{key: "callers_1", title: "One caller", callers: 1, clients: 1, target: 1},
 	}
 }
 
@@ -36,15 +36,20 @@ type comparison struct {
 	Etcd    map[string]bench.Figures `json:"etcd"`
 	Ratios  map[string]float64       `json:"ratios"`
 	Targets map[string]float64       `json:"targets"`
+	// TurnRatios shows the noise: the ratio within each pair of turns.
+	TurnRatios map[string][]float64 `json:"turnRatios"`
 }
 
 // compare gives the two sides turns, so that a drift of the machine meets both. Only one side runs at a time.
 func (r run) compare(ctx context.Context) (result, error) {
-	turns, duration := 3, 10*time.Second
+	turns, duration := 5, 8*time.Second
 	if r.short {
 		turns, duration = 1, 3*time.Second
 	}
-	c := &comparison{Machine: machine(), Gavel: map[string]bench.Figures{}, Etcd: map[string]bench.Figures{}, Ratios: map[string]float64{}, Targets: map[string]float64{}}
+	c := &comparison{
+		Machine: machine(), Gavel: map[string]bench.Figures{}, Etcd: map[string]bench.Figures{},
+		Ratios: map[string]float64{}, Targets: map[string]float64{}, TurnRatios: map[string][]float64{},
+	}
 	for _, l := range loads() {
 		if !r.wants(l.key) {
 			continue
@@ -61,9 +66,13 @@ func (r run) compare(ctx context.Context) (result, error) {
 			}
 			r.logger.Info(l.key, "gavel", g.DecisionsPerSecond, "etcd", e.DecisionsPerSecond)
 			gavel, etcd = append(gavel, g), append(etcd, e)
+			c.TurnRatios[l.key] = append(c.TurnRatios[l.key], ratio(g.DecisionsPerSecond, e.DecisionsPerSecond))
 		}
 		c.Gavel[l.key], c.Etcd[l.key], c.Targets[l.key] = medianTurn(gavel), medianTurn(etcd), l.target
 		c.Ratios[l.key] = ratio(c.Gavel[l.key].DecisionsPerSecond, c.Etcd[l.key].DecisionsPerSecond)
+	}
+	if r.chart != "" {
+		return c, c.draw(r.chart)
 	}
 	return c, nil
 }
