@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -21,8 +22,9 @@ import (
 
 const (
 	// entryOverheadBytes is roughly what the log store adds to each entry.
-	entryOverheadBytes = 128
-	lookInterval       = 25 * time.Microsecond
+	entryOverheadBytes  = 128
+	lookInterval        = 25 * time.Microsecond
+	snapshotBufferBytes = 64 << 10
 )
 
 // machine is the state as Raft drives it, with the lock that lets others read it.
@@ -93,7 +95,7 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 }
 
 func (m *machine) Restore(from io.ReadCloser) error {
-	state, err := fsm.Restore(from)
+	state, err := fsm.Restore(bufio.NewReaderSize(from, snapshotBufferBytes))
 	if err == nil {
 		err = m.features.Check(state)
 	}
@@ -115,7 +117,8 @@ type snapshot struct {
 }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	return s.Save(&pacedWriter{to: sink, life: s.life, since: time.Now()})
+	buffered := bufio.NewWriterSize(&pacedWriter{to: sink, life: s.life, since: time.Now()}, snapshotBufferBytes)
+	return cmp.Or(s.Save(buffered), buffered.Flush())
 }
 func (snapshot) Release() {}
 

@@ -52,7 +52,12 @@ func TestGrowFromOneToThreeToFiveAndShrinkUnderLoad(t *testing.T) {
 	configs[0].Join = nil
 	nodes := testcluster.OpenAll(t, configs[:1])
 	load := testcluster.StartLoad(t, c, "j")
-	testcluster.WaitFor(t, "a snapshot for the newcomers", func() bool { return nodes[0].Status().GetSnapshotIndex() > 0 })
+	testcluster.WaitFor(t, "a snapshot for the newcomers", func() bool {
+		// The load's commits take less room in the log than in the state. This one, which is denied, fills only the log.
+		_, err := c.Commit(testcluster.Context(t), &gavelv1.CommitRequest{Job: "none", Stage: "s", Attempt: &gavelv1.Attempt{}, Manifest: make([]byte, 4<<10)})
+		require.NoError(t, err)
+		return nodes[0].Status().GetSnapshotIndex() > 0
+	})
 	for _, size := range []int{3, 5} {
 		nodes = append(nodes, testcluster.OpenAll(t, configs[len(nodes):size])...)
 		awaitVoters(t, c, size)

@@ -16,7 +16,7 @@ import (
 
 // Restore reads what [Snapshot.Save] wrote. It returns the whole state or an error, never a part.
 func Restore(from io.Reader) (*State, error) {
-	r := &restorer{from: bufio.NewReaderSize(from, snapshotBufferBytes), state: &State{}}
+	r := &restorer{from: bufio.NewReader(from), state: &State{}}
 	header := make([]byte, len(snapshotMagic)+1)
 	if _, err := io.ReadFull(r.from, header); err != nil || string(header[:len(snapshotMagic)]) != snapshotMagic {
 		return nil, errors.New("this is not a Gavel snapshot")

@@ -18,8 +18,6 @@ const (
 	frameHeaderBytes = 4 + crc32.Size
 	// No record comes near this. It keeps a damaged length from causing a huge allocation.
 	maxRecordBytes = 2 * MaxPayloadBytes
-
-	snapshotBufferBytes = 64 << 10
 )
 
 // Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
@@ -62,7 +60,7 @@ func (s *State) Snapshot() *Snapshot {
 
 // Save writes the snapshot. Equal states give equal bytes.
 func (s *Snapshot) Save(to io.Writer) error {
-	w := &recordWriter{to: bufio.NewWriterSize(to, snapshotBufferBytes), frame: make([]byte, frameHeaderBytes)}
+	w := &recordWriter{to: bufio.NewWriter(to), frame: make([]byte, frameHeaderBytes)}
 	_, w.err = w.to.Write(append([]byte(snapshotMagic), Format))
 	for i := range s.jobs {
 		w.writeJob(&s.jobs[i].job)
