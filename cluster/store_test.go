@@ -148,7 +148,7 @@ func TestDatabaseLevelsOffUnderBursts(t *testing.T) {
 		}
 		require.Eventually(t, func() bool {
 			first, _ := n.dir.store.FirstIndex()
-			return first > uint64(burst*entriesPerBurst)
+			return int(first) > (burst-1)*entriesPerBurst*(1+paddingEntries) // A part of the burst before may trail.
 		}, time.Minute, 5*time.Millisecond, "the log was not compacted after burst %d", burst)
 	}
 	info, err := os.Stat(filepath.Join(n.config.DataDir, databaseFile))
