@@ -2,6 +2,7 @@ package jepsen_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -15,15 +16,30 @@ import (
 	"github.com/gavel/gavel/jepsen"
 )
 
-func TestFollowersReplaceAPausedLeaderAheadOfRaftsTimers(t *testing.T) {
-	b := newBed(t, jepsen.Config{})
-	testcluster.WaitFor(t, "such an election", func() bool { // On a slow machine, the timers may win a round.
-		leader, followers := b.leader()
-		leader.Pause()
-		require.Equal(t, granted, b.commit(0, 0))
-		leader.Resume()
-		return strings.Contains(followers[0].Log()+followers[1].Log(), `because="it is silent"`)
-	})
+func TestFollowersReplaceALeaderAheadOfRaftsTimers(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		servers    int
+		because    string
+		fail, heal func(*jepsen.Server)
+	}{
+		{3, "it is silent", (*jepsen.Server).Pause, (*jepsen.Server).Resume},
+		{5, "it is silent", (*jepsen.Server).Pause, (*jepsen.Server).Resume},
+		{3, "its port is closed", (*jepsen.Server).Kill, (*jepsen.Server).Start},
+		{5, "its port is closed", (*jepsen.Server).Kill, (*jepsen.Server).Start},
+	} {
+		t.Run(fmt.Sprint(c.servers, " servers, and ", c.because), func(t *testing.T) {
+			b := newBed(t, jepsen.Config{Servers: c.servers})
+			testcluster.WaitFor(t, "such an election", func() bool { // On a slow machine, the timers may win a round.
+				leader, _ := b.leader()
+				c.fail(leader)
+				require.Equal(t, granted, b.commit(0, 0))
+				successor, _ := b.leader()
+				c.heal(leader)
+				return strings.Contains(successor.Log(), fmt.Sprintf("because=%q", c.because))
+			})
+		})
+	}
 }
 
 func TestLeaseOfADriverThatHangsUpLapsesAlsoThroughAFollower(t *testing.T) {
