@@ -124,8 +124,12 @@ func (j *sortJob) requireResumed(first *testcluster.Process, holdAt string) {
 	}
 }
 
+// atEachHoldPoint keeps to one point among the tasks and one in publishing with -short, which is for the race detector.
 func atEachHoldPoint(t *testing.T, test func(t *testing.T, holdAt string)) {
 	for _, holdAt := range holdPoints {
+		if testing.Short() && !strings.HasPrefix(holdAt, "100 ") {
+			continue
+		}
 		t.Run(holdAt, func(t *testing.T) { test(t, holdAt) })
 	}
 }
