@@ -34,7 +34,7 @@ final class Settings {
     Credentials credentials = conf.contains("spark.gavel.credentials")
         ? Credentials.read(Path.of(required(conf, "spark.gavel.credentials"))) : null;
     Client client = new Client(required(conf, "spark.gavel.servers"), timeout, credentials);
-    return Lease.acquire(client, required(conf, "spark.gavel.job"), ttl, ttl.plus(timeout), hostPolicy(conf));
+    return Lease.acquire(client, JobName.resolve(conf, System::getenv), ttl, ttl.plus(timeout), hostPolicy(conf));
   }
 
   private static ObjectNode hostPolicy(SparkConf conf) {
