@@ -59,6 +59,9 @@ public final class GavelPlugin implements SparkPlugin {
       if (hosts != null) {
         hosts.start();
       }
+      // This can take long, and init counts against spark.yarn.am.waitTime. By now YARN's application master has
+      // stopped waiting, and the application is still in SparkContext's constructor.
+      writes.finishInterruptedPublishes();
     }
 
     @Override

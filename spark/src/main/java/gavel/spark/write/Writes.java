@@ -35,12 +35,6 @@ public final class Writes implements AutoCloseable {
   /** Must run before any SparkSession exists. */
   public static Writes install(SparkContext spark, Lease lease) throws IOException {
     Writes writes = new Writes(spark, lease);
-    try {
-      // Now, before the application can read or delete a half-published output.
-      writes.ledger.recover(spark.hadoopConfiguration());
-    } catch (IOException e) {
-      LOG.warn("Gavel will try that again before the first write, with its options: {}", e.toString());
-    }
     SparkConf conf = spark.conf();
     String extensions = conf.get(EXTENSIONS, "");
     if (!extensions.contains(Extension.class.getName())) {
@@ -56,6 +50,15 @@ public final class Writes implements AutoCloseable {
     RddSave.install(spark);
     current = writes;
     return writes;
+  }
+
+  /** Must run before the application's code, which could otherwise read or delete a half-published output. */
+  public void finishInterruptedPublishes() {
+    try {
+      ledger.recover(spark.hadoopConfiguration());
+    } catch (IOException e) {
+      LOG.warn("Gavel will try that again before the first write, with its options: {}", e.toString());
+    }
   }
 
   static Writes current() {
