@@ -13,8 +13,10 @@
     <maven.compiler.release>17</maven.compiler.release>
     <spark.line>4</spark.line>
     <spark.version>4.3.0</spark.version>
+    <spark.yarn.version>${spark.version}</spark.yarn.version>
     <scala.line>2.13</scala.line>
     <hadoop.version>3.5.0</hadoop.version>
+    <bouncycastle.version>1.82</bouncycastle.version>
     <!-- Two Maven runs at once each need their own. -->
     <build.root>${project.basedir}/target</build.root>
     <build.dir>${build.root}</build.dir>
@@ -99,6 +101,53 @@
           </dependency>
         </dependencies>
       </plugin>
+      <!-- Jars for YarnIT's processes alone. As dependencies they would be on every test's class path. -->
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <executions>
+          <execution>
+            <phase>pre-integration-test</phase>
+            <goals>
+              <goal>copy</goal>
+            </goals>
+            <configuration>
+              <outputDirectory>${project.build.directory}/yarn-jars</outputDirectory>
+              <!-- So that a new version replaces the old one. -->
+              <stripVersion>true</stripVersion>
+              <overWriteReleases>true</overWriteReleases>
+              <artifactItems>
+                <artifactItem>
+                  <groupId>org.apache.spark</groupId>
+                  <artifactId>spark-yarn_${scala.line}</artifactId>
+                  <version>${spark.yarn.version}</version>
+                </artifactItem>
+                <!-- The ResourceManager needs these (JAXB only on Hadoop 3.3), and the minicluster leaves them out. -->
+                <artifactItem>
+                  <groupId>org.bouncycastle</groupId>
+                  <artifactId>bcprov-jdk18on</artifactId>
+                  <version>${bouncycastle.version}</version>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>org.bouncycastle</groupId>
+                  <artifactId>bcpkix-jdk18on</artifactId>
+                  <version>${bouncycastle.version}</version>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>org.bouncycastle</groupId>
+                  <artifactId>bcutil-jdk18on</artifactId>
+                  <version>${bouncycastle.version}</version>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>javax.xml.bind</groupId>
+                  <artifactId>jaxb-api</artifactId>
+                  <version>2.3.1</version>
+                </artifactItem>
+              </artifactItems>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
       <!-- Classes named *IT start Gavel and Spark. They run in `verify`, not in `package`. -->
       <plugin>
         <artifactId>maven-failsafe-plugin</artifactId>
@@ -131,6 +180,8 @@
       <properties>
         <spark.line>3</spark.line>
         <spark.version>3.5.10</spark.version>
+        <!-- The nearest release of this module that the build could resolve. -->
+        <spark.yarn.version>3.5.9</spark.yarn.version>
         <scala.line>2.12</scala.line>
         <hadoop.version>3.3.4</hadoop.version>
         <build.dir>${build.root}/spark3</build.dir>
