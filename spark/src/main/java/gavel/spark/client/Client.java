@@ -1,43 +1,41 @@
 package gavel.spark.client;
 
+import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
-import java.io.InputStream;
-import java.io.OutputStream;
 import java.io.Serializable;
 import java.math.BigDecimal;
 import java.net.HttpURLConnection;
-import java.net.Proxy;
 import java.net.URI;
+import java.net.http.HttpResponse;
+import java.net.http.HttpTimeoutException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import javax.net.ssl.HttpsURLConnection;
 
 /**
  * Gavel's JSON API. Every call is safe to repeat, so it goes from server to server until one answers or time is up.
+ * It leaves a silent leader as soon as another server names a new one.
  * Safe for many threads. A serialized copy stays pinned to the same cluster.
  */
 public final class Client implements Serializable {
   private static final long serialVersionUID = 1;
   private static final ObjectMapper JSON = new ObjectMapper();
-  private static final long TRY_MILLIS = 3_000;
+  private static final Duration TRY_TIMEOUT = Duration.ofSeconds(3);
+  private static final long MAX_TRY_MILLIS = 24_000;
   private static final long MAX_PAUSE_MILLIS = 250;
   /** Any other error, such as a proxy's, says nothing about the call. */
   private static final Set<String> REFUSALS =
       Set.of("invalid_argument", "not_found", "failed_precondition", "resource_exhausted", "unauthenticated",
           "permission_denied");
-  /** Shared, because each task has its own copy of the client and should not rediscover a dead server. */
-  private static final Map<List<String>, Integer> PREFERRED = new ConcurrentHashMap<>();
 
-  private final List<String> servers;
+  private final List<String> addresses;
   private final Duration patience;
+  private final Duration tryTimeout;
   private final Credentials credentials;
   private volatile String cluster = "";
 
@@ -48,12 +46,21 @@ public final class Client implements Serializable {
 
   /** The same, for a secured cluster unless the credentials are null. */
   public Client(String servers, Duration patience, Credentials credentials) {
+    this(servers, patience, credentials, TRY_TIMEOUT);
+  }
+
+  /** The same, with how long the first server has to answer before the next is tried. */
+  Client(String servers, Duration patience, Credentials credentials, Duration tryTimeout) {
     this.credentials = credentials;
-    this.servers = Arrays.stream(servers.split(",", -1)).map(String::trim).toList();
+    this.addresses = Arrays.stream(servers.split(",", -1)).map(String::trim).distinct().toList();
     this.patience = patience;
-    for (String server : this.servers) {
+    this.tryTimeout = tryTimeout;
+    for (String server : addresses) {
       if (!server.matches("[^/@\\s]+:\\d{1,5}")) {
         throw new IllegalArgumentException("A Gavel server's address is HOST:PORT, not \"" + server + "\"");
+      }
+      if (URI.create("//" + server).getHost() == null) {
+        throw new IllegalArgumentException("Java's HTTP client takes only valid host names, with no underscore: " + server);
       }
     }
   }
@@ -96,15 +103,33 @@ public final class Client implements Serializable {
   /** The same, for a request that the server may hold for {@code wait}, or with another patience. */
   public JsonNode call(String method, ObjectNode request, Duration wait, Duration patience) {
     long deadline = System.nanoTime() + patience.plus(wait).toNanos();
-    int first = PREFERRED.getOrDefault(servers, 0);
+    Servers servers = Servers.at(addresses);
+    byte[] json = encode(request);
+    Servers.Try failed = null;
+    long timeoutMillis = tryTimeout.toMillis();
     for (int tries = 0; ; tries++) {
-      int server = (first + tries) % servers.size();
+      Servers.Try current = servers.begin(failed, new Call(method, json, cluster, credentials, wait, tryTimeout), timeoutMillis);
+      Exchange exchange = current.exchange();
       try {
-        return post(server, method, request, (int) (TRY_MILLIS + wait.toMillis()));
+        HttpResponse<byte[]> response = servers.await(exchange);
+        JsonNode answer = accept(method, response);
+        Leadership leadership = Leadership.of(response.headers());
+        pin(leadership.cluster());
+        servers.answered(exchange.address(), leadership);
+        return answer;
       } catch (IOException e) {
+        // One broken connection is no reason to leave the leader, which may have closed it for being idle.
+        failed = tries == 0 && exchange.hasBroken() ? null : current;
+        if (exchange.isAbandoned()) {
+          continue; // No pause, since a driver has only a moment to attend its job again.
+        }
         if (System.nanoTime() - deadline >= 0) {
-          throw new UnreachableException("Gavel could not be reached at " + String.join(",", servers) + " for "
-              + duration(patience) + " (" + method + " to " + servers.get(server) + ": " + e + ")", e);
+          throw new UnreachableException("Gavel could not be reached at " + String.join(",", addresses) + " for "
+              + duration(patience) + " (" + method + " to " + exchange.address() + ": " + e + ")", e);
+        }
+        if (e instanceof HttpTimeoutException) { // A large message on a slow network needs longer.
+          long limitMillis = Math.min(MAX_TRY_MILLIS, Duration.ofNanos(deadline - System.nanoTime()).toMillis());
+          timeoutMillis = Math.max(tryTimeout.toMillis(), Math.min(2 * timeoutMillis, limitMillis));
         }
       }
       try {
@@ -128,50 +153,33 @@ public final class Client implements Serializable {
     return pages;
   }
 
-  private JsonNode post(int server, String method, ObjectNode request, int timeoutMillis) throws IOException {
-    String scheme = credentials == null ? "http://" : "https://";
-    URI uri = URI.create(scheme + servers.get(server) + "/gavel.v1.CoordinatorService/" + method);
-    HttpURLConnection http = (HttpURLConnection) uri.toURL().openConnection(Proxy.NO_PROXY);
-    if (credentials != null) {
-      credentials.secure((HttpsURLConnection) http);
+  private static byte[] encode(ObjectNode request) {
+    try {
+      return JSON.writeValueAsBytes(request);
+    } catch (JsonProcessingException e) {
+      throw new IllegalArgumentException("The request cannot be written as JSON", e);
     }
-    http.setConnectTimeout((int) TRY_MILLIS);
-    http.setReadTimeout(timeoutMillis);
-    http.setInstanceFollowRedirects(false);
-    http.setDoOutput(true);
-    http.setRequestProperty("Content-Type", "application/json");
-    if (!cluster.isEmpty()) {
-      http.setRequestProperty("Gavel-Cluster", cluster);
-    }
-    try (OutputStream out = http.getOutputStream()) {
-      out.write(JSON.writeValueAsBytes(request));
-    }
-    int status = http.getResponseCode();
-    if (status == HttpURLConnection.HTTP_BAD_REQUEST && http.getContentType() == null && credentials == null) {
-      throw new IOException("HTTP 400, as from a secured server: set spark.gavel.credentials");
-    }
-    JsonNode reply;
-    try (InputStream in = status < HttpURLConnection.HTTP_BAD_REQUEST ? http.getInputStream() : http.getErrorStream()) {
-      reply = JSON.readTree(in == null ? new byte[0] : in.readAllBytes());
-    }
+  }
+
+  /** Gives the answer, or throws the refusal. An IOException means that the reply is neither. */
+  private JsonNode accept(String method, HttpResponse<byte[]> response) throws IOException {
+    int status = response.statusCode();
+    JsonNode body = JSON.readTree(response.body());
     if (status != HttpURLConnection.HTTP_OK) {
-      String message = reply.path("message").asText();
-      if (!REFUSALS.contains(reply.path("code").asText())) {
+      String message = body.path("message").asText();
+      if (!REFUSALS.contains(body.path("code").asText())) {
         throw new IOException("HTTP " + status + " " + message);
       }
-      throw new RefusedException(method, http.getHeaderField("Gavel-Reason"), message);
+      throw new RefusedException(method, response.headers().firstValue("Gavel-Reason").orElse(null), message);
     }
-    if (!reply.isObject()) {
+    if (!body.isObject()) {
       throw new IOException("the reply is cut short");
     }
-    pin(http.getHeaderField("Gavel-Cluster"));
-    int leader = servers.indexOf(String.valueOf(http.getHeaderField("Gavel-Leader")));
-    PREFERRED.put(servers, leader >= 0 ? leader : server);
-    return reply;
+    return body;
   }
 
   private synchronized void pin(String answered) throws IOException {
-    if (answered == null || !(cluster.isEmpty() || cluster.equals(answered) || replaces(answered, cluster))) {
+    if (answered.isEmpty() || !(cluster.isEmpty() || cluster.equals(answered) || replaces(answered, cluster))) {
       throw new IOException("the reply is not from this Gavel cluster");
     }
     cluster = answered;

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.sun.net.httpserver.HttpServer;
+import gavel.spark.harness.Await;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -14,6 +15,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.commons.lang3.SerializationUtils;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
@@ -27,7 +29,9 @@ class ClientTest {
   private String serve(int status, String body) throws IOException {
     HttpServer server = HttpServer.create(new InetSocketAddress(InetAddress.getByName("127.0.0.1"), 0), 0);
     server.createContext("/", exchange -> {
-      pins.add(String.valueOf(exchange.getRequestHeaders().getFirst("Gavel-Cluster")));
+      if (exchange.getRequestURI().getPath().endsWith("/GetJob")) { // A slow machine adds probes.
+        pins.add(String.valueOf(exchange.getRequestHeaders().getFirst("Gavel-Cluster")));
+      }
       exchange.getResponseHeaders().add("Content-Type", "application/json");
       exchange.getResponseHeaders().add("Gavel-Cluster", cluster);
       exchange.getResponseHeaders().add("Gavel-Reason", "ERROR_REASON_FENCED");
@@ -87,8 +91,50 @@ class ClientTest {
   }
 
   @Test
+  void copiesOfAClientShareConnections() throws IOException {
+    try (FakeServer server = new FakeServer(method -> FakeServer.answer(1, ""))) {
+      Client client = new Client(server.address(), PATIENT);
+      for (int i = 0; i < 20; i++) {
+        call(SerializationUtils.clone(client));
+      }
+      assertTrue(server.accepted() < 20);
+    }
+  }
+
+  @Test
+  void anInterruptedCallerStillGetsItsAnswer() throws IOException {
+    Client client = new Client(serve(200, "{}"), PATIENT);
+    Thread.currentThread().interrupt();
+    try {
+      call(client);
+    } finally {
+      assertTrue(Thread.interrupted());
+    }
+  }
+
+  @Test
+  void nothingIsSentAgainOnceTimeIsUp() throws IOException {
+    try (FakeServer server = new FakeServer(method -> FakeServer.answer(1, ""))) {
+      Client client = new Client(server.address(), Duration.ZERO, null, PATIENT);
+      call(client);
+      server.play(method -> null);
+      assertThrows(UnreachableException.class, () -> client.call("Commit", Client.object()));
+      assertEquals(1, server.calls("Commit"));
+    }
+  }
+
+  @Test
+  void aTryThatTimesOutWithinTheReplyHangsUp() throws Exception {
+    try (FakeServer server = new FakeServer(method -> FakeServer.answer(1, "").replace("}", ""))) {
+      Client client = new Client(server.address(), Duration.ZERO, null, Duration.ofMillis(500));
+      assertTrue(assertThrows(UnreachableException.class, () -> call(client)).getMessage().contains("timed out"));
+      Await.until("the hang-up", () -> server.open() == 0);
+    }
+  }
+
+  @Test
   void badAddressesAreRejectedAtOnce() {
-    for (String bad : List.of("", "a", "a:1,", "http://a:1")) {
+    for (String bad : List.of("", "a", "a:1,", "http://a:1", "a_b:1")) {
       assertThrows(IllegalArgumentException.class, () -> new Client(bad, PATIENT), bad);
     }
   }

@@ -136,6 +136,15 @@ public final class GavelCluster implements AutoCloseable {
     }
   }
 
+  /** Freezes a server. Its port still takes connections, and nothing answers on them. */
+  public void pause(int server) throws Exception {
+    servers[server].pause();
+  }
+
+  public void resume(int server) throws Exception {
+    servers[server].resume();
+  }
+
   public int leader() throws Exception {
     int[] leader = {-1};
     Await.until("a leader", () -> {

@@ -1,0 +1,107 @@
+package gavel.spark.client;
+
+import java.io.IOException;
+import java.net.ConnectException;
+import java.net.HttpURLConnection;
+import java.net.UnknownHostException;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse;
+import java.net.http.HttpTimeoutException;
+import java.nio.channels.UnresolvedAddressException;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import org.apache.commons.lang3.exception.ExceptionUtils;
+
+/**
+ * One request to one server, which any thread may abandon.
+ *
+ * <p>An interrupt does not end the wait for it, so a driver that is being stopped can still release its job.
+ */
+final class Exchange {
+  private final String address;
+  private final Call call;
+  private final CompletableFuture<HttpResponse<byte[]>> response = new CompletableFuture<>();
+
+  /** Starts to send the call. After its hold, the server has {@code timeoutMillis} to finish its response. */
+  Exchange(String address, Call call, long timeoutMillis) {
+    this.address = address;
+    this.call = call;
+    HttpClient http = HttpClients.of(call.credentials(), call.connectTimeout());
+    HttpRequest request = call.to(address);
+    // sendAsync would deliver the response through the JVM's common pool, which the application may keep busy.
+    Future<?> sending = Background.start(() -> {
+      try {
+        response.complete(http.send(request, this::readBody));
+      } catch (IOException | InterruptedException | RuntimeException e) {
+        response.completeExceptionally(e);
+      }
+    });
+    // HttpRequest's own timeout would not cover the body of the response.
+    response.orTimeout(call.hold().toMillis() + timeoutMillis, TimeUnit.MILLISECONDS)
+        .whenComplete((answer, failure) -> sending.cancel(failure != null));
+  }
+
+  private HttpResponse.BodySubscriber<byte[]> readBody(HttpResponse.ResponseInfo head) {
+    // This cannot wait for the body, since a secured server resets the connection.
+    if (head.statusCode() == HttpURLConnection.HTTP_BAD_REQUEST && head.headers().firstValue("Content-Type").isEmpty()
+        && call.credentials() == null) {
+      response.completeExceptionally(new IOException("HTTP 400, as from a secured server: set spark.gavel.credentials"));
+    }
+    return HttpResponse.BodySubscribers.ofByteArray();
+  }
+
+  String address() {
+    return address;
+  }
+
+  Call call() {
+    return call;
+  }
+
+  /** Whether it ended, in any way, within this time. */
+  boolean awaitEnd(long millis) {
+    return response.handle((answer, failure) -> true).completeOnTimeout(false, millis, TimeUnit.MILLISECONDS).join();
+  }
+
+  HttpResponse<byte[]> awaitResponse() throws IOException {
+    try {
+      return response.join();
+    } catch (CancellationException e) {
+      throw new IOException("another server leads now", e);
+    } catch (CompletionException e) {
+      throw explain(e.getCause());
+    }
+  }
+
+  /** A timeout and a failure to connect come with no message. */
+  private IOException explain(Throwable failure) {
+    if (failure instanceof TimeoutException) {
+      return new HttpTimeoutException("Read timed out");
+    }
+    if (failure instanceof ConnectException && failure.getMessage() == null) {
+      return ExceptionUtils.getRootCause(failure) instanceof UnresolvedAddressException
+          ? new UnknownHostException(address) : new ConnectException("Connection refused, or no route to the host");
+    }
+    return failure instanceof IOException explained ? explained : new IOException(failure);
+  }
+
+  /** Ends it at once, unless it has its response. The server sees a hang-up. */
+  void abandon() {
+    response.cancel(true);
+  }
+
+  boolean isAbandoned() {
+    return response.isCancelled();
+  }
+
+  /** Whether it failed on a connection that had been made, and not for lack of time. */
+  boolean hasBroken() {
+    return response.handle((answer, failure) -> failure instanceof IOException
+        && !(failure instanceof ConnectException || failure instanceof HttpTimeoutException)).getNow(false);
+  }
+}
