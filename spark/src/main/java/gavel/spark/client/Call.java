@@ -1,6 +1,8 @@
 package gavel.spark.client;
 
+import java.net.InetAddress;
 import java.net.URI;
+import java.net.UnknownHostException;
 import java.net.http.HttpRequest;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -15,9 +17,10 @@ record Call(String method, byte[] json, String cluster, Credentials credentials,
     return new Call("Batch", "{}".getBytes(StandardCharsets.UTF_8), cluster, credentials, Duration.ZERO, connectTimeout);
   }
 
-  HttpRequest to(String address) {
+  HttpRequest to(String address) throws UnknownHostException {
     String scheme = credentials == null ? "http://" : "https://";
-    HttpRequest.Builder request = HttpRequest.newBuilder(URI.create(scheme + address + "/gavel.v1.CoordinatorService/" + method))
+    URI uri = URI.create(scheme + withoutUnderscore(address) + "/gavel.v1.CoordinatorService/" + method);
+    HttpRequest.Builder request = HttpRequest.newBuilder(uri)
         .header("Content-Type", "application/json").POST(HttpRequest.BodyPublishers.ofByteArray(json));
     if (!cluster.isEmpty()) {
       request.header("Gavel-Cluster", cluster);
@@ -26,5 +29,15 @@ record Call(String method, byte[] json, String cluster, Credentials credentials,
       request.header("Authorization", credentials.authorization());
     }
     return request.build();
+  }
+
+  /** HttpClient refuses a host name that has one, as many containers' do. TLS does not check the address, so the IP serves. */
+  private static String withoutUnderscore(String address) throws UnknownHostException {
+    if (!address.contains("_")) {
+      return address;
+    }
+    int colon = address.lastIndexOf(':');
+    String ip = InetAddress.getByName(address.substring(0, colon)).getHostAddress();
+    return (ip.contains(":") ? "[" + ip + "]" : ip) + address.substring(colon);
   }
 }

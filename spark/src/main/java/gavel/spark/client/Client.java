@@ -8,7 +8,6 @@ import java.io.IOException;
 import java.io.Serializable;
 import java.math.BigDecimal;
 import java.net.HttpURLConnection;
-import java.net.URI;
 import java.net.http.HttpResponse;
 import java.net.http.HttpTimeoutException;
 import java.time.Duration;
@@ -58,9 +57,6 @@ public final class Client implements Serializable {
     for (String server : addresses) {
       if (!server.matches("[^/@\\s]+:\\d{1,5}")) {
         throw new IllegalArgumentException("A Gavel server's address is HOST:PORT, not \"" + server + "\"");
-      }
-      if (URI.create("//" + server).getHost() == null) {
-        throw new IllegalArgumentException("Java's HTTP client takes only valid host names, with no underscore: " + server);
       }
     }
   }

@@ -5,7 +5,6 @@ import java.net.ConnectException;
 import java.net.HttpURLConnection;
 import java.net.UnknownHostException;
 import java.net.http.HttpClient;
-import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
 import java.net.http.HttpTimeoutException;
 import java.nio.channels.UnresolvedAddressException;
@@ -32,11 +31,10 @@ final class Exchange {
     this.address = address;
     this.call = call;
     HttpClient http = HttpClients.of(call.credentials(), call.connectTimeout());
-    HttpRequest request = call.to(address);
     // sendAsync would deliver the response through the JVM's common pool, which the application may keep busy.
     Future<?> sending = Background.start(() -> {
       try {
-        response.complete(http.send(request, this::readBody));
+        response.complete(http.send(call.to(address), this::readBody));
       } catch (IOException | InterruptedException | RuntimeException e) {
         response.completeExceptionally(e);
       }

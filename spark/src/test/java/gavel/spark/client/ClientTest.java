@@ -132,9 +132,18 @@ class ClientTest {
     }
   }
 
+  /** The name is in src/test/resources/hosts. */
+  @Test
+  void aHostNameMayHaveAnUnderscore() throws Exception {
+    try (FakeServer server = new FakeServer(method -> FakeServer.answer(7, ""))) {
+      Client client = new Client(server.address().replace("127.0.0.1", "gavel_1"), PATIENT);
+      assertEquals(7, client.call("GetJob", Client.object()).path("term").asInt());
+    }
+  }
+
   @Test
   void badAddressesAreRejectedAtOnce() {
-    for (String bad : List.of("", "a", "a:1,", "http://a:1", "a_b:1")) {
+    for (String bad : List.of("", "a", "a:1,", "http://a:1")) {
       assertThrows(IllegalArgumentException.class, () -> new Client(bad, PATIENT), bad);
     }
   }
