@@ -4,24 +4,20 @@ import java.util.function.UnaryOperator;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.apache.spark.SparkConf;
-import org.apache.spark.internal.config.ConfigProvider;
-import org.apache.spark.internal.config.ConfigReader;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
-import scala.Option;
 
 /**
- * Works out the name of this run's job. Two runs that share a name are taken for one, and the second skips its writes,
- * so a name with a part missing is an error.
+ * Works out the name of this run's job. Two runs that share a name are taken for one, and the second skips or replaces
+ * the first's writes. So a name with a part missing is an error.
  */
 final class JobName {
   private static final Logger LOG = LoggerFactory.getLogger(JobName.class);
-  private static final String KEY = "spark.gavel.job";
+  static final String KEY = "spark.gavel.job";
   /** The application master sets this before it starts the driver. Spark sets spark.app.id only after plugins start. */
   private static final String YARN_APPLICATION_ID = "spark.yarn.app.id";
-  /** ConfigReader leaves a reference as it is if it does not know the prefix. */
-  private static final Pattern UNKNOWN_PREFIX = Pattern.compile("\\$\\{\\w+:\\S+?}");
-  private static final Pattern TEMPLATE = Pattern.compile("\\{\\{.*}}");
+  private static final Pattern VARIABLE = Pattern.compile("\\$\\{env:([^}]+)}");
+  private static final Pattern TEMPLATE = Pattern.compile("\\{\\{.*}}|\\$\\{.*}");
 
   private JobName() {}
 
@@ -31,7 +27,7 @@ final class JobName {
     if (TEMPLATE.matcher(name).find()) {
       // Braces are legal in a name, and refusing them would strand a job that already has such a name.
       LOG.warn("{} is {}, which looks like a template that was not rendered. "
-          + "If another run has this name, this run's writes will be skipped", KEY, name);
+          + "If another run has this name, this run will be taken for its resubmission", KEY, name);
     }
     conf.set(KEY, name);
     return name;
@@ -53,26 +49,13 @@ final class JobName {
       // Even on YARN: a script has probably lost the name, and a resubmission would have another application's id.
       throw new IllegalArgumentException("GavelPlugin needs the setting " + KEY + " to name this run, but it is empty");
     }
-    String name = new ConfigReader(requiring("setting", key -> conf.get(key, null)))
-        .bindEnv(requiring("environment variable", environment))
-        .bindSystem(requiring("system property", System::getProperty))
-        .substitute(setting);
-    Matcher unknown = UNKNOWN_PREFIX.matcher(name);
-    if (unknown.find()) {
-      throw new IllegalArgumentException(KEY + " refers to " + unknown.group() + ", but the only prefixes are env and system");
-    }
-    return name;
-  }
-
-  /** Fails where Spark's own providers would leave the reference in the name, or put nothing in its place. */
-  private static ConfigProvider requiring(String kind, UnaryOperator<String> lookUp) {
-    return variable -> {
-      String value = lookUp.apply(variable);
+    return VARIABLE.matcher(setting).replaceAll(reference -> {
+      String value = environment.apply(reference.group(1));
       if (value == null || value.isBlank()) {
-        throw new IllegalArgumentException(KEY + " refers to the " + kind + " " + variable + ", which is "
+        throw new IllegalArgumentException(KEY + " refers to the environment variable " + reference.group(1) + ", which is "
             + (value == null ? "not set" : "empty") + " in the driver");
       }
-      return Option.apply(value);
-    };
+      return Matcher.quoteReplacement(value);
+    });
   }
 }

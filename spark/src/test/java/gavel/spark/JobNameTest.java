@@ -39,6 +39,7 @@ class JobNameTest {
   @Test
   void aPlainNameIsKept() {
     assertResolves("nightly/$RUN {1}", named("nightly/$RUN {1}"));
+    assertResolves("nightly/${spark.app.name}", named("nightly/${spark.app.name}").setAppName("other"));
     assertResolves("nightly", deployed("yarn", "cluster").set(KEY, "nightly"));
   }
 
@@ -60,8 +61,6 @@ class JobNameTest {
   @Test
   void referencesAreReplaced() {
     assertResolves("nightly/2026-12-25/a$1\\b", named("nightly/${env:RUN}/${env:ODD}"));
-    assertResolves("nightly/" + APPLICATION, deployed("yarn", "cluster").set(KEY, "nightly/${spark.yarn.app.id}"));
-    assertResolves(System.getProperty("user.name"), named("${system:user.name}"));
   }
 
   @Test
@@ -69,11 +68,6 @@ class JobNameTest {
     assertRefused("environment variable MISSING, which is not set", named("${env:RUN}/${env:MISSING}"));
     assertRefused("environment variable EMPTY, which is empty", named("nightly/${env:EMPTY}"));
     assertRefused("environment variable BLANK, which is empty", named("nightly/${env:BLANK}"));
-    assertRefused("environment variable MISSING", named("${spark.app.name}").setAppName("${env:MISSING}"));
-    assertRefused("system property missing", named("nightly/${system:missing}"));
-    assertRefused("setting RUN", named("nightly/${RUN}"));
-    assertRefused("${evn:RUN}", named("nightly/${evn:RUN}"));
-    assertRefused("Circular", named("nightly/${spark.gavel.job}"));
   }
 
   @Test
