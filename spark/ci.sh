@@ -24,4 +24,12 @@ step mvn --batch-mode --quiet "$@" checkstyle:check
 
 step mvn --batch-mode --no-transfer-progress "$@" verify
 # The lines differ in a thin layer, so unless arguments ask for more, the older one runs the cases that lean on it.
-step mvn --batch-mode --no-transfer-progress -Pspark3 "${@:--Dit.test=WritesIT,ResumeIT}" verify
+step mvn --batch-mode --no-transfer-progress -Pspark3 "${@:--Dit.test=WritesIT,ResumeIT,GeneratedIT}" verify
+
+for line in 4 3; do
+  step env SPARK_LINE=$line ./run.sh resubmission
+done
+step ./run.sh connect
+if [ $# -gt 0 ]; then
+  step env SPARK_LINE=3 ./run.sh connect
+fi

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Builds gavel and the jar, installs PySpark under spark/target, and runs one of the programs in python/.
 # Needs Go, Maven, Java 17 and Python 3.10 or later. SPARK_LINE=3 chooses Spark 3.5.
+# PYSPARK_VERSION runs the same jar on another release of that line.
 set -euo pipefail
 
 case ${1:-} in
-example | benchmark | functions) ;;
+example | benchmark | functions | resubmission | connect) ;;
 *)
-  echo "usage: $0 example | benchmark [--smoke] | functions" >&2
+  echo "usage: $0 example | benchmark [--smoke] | functions | resubmission | connect" >&2
   exit 2
   ;;
 esac
@@ -21,11 +22,18 @@ case ${SPARK_LINE:-4} in
   exit 2
   ;;
 esac
+spark=${PYSPARK_VERSION:-$spark}
 
 echo "Building, and installing PySpark $spark the first time."
 mvn --batch-mode --quiet "$profile" -Dbuild.root="$root" -Dmaven.test.skip package
 [ -x "$build/venv/bin/pip" ] || python3 -m venv "$build/venv"
 "$build/venv/bin/pip" install --quiet --disable-pip-version-check "pyspark==$spark"
+if [ "$1" = connect ]; then
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark" setuptools 'pandas<3' 'pyarrow<22'
+  # Spark 3.5 comes without the server.
+  [ "$scala" = 2.13 ] || mvn --batch-mode --quiet dependency:copy -Dartifact=org.apache.spark:spark-connect_2.12:3.5.7 \
+    -DoutputDirectory="$(echo "$build"/venv/lib/*/site-packages/pyspark/jars)"
+fi
 go build -o "$build/venv/bin/gavel" ../cmd/gavel
 
 jars=("$build"/gavel-spark-*.jar)

@@ -1,4 +1,4 @@
-"""Runs Gavel and job.py on loopback, for the example and the benchmark. run.sh builds what this needs."""
+"""Runs Gavel and job.py on loopback, for the other programs here. run.sh builds what this needs."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class Rig:
     servers: list[str]
 
     def submit(
-        self, master: str, job: str | None, *arguments: object, script: Path = JOB
+        self, master: str, job: str | None, *arguments: object, script: Path | str = JOB, options: Sequence[str] = ()
     ) -> contextlib.AbstractContextManager[Process]:
         """Runs a script under that Gavel job, or on stock Spark."""
         command = ["spark-submit", "--master", master, "--conf", "spark.ui.enabled=false"]
@@ -75,7 +75,7 @@ class Rig:
             command += ["--conf", "spark.plugins=gavel.spark.GavelPlugin"]
             command += ["--conf", f"spark.gavel.servers={','.join(self.servers)}"]
             command += ["--conf", f"spark.gavel.job={job}"]
-        return run([*command, str(script), *map(str, arguments)], self.directory)
+        return run([*command, *options, str(script), *map(str, arguments)], self.directory)
 
     def committed(self, job: str) -> int:
         request = urllib.request.Request(

@@ -6,6 +6,7 @@ import gavel.spark.write.Writes;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Map;
+import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.ExecutorPlugin;
@@ -31,15 +32,11 @@ public final class GavelPlugin implements SparkPlugin {
 
     @Override
     public Map<String, String> init(SparkContext spark, PluginContext context) {
-      try {
-        lease = Settings.acquire(spark.conf());
-      } catch (InterruptedException e) {
-        Thread.currentThread().interrupt();
-        throw new IllegalStateException("Interrupted while waiting for the Gavel job", e);
-      }
+      String setting = spark.conf().get(JobName.KEY, "");
+      lease = acquire(spark.conf());
       boolean ready = false;
       try {
-        writes = Writes.install(spark, lease);
+        writes = Writes.install(spark, lease, setting, job -> acquire(spark.getConf().set(JobName.KEY, job)));
         hosts = lease.finished() ? null : new Hosts(spark, lease);
         ready = true;
       } catch (IOException e) {
@@ -51,6 +48,15 @@ public final class GavelPlugin implements SparkPlugin {
         }
       }
       return Map.of();
+    }
+
+    private static Lease acquire(SparkConf conf) {
+      try {
+        return Settings.acquire(conf);
+      } catch (InterruptedException e) {
+        Thread.currentThread().interrupt();
+        throw new IllegalStateException("Interrupted while waiting for the Gavel job", e);
+      }
     }
 
     /** The first call after the scheduler exists. */

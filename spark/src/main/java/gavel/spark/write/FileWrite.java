@@ -1,229 +1,245 @@
 package gavel.spark.write;
 
-import gavel.spark.write.Ledger.Entry;
-import gavel.spark.write.Stage.Winner;
+import gavel.spark.rule.Computed;
+import gavel.spark.rule.Decision;
+import gavel.spark.rule.Evidence;
+import gavel.spark.rule.Finished;
+import gavel.spark.rule.Query.Part;
+import gavel.spark.rule.Verdict;
+import gavel.spark.rule.Verdict.Action;
+import gavel.spark.rule.Write;
 import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
-import java.util.Set;
-import java.util.TreeMap;
-import java.util.TreeSet;
+import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Collectors;
-import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
-import org.apache.spark.sql.SaveMode;
+import org.apache.spark.SparkContext;
 import org.apache.spark.sql.SparkSession;
-import org.apache.spark.sql.catalyst.catalog.ExternalCatalogUtils;
-import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
-import org.apache.spark.sql.errors.QueryCompilationErrors;
 import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.command.CommandUtils;
 import org.apache.spark.sql.execution.datasources.InsertIntoHadoopFsRelationCommand;
 import org.apache.spark.sql.execution.datasources.WriteFilesSpec;
-import org.apache.spark.sql.internal.SQLConf;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import scala.Function0;
-import scala.Option;
 
-/** One DataFrame write on the driver: whether it runs, and what it replaces. */
+/** One DataFrame write on the driver. It asks for a {@link Decision} before its tasks and after, and carries that out. */
 final class FileWrite {
   private static final Logger LOG = LoggerFactory.getLogger(FileWrite.class);
-  /** Spark makes the commit protocol by name, in the thread that runs the command. */
-  private static final ThreadLocal<FileWrite> CURRENT = new ThreadLocal<>();
+  /** Spark may run the command in a thread of its own, which gets this thread's properties and nothing else. */
+  private static final String PROPERTY = "spark.gavel.internal.fileWrite";
+  private static final Map<String, FileWrite> RUNNING = new ConcurrentHashMap<>();
   /** Where newer Sparks put the drop of a table that is to be replaced. */
   private static final TreeNodeTag<Function0<?>> BEFORE_WRITE = new TreeNodeTag<>("before_write_job");
 
-  private final Writes writes = Writes.current();
-  private final Ledger ledger = writes.ledger();
   private final InsertIntoHadoopFsRelationCommand insert;
-  private final SQLConf settings;
-  private final Configuration hadoop;
-  private final Path output;
-  private final Store store;
-  private final Partitions partitions;
+  private final SparkPlan command;
+  private final SessionJob job;
+  private final Ledger ledger;
+  private final Output output;
+  private final Variation variation;
+  private final Observations observations;
+  private final Write write;
+  private final HadoopListing listing;
   private Entry entry;
-  private int repeats = Receipt.NONE;
+  /** Set once the verdict is final. */
+  private Integer step;
 
-  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert) throws IOException {
+  /** Takes the query as it was analyzed, and the plan of Spark's own command. */
+  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, LogicalPlan query, SparkPlan command)
+      throws IOException {
     this.insert = insert;
-    settings = session.sessionState().conf();
-    hadoop = session.sessionState().newHadoopConfWithOptions(insert.options());
-    output = qualified(insert.outputPath(), hadoop);
-    store = Store.of(output, hadoop);
-    partitions = new Partitions(session, insert, output, store);
+    this.command = command;
+    job = SessionJob.of(session);
+    ledger = job.run().ledger();
+    output = new Output(session, insert);
+    listing = new HadoopListing(output.hadoop());
+    variation = new Variation(query);
+    observations = new Observations(query);
+    Sources sources = new Sources(session, query, command);
+    QueryDigest digest = new QueryDigest(insert, query, session.sessionState().conf());
+    write = new Write(job.session(), Ledger.place(output.path()), output.target(),
+        digest.query(sources.cachesWith(variation), job.run().lease().finished()), sources.roots(), sources.files(),
+        sources.reads(job.run()), digest.samples() || !sources.cachesWith(variation).isEmpty());
   }
 
-  static FileWrite current() {
-    return CURRENT.get();
+  /** The write whose command this thread runs, or null. */
+  static FileWrite running() {
+    return RUNNING.get(String.valueOf(SparkContext.getOrCreate().getLocalProperty(PROPERTY)));
   }
 
-  static Path output(SparkSession session, InsertIntoHadoopFsRelationCommand insert) {
-    try {
-      return qualified(insert.outputPath(), session.sessionState().newHadoopConfWithOptions(insert.options()));
-    } catch (IOException e) {
-      throw new UncheckedIOException(e);
-    }
-  }
-
-  private static Path qualified(Path path, Configuration conf) throws IOException {
-    return path.getFileSystem(conf).makeQualified(path);
-  }
-
-  /** Runs Spark's command, which calls {@link #write}; or the stock one; or neither. */
-  void run(Runnable command, Runnable stock) throws IOException {
-    ledger.recover(hadoop);
-    Option<Function0<?>> beforeWrite = insert.getTagValue(BEFORE_WRITE);
-    if (beforeWrite.isDefined()) {
-      // Before the output is looked at, since this may delete it. No deposed driver should get this far.
-      writes.confirmLease();
-      beforeWrite.get().apply();
-    }
-    String shape = Shape.of(insert);
-    Optional<Entry> finished = ledger.claimFinished(output, shape,
-        Shape.isOptional(insert) ? Doubt.RUN : Doubt.of(settings, Doubt.CHANGED_WRITE), Doubt.of(settings, Doubt.NEW_CONTEXT));
+  void run() throws IOException {
+    ledger.recover(output.hadoop());
     boolean succeeded = false;
     try {
-      if (finished.isEmpty() || !skip(finished.get())) {
-        repeats = finished.map(lost -> lost.number).orElse(Receipt.NONE);
-        finished.ifPresent(lost -> writes.repeated().add(output));
-        runUnfinished(shape, command, stock);
+      // A finished job starts no stage, so it has no rows to compare.
+      Verdict verdict = decide(job.run().lease().finished() ? Computed.UNKNOWN : null);
+      if (verdict.action() != Action.SKIP) {
+        runCommand();
+      } else {
+        skip(verdict);
+        report(verdict.earlier());
       }
       succeeded = true;
     } finally {
-      CURRENT.remove();
       if (!succeeded) {
-        finished.ifPresent(ledger::release);
-        Optional.ofNullable(entry).ifPresent(ledger::release);
+        release();
       }
     }
   }
 
-  private void runUnfinished(String shape, Runnable command, Runnable stock) throws IOException {
-    // Stock Spark replaces a link, and spares what it points to.
-    if (partitions.anyElsewhere() || (insert.mode() == SaveMode.Overwrite && store.isLink(output.toUri().getPath()))) {
-      writes.confirmLease();
-      stock.run();
+  /** Throws if the verdict is to stop. */
+  private Verdict decide(Computed computed) {
+    return ledger.withHistory(history -> {
+      Verdict verdict = Decision.decide(write, computed, history, listing, job.choices());
+      if (verdict.action() == Action.STOP) {
+        throw new Stop("Gavel job " + job.run().lease().job() + " stops before the write to " + write.target().scope() + ": "
+            + verdict.reason());
+      }
+      if (computed != null || verdict.action() == Action.SKIP) {
+        step = history.reach(write, verdict);
+      }
+      return verdict;
+    });
+  }
+
+  private void runCommand() throws IOException {
+    boolean isNew = !job.hasCandidates(output.path(), write.target());
+    if (isNew && !output.admitsNewWrite()) {
       return;
     }
-    // Only a publish creates the output, so these mean what they did when the write first started.
-    if (store.exists(output.toUri().getPath())) {
-      if (insert.mode() == SaveMode.ErrorIfExists) {
-        FileWrite.<RuntimeException>raise(QueryCompilationErrors.outputPathAlreadyExistsError(output));
-      }
-      if (insert.mode() == SaveMode.Ignore || (insert.ifPartitionNotExists() && partitions.any())) {
-        return;
-      }
+    if (!isNew && output.reachesElsewhere()) {
+      throw new Stop("Gavel job " + job.run().lease().job() + " cannot repeat its write to " + output.path() + ", which is now "
+          + "a link or has a partition in another location. Undo that, or remove the job's files there and use a new job name");
     }
-    entry = ledger.claimUnfinished(output, shape);
-    CURRENT.set(this);
-    command.run();
+    entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
+    String id = UUID.randomUUID().toString();
+    SparkContext spark = Writes.current().spark();
+    RUNNING.put(id, this);
+    spark.setLocalProperty(PROPERTY, id);
+    try {
+      command.executeCollect();
+    } finally {
+      spark.setLocalProperty(PROPERTY, null);
+      RUNNING.remove(id);
+    }
   }
 
-  /**
-   * Whether a finished write still stands. Applications often drop a table or delete a directory before they write it,
-   * and do so again when resubmitted: to skip the write then would lose its rows.
-   */
-  private boolean skip(Entry finished) throws IOException {
-    Layout layout = Layout.of(output, finished.stage.tag());
-    Publisher.sweep(store, layout);
-    List<String> data = layout.files(store, scope()).stream().filter(Layout::isData).toList();
-    List<String> own = data.stream().filter(file -> Layout.tagOf(file).equals(layout.tag())).toList();
-    boolean stands = store.exists(layout.output()) && own.size() + ledger.replaced(finished) >= finished.receipt().files();
-    // An overwrite with no rows has no files to miss, but it must again remove what this driver has written again.
-    stands &= !(insert.mode() == SaveMode.Overwrite && finished.receipt().files() == 0
-        && !data.isEmpty() && allFromThisDriver(data));
-    Doubt doubt = Doubt.of(settings, Doubt.MISSING_OUTPUT);
-    if (!stands && own.isEmpty() && (doubt == Doubt.RUN || (insert.mode() != SaveMode.Append && allFromThisDriver(data)))) {
-      LOG.warn("Gavel repeats the finished write to {}, since its output has been deleted", output);
-      return false;
-    }
-    if (stands && insert.mode() == SaveMode.Overwrite && Shape.inputs(insert.query()).anyMatch(writes.repeated()::contains)) {
-      LOG.warn("Gavel repeats the finished write to {}, since it has repeated one of its inputs", output);
-      return false;
-    }
-    if (!stands && doubt != Doubt.SKIP) {
-      throw new IllegalStateException("Gavel job " + writes.lease().job() + " has already finished this write to " + output
-          + ", but only " + own.size() + " of its " + finished.receipt().files() + " files are there. Set "
-          + Doubt.MISSING_OUTPUT + " to skip if they were moved or compacted, or to run if all were deleted");
-    }
-    LOG.warn("Gavel skips the write to {}, which job {} has already finished", output, writes.lease().job());
-    // The last driver may have died before it told the catalog.
-    partitions.add(directories(own));
-    if (finished.doneHere()) {
-      dropReplacedPartitions();
-    }
-    return true;
-  }
-
-  private boolean allFromThisDriver(List<String> files) {
-    Map<String, Entry> byTag = ledger.byTag();
-    return files.stream().map(file -> byTag.get(Layout.tagOf(file))).allMatch(by -> by != null && by.doneHere());
-  }
-
-  /** Computes what is not committed, and publishes. */
+  /** Called from within Spark's command. Computes what is not committed, and publishes it if the verdict still is to run. */
   void write(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
-    Layout layout = Layout.of(output, entry.stage.tag());
-    store.makeDirectories(layout.staging());
-    List<String> files = new ArrayList<>();
-    for (Winner winner : new Tasks(writes, entry, store, layout, output).complete(writeFiles, spec)) {
-      winner.manifest().files().keySet().stream().filter(Layout::isData).forEach(files::add);
-    }
-    entry.publish(plan(layout, files), store, layout);
-    partitions.add(directories(files));
-    dropReplacedPartitions();
-  }
+    Layout layout = Layout.of(output.path(), entry.stage.tag());
+    output.store().makeDirectories(layout.staging());
+    Fingerprint fingerprint = Fingerprint.of(writeFiles, spec.description());
+    Staged staged = Staged.of(new Tasks(job.run(), entry, output.store(), layout, output.path())
+        .complete(Tally.under(writeFiles, variation.generatedColumns()), spec, fingerprint), layout,
+            variation.generatedColumns().isEmpty());
+    Metrics metrics = new Metrics(partitionCount(staged), observations.take(writeFiles));
+    metrics.set(spec, staged);
 
-  private Plan plan(Layout layout, List<String> files) throws IOException {
-    List<String> removals = new ArrayList<>();
-    if (insert.mode() == SaveMode.Overwrite) {
-      for (String directory : insert.dynamicPartitionOverwrite() ? directories(files) : Set.of(scope())) {
-        for (String above = directory; !above.isEmpty(); above = Store.parent(above)) {
-          if (store.isLink(layout.published(above))) {
-            throw new IOException(layout.published(above) + " is a link, and Gavel removes no file through one");
-          }
-        }
-        removals.addAll(layout.files(store, directory));
-      }
+    Verdict verdict;
+    try {
+      verdict = decide(new Computed(staged.rows(),
+          Output.directories(staged.files()).stream().map(output::uri).collect(Collectors.toSet()), fingerprint.value()));
+    } catch (Stop stop) {
+      discard(layout);
+      throw stop;
     }
-    // Never a path that publishing creates.
-    removals.removeIf(file -> file.equals(Layout.SUCCESS) || Layout.tagOf(file).equals(layout.tag()));
-    Map<String, Entry> byTag = ledger.byTag();
-    Map<Integer, Long> replaced = new TreeMap<>();
-    for (String file : removals) {
-      Entry by = byTag.get(Layout.tagOf(file));
-      // A write that runs out of turn must not excuse the loss of what came after it.
-      if (by != null && Layout.isData(file) && (repeats == Receipt.NONE || by.doneHere())) {
-        replaced.merge(by.number, 1L, Long::sum);
-      }
-    }
-    return Plan.stage(store, layout, output, hadoop, removals, new Receipt(files.size(), replaced, repeats));
-  }
-
-  private void dropReplacedPartitions() throws IOException {
-    if (insert.mode() == SaveMode.Overwrite && !insert.dynamicPartitionOverwrite()) {
-      partitions.dropEmpty();
+    if (verdict.action() == Action.SKIP) {
+      discard(layout);
+      skip(verdict);
+    } else {
+      publish(verdict, layout, staged, metrics);
     }
   }
 
-  /** The directory that the statement's fixed partition values name. All its files go under it. */
-  private String scope() {
-    Map<String, String> fixed = Scala.sorted(insert.staticPartitions());
-    return Scala.list(insert.partitionColumns()).stream().map(Attribute::name).filter(fixed::containsKey)
-        .map(column -> ExternalCatalogUtils.getPartitionPathString(column, fixed.get(column)))
-        .collect(Collectors.joining("/"));
+  private void discard(Layout layout) {
+    ledger.abandon(entry);
+    Publisher.sweep(output.store(), layout);
   }
 
-  private static Set<String> directories(List<String> files) {
-    return files.stream().map(Store::parent).collect(Collectors.toCollection(TreeSet::new));
+  private int partitionCount(Staged staged) {
+    return insert.partitionColumns().isEmpty() ? 0 : Output.directories(staged.files()).size();
   }
 
-  /** Applications catch Spark's AnalysisException, which Java holds to be checked. */
-  @SuppressWarnings("unchecked")
-  private static <T extends Throwable> void raise(Throwable error) throws T {
-    throw (T) error;
+  private void publish(Verdict verdict, Layout layout, Staged staged, Metrics metrics) throws IOException {
+    Finished earlier = verdict.earlier();
+    if (!verdict.reason().isEmpty()) {
+      LOG.warn("Gavel {} write to {}: {}", earlier == null ? "runs the" : "repeats the finished", output.path(),
+          verdict.reason());
+    }
+    List<String> removals = output.removals(layout, staged.files(),
+        ledger.withHistory(history -> history.tagsReplacedBy(verdict)));
+    List<String> removedData = removals.stream().filter(Layout::isData).toList();
+    Map<Integer, Long> replaced = ledger.withHistory(history -> history.countOwn(removedData));
+    Path staging = new Path(output.path().getParent(), Store.name(layout.staging()));
+    Evidence evidence = new Evidence(write.session(), step, verdict.role(), write.target(),
+        metrics.observed() == null ? write.query().toBeComputed() : write.query(),
+        ledger.withHistory(history -> history.inputsOf(write)), staged.rows(), staged.bytes(),
+        staging.getFileSystem(output.hadoop()).getFileStatus(staging).getModificationTime(),
+        removedData.size() - replaced.values().stream().mapToLong(Long::longValue).sum());
+    Plan plan = Plan.stage(output.store(), layout, output.path(), output.hadoop(), removals,
+        new Receipt(staged.files().size(), replaced, earlier == null ? Finished.NONE : earlier.number(), evidence, metrics));
+    dropReplacedTable(earlier);
+    ledger.publish(entry, plan, output.store(), layout);
+    job.run().notePublished(entry);
+    output.addPartitions(staged.files());
+    output.dropEmptiedPartitions(removedData);
+  }
+
+  /** As late as can be, since it deletes the table's files. No deposed driver should get this far. */
+  private void dropReplacedTable(Finished earlier) {
+    if (output.newTable() == null) {
+      return;
+    }
+    job.run().confirmLease();
+    insert.getTagValue(BEFORE_WRITE).foreach(Function0::apply);
+    output.newTable().dropIfReplaced(earlier != null && earlier.evidence() != null
+        && write.query().differences(earlier.evidence().query()).stream().anyMatch(Part::changesFiles));
+  }
+
+  private void skip(Verdict verdict) throws IOException {
+    Finished earlier = verdict.earlier();
+    LOG.warn("Gavel skips the write to {}, which job {} has already finished: {}", output.path(), job.run().lease().job(),
+        verdict.reason());
+    // The last driver may have died before it swept, or before it told the catalog.
+    Layout layout = Layout.of(output.path(), earlier.tag());
+    Publisher.sweep(output.store(), layout);
+    output.addPublishedPartitions(layout);
+    if (ledger.entry(earlier).publishedHere) {
+      output.dropEmptiedPartitions(List.of());
+    }
+    job.run().noteSkipped(earlier);
+  }
+
+  /** Does for a skipped write what Spark's command does after any. */
+  private void report(Finished earlier) {
+    Receipt receipt = ledger.entry(earlier).receipt;
+    if (receipt.metrics() != null) {
+      receipt.metrics().post(command, receipt);
+    }
+    boolean sameObservations = receipt.metrics() != null
+        && !write.query().differences(earlier.evidence().query()).contains(Part.OPERATORS);
+    observations.replay(sameObservations ? receipt.metrics().observed() : null, command);
+    insert.fileIndex().foreach(index -> {
+      index.refresh();
+      return null;
+    });
+    command.session().catalog().refreshByPath(output.path().toString());
+    if (insert.catalogTable().isDefined()) {
+      CommandUtils.updateTableStats(command.session(), insert.catalogTable().get());
+    }
+  }
+
+  private void release() {
+    if (entry != null) {
+      ledger.release(entry);
+    }
+    if (step != null) {
+      ledger.changeHistory(history -> history.leave(step));
+    }
   }
 }

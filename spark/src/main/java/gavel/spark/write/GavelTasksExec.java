@@ -10,7 +10,7 @@ import org.apache.spark.sql.execution.datasources.WriteFilesSpec;
 import scala.reflect.ClassTag$;
 
 /** The node below Spark's write command. It runs the tasks that are needed and publishes, and leaves Spark none. */
-final class GavelTasksExec extends PlanBase {
+final class GavelTasksExec extends UnaryNode {
   private final SparkPlan child;
 
   GavelTasksExec(SparkPlan child) {
@@ -20,7 +20,7 @@ final class GavelTasksExec extends PlanBase {
   @Override
   public RDD<WriterCommitMessage> doExecuteWrite(WriteFilesSpec spec) {
     try {
-      FileWrite.current().write(child, spec);
+      FileWrite.running().write(child, spec);
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
@@ -40,20 +40,5 @@ final class GavelTasksExec extends PlanBase {
   @Override
   SparkPlan withChild(SparkPlan other) {
     return new GavelTasksExec(other);
-  }
-
-  @Override
-  public int productArity() {
-    return 1;
-  }
-
-  @Override
-  public Object productElement(int index) {
-    return child;
-  }
-
-  @Override
-  public boolean canEqual(Object other) {
-    return other instanceof GavelTasksExec;
   }
 }

@@ -8,8 +8,6 @@ import org.apache.hadoop.mapreduce.TaskAttemptContext;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.internal.io.FileCommitProtocol;
 import org.apache.spark.internal.io.FileNameSpec;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import scala.Option;
 
 /**
@@ -20,18 +18,16 @@ import scala.Option;
 public final class JobProtocol extends ProtocolBase {
   static final String KEY = "spark.sql.sources.commitProtocolClass";
   static final String STOCK_KEY = "spark.gavel.internal.stockCommitProtocolClass";
-  private static final Logger LOG = LoggerFactory.getLogger(JobProtocol.class);
 
   /** Null in a covered write, whose tasks get a {@link TaskProtocol} instead of this. */
   private final FileCommitProtocol stock;
 
   public JobProtocol(String jobId, String path, boolean dynamicPartitionOverwrite) {
-    if (FileWrite.current() != null) {
+    if (FileWrite.running() != null) {
       stock = null;
       return;
     }
-    LOG.warn("Gavel does not cover this kind of write, to {}. It runs as in stock Spark, and a resubmitted "
-        + "application will repeat it", path);
+    Uncovered.warn(path);
     stock = FileCommitProtocol.instantiate(SparkEnv.get().conf().get(STOCK_KEY), jobId, path, dynamicPartitionOverwrite);
   }
 

@@ -6,8 +6,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 import org.apache.hadoop.fs.Path;
 
 /**
@@ -17,7 +15,6 @@ import org.apache.hadoop.fs.Path;
 record Layout(String output, String tag) implements Serializable {
   static final String SUCCESS = "_SUCCESS";
   private static final String STAGING = ".gavel-";
-  private static final Pattern TAGGED = Pattern.compile("part-\\d+-([0-9a-f]{24})-");
 
   static Layout of(Path output, String tag) {
     return new Layout(output.toUri().getPath(), tag);
@@ -43,12 +40,6 @@ record Layout(String output, String tag) implements Serializable {
   /** Whether readers take this for data, unlike markers and checksums. */
   static boolean isData(String file) {
     return !Store.name(file).startsWith("_") && !Store.name(file).startsWith(".");
-  }
-
-  /** The tag of the write that made a data file, or empty. */
-  static String tagOf(String file) {
-    Matcher matcher = TAGGED.matcher(Store.name(file));
-    return matcher.find() ? matcher.group(1) : "";
   }
 
   /** Hadoop's local file system keeps one beside each file. */

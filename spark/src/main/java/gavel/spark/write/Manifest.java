@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Rows;
 import java.io.IOException;
 import java.util.Map;
 import java.util.Set;
@@ -7,8 +8,14 @@ import java.util.TreeMap;
 import java.util.TreeSet;
 import org.apache.spark.TaskContext;
 
-/** An attempt's files with their sizes, by path within the output, and which attempt of Spark's stage made them. */
-record Manifest(Map<String, Long> files, int sparkStageAttempt) {
+/**
+ * What one attempt has staged.
+ *
+ * @param files their sizes, by path within the output
+ * @param sparkStageAttempt which attempt of Spark's stage made them
+ * @param rows null for an RDD save, and in the first format of records
+ */
+record Manifest(Map<String, Long> files, int sparkStageAttempt, Rows rows) {
   /** Lists what the running task has staged in its directory, and makes it durable. */
   static Manifest take(Store store, String directory) throws IOException {
     Map<String, Long> sizes = new TreeMap<>();
@@ -26,7 +33,7 @@ record Manifest(Map<String, Long> files, int sparkStageAttempt) {
     for (String holder : directories) {
       store.sync(holder);
     }
-    return new Manifest(sizes, TaskContext.get().stageAttemptNumber());
+    return new Manifest(sizes, TaskContext.get().stageAttemptNumber(), Tally.ofRunningTask());
   }
 
   /** Whether each file is in that directory, with its size. */

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
+import java.util.function.Predicate;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.catalog.CatalogTable;
@@ -44,6 +45,10 @@ final class Partitions {
     this.table = tracked ? named : null;
   }
 
+  boolean tracked() {
+    return table != null;
+  }
+
   boolean any() {
     return !matching().isEmpty();
   }
@@ -61,11 +66,12 @@ final class Partitions {
     }
   }
 
-  /** Drops the partitions that an overwrite has emptied. */
-  void dropEmpty() throws IOException {
+  /** Drops the partitions that have no data, if the filter takes their directories, relative to the table's. */
+  void dropEmpty(Predicate<String> among) throws IOException {
     List<Map<String, String>> empty = new ArrayList<>();
     for (CatalogTablePartition partition : matching()) {
-      if (!hasData(partition.spec())) {
+      if (among.test(directory(partition.spec()).toString().substring(output.toString().length() + 1))
+          && !hasData(partition.spec())) {
         empty.add(partition.spec());
       }
     }

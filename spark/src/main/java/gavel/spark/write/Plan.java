@@ -21,7 +21,7 @@ record Plan(String output, String removals, boolean marker, Receipt receipt) {
       throws IOException {
     // Found out after the seal, this could never be put right.
     if (Codec.encode(receipt).length > MAX_RECEIPT_BYTES) {
-      throw new IOException("The write to " + output + " replaces too many of the same job's writes");
+      throw new IOException("The write to " + output + " reads or replaces too many of the same job's writes");
     }
     // A new name each time, so that no driver can change the list that a sealed plan names.
     String list = "removals-" + UUID.randomUUID();

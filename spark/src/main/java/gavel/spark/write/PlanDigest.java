@@ -1,11 +1,9 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Digest;
 import gavel.spark.write.Fingerprint.NotRepeatable;
-import java.nio.charset.StandardCharsets;
-import java.security.MessageDigest;
 import java.util.Arrays;
 import java.util.HashMap;
-import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -50,11 +48,19 @@ import scala.Product;
 
 /** Hashes every field of a physical plan, and throws {@link NotRepeatable} at the first that it does not understand. */
 final class PlanDigest {
-  private static final String TEXT = "org.apache.spark.sql.execution.datasources.text.TextFileFormat";
+  /** Another format may read what no field of the plan shows. */
+  private static final Set<String> FORMATS = Set.of(
+      "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat",
+      "org.apache.spark.sql.execution.datasources.orc.OrcFileFormat",
+      "org.apache.spark.sql.execution.datasources.csv.CSVFileFormat",
+      "org.apache.spark.sql.execution.datasources.json.JsonFileFormat",
+      "org.apache.spark.sql.execution.datasources.text.TextFileFormat",
+      "org.apache.spark.sql.execution.datasources.xml.XmlFileFormat",
+      "org.apache.spark.sql.avro.AvroFileFormat");
   /** Plain and Arrow-encoded functions of one row. Others see batches, whose bounds may vary. */
   private static final Set<Integer> PYTHON_ROW_FUNCTIONS = Set.of(100, 101);
 
-  private final MessageDigest digest = Codec.sha256();
+  private final Digest digest = new Digest();
   /** Spark's ids depend on what else the JVM has planned, so they are numbered as they are met. */
   private final Map<ExprId, Integer> ids = new HashMap<>();
   private final SQLConf conf;
@@ -75,30 +81,30 @@ final class PlanDigest {
     }
     plan.addAll(writeFiles.sparkContext().version(), Runtime.version().feature(), plan.conf.sessionLocalTimeZone(),
         settings, DataTypeUtils.fromAttributes(description.allColumns()), description.allColumns(), writeFiles);
-    return HexFormat.of().formatHex(plan.digest.digest());
+    return plan.digest.finish();
   }
 
   private void addAll(Object... values) {
-    word("[" + values.length);
+    digest.add("[" + values.length);
     Arrays.stream(values).forEach(this::add);
   }
 
   private void add(Object value) {
     if (value == null || value instanceof String || value instanceof Number || value instanceof Boolean
         || value instanceof Enumeration.Value || value instanceof Enum || value instanceof CalendarInterval) {
-      word(value == null ? "null" : "=" + value);
+      digest.add(value == null ? "null" : "=" + value);
     } else if (value instanceof Decimal decimal) {
-      word(decimal.toString());
+      digest.add(decimal.toString());
     } else if (value instanceof UTF8String string) {
-      bytes(string.getBytes());
+      digest.add(string.getBytes());
     } else if (value instanceof byte[] bytes) {
-      bytes(bytes);
+      digest.add(bytes);
     } else if (value instanceof ExprId id) {
-      word("#" + ids.computeIfAbsent(id, unseen -> ids.size()));
+      digest.add("#" + ids.computeIfAbsent(id, unseen -> ids.size()));
     } else if (value instanceof DataType type) {
       addType(type);
     } else if (value instanceof Metadata metadata) {
-      word(metadata.json());
+      digest.add(metadata.json());
     } else if (value instanceof FileFormat format) {
       addFormat(format);
     } else if (value instanceof SparkPlan plan) {
@@ -204,15 +210,15 @@ final class PlanDigest {
     if (json.contains("\"udt\"") || json.contains(" collate ") || json.contains("__COLLATIONS")) {
       throw new NotRepeatable("the type " + type.simpleString() + " is not on the allow-list");
     }
-    word(json);
+    digest.add(json);
   }
 
   private void addFormat(FileFormat format) {
     String name = format.getClass().getName();
-    if (!Extension.FORMATS.contains(name) && !name.equals(TEXT)) {
+    if (!FORMATS.contains(name)) {
       throw unknown(format);
     }
-    word(name);
+    digest.add(name);
   }
 
   private void addFields(Object value) {
@@ -223,21 +229,12 @@ final class PlanDigest {
     if (!constant && !AllowList.has(value)) {
       throw unknown(value);
     }
-    word(name);
+    digest.add(name);
     List<Object> fields = Scala.list(((Product) value).productIterator());
     addAll(fields.toArray());
   }
 
   private static NotRepeatable unknown(Object value) {
     return new NotRepeatable(value.getClass().getSimpleName() + " is not on the allow-list");
-  }
-
-  private void word(String word) {
-    bytes(word.getBytes(StandardCharsets.UTF_8));
-  }
-
-  private void bytes(byte[] bytes) {
-    digest.update((bytes.length + ":").getBytes(StandardCharsets.UTF_8));
-    digest.update(bytes);
   }
 }

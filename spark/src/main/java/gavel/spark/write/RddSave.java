@@ -1,6 +1,6 @@
 package gavel.spark.write;
 
-import gavel.spark.write.Ledger.Entry;
+import gavel.spark.rule.Finished;
 import gavel.spark.write.Stage.Winner;
 import java.io.IOException;
 import java.util.List;
@@ -8,22 +8,19 @@ import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.SparkContext;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /** The driver's side of an RDD save. It is published like any other write, but always computed from scratch. */
 final class RddSave {
-  private static final Logger LOG = LoggerFactory.getLogger(RddSave.class);
   /** Hadoop makes committers anew as it likes, but Spark runs a save from start to end in one thread. */
   private static final ThreadLocal<RddSave> CURRENT = new ThreadLocal<>();
 
-  private final Writes writes;
+  private final Run run;
   private final Entry entry;
   private final Path output;
   private final Store store;
 
-  private RddSave(Writes writes, Entry entry, Path output, Store store) {
-    this.writes = writes;
+  private RddSave(Run run, Entry entry, Path output, Store store) {
+    this.run = run;
     this.entry = entry;
     this.output = output;
     this.store = store;
@@ -47,20 +44,21 @@ final class RddSave {
     Writes writes = Writes.current();
     Path output = path.getFileSystem(conf).makeQualified(path);
     Store store = Store.of(output, conf);
-    writes.ledger().recover(conf);
+    Run run = writes.runs().ofContext();
+    run.ledger().recover(conf);
     // These files' names are not unique, so an old one could pass for a new one.
     if (!writes.covers(output) || !store.list(output.toUri().getPath()).isEmpty()) {
-      writes.confirmLease();
-      LOG.warn("Gavel does not cover this kind of write, to {}. It runs as in stock Spark", output);
+      run.confirmLease();
+      Uncovered.warn(output);
       return false;
     }
     // Under a name of its own, so that no DataFrame write is taken for this one.
-    Entry entry = writes.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd");
+    Entry entry = run.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd", true);
     // Only tasks are told how many partitions there are. Until the first starts the stage again, it has none.
-    entry.start(writes.ballot(entry.stage).stageAttempt(), 0, "", true);
-    RddTask task = new RddTask(writes.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
+    entry.start(run.ballot(entry.stage).stageAttempt(), 0, "", true);
+    RddTask task = new RddTask(run.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
     writes.spark().setLocalProperty(RddTask.PROPERTY, task.encode());
-    CURRENT.set(new RddSave(writes, entry, output, store));
+    CURRENT.set(new RddSave(run, entry, output, store));
     return true;
   }
 
@@ -79,7 +77,7 @@ final class RddSave {
     RddSave save = CURRENT.get();
     if (save != null) {
       save.end();
-      save.writes.ledger().release(save.entry);
+      save.run.ledger().release(save.entry);
     }
     return save != null;
   }
@@ -93,12 +91,12 @@ final class RddSave {
       }
       files += winner.manifest().files().keySet().stream().filter(Layout::isData).count();
     }
-    Receipt receipt = new Receipt(files, Map.of(), Receipt.NONE);
-    entry.publish(Plan.stage(store, layout, output, conf, List.of(), receipt), store, layout);
+    Receipt receipt = new Receipt(files, Map.of(), Finished.NONE, null, null);
+    run.ledger().publish(entry, Plan.stage(store, layout, output, conf, List.of(), receipt), store, layout);
   }
 
   private void end() {
     CURRENT.remove();
-    writes.spark().setLocalProperty(RddTask.PROPERTY, null);
+    Writes.current().spark().setLocalProperty(RddTask.PROPERTY, null);
   }
 }

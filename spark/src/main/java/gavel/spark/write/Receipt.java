@@ -1,14 +1,12 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Evidence;
+import gavel.spark.rule.Finished;
 import java.util.Map;
 
 /**
- * What Gavel keeps of a finished write.
+ * What Gavel keeps of a finished write. {@link Finished} explains the other fields.
  *
- * @param files how many data files it published
- * @param replaced how many data files it removed of the job's other writes, by their number
- * @param repeats the number of the finished write whose lost output this one restores, or {@link #NONE}
+ * @param metrics null if there is no evidence
  */
-record Receipt(long files, Map<Integer, Long> replaced, int repeats) {
-  static final int NONE = -1;
-}
+record Receipt(long files, Map<Integer, Long> replaced, int repeats, Evidence evidence, Metrics metrics) {}

@@ -1,9 +1,11 @@
 package gavel.spark.write;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import scala.Product;
 import scala.Tuple2;
 import scala.collection.Iterator;
 
@@ -29,6 +31,20 @@ final class Scala {
       sorted.put(entry._1(), entry._2());
     }
     return sorted;
+  }
+
+  /** A copy of a case class's instance with one field changed. Its own copy method differs between versions of Spark. */
+  @SuppressWarnings("unchecked")
+  static <T extends Product> T with(T original, int field, Object value) {
+    List<Object> fields = list(original.productIterator());
+    fields.set(field, value);
+    try {
+      return (T) Arrays.stream(original.getClass().getConstructors())
+          .filter(constructor -> constructor.getParameterCount() == fields.size()).findFirst().orElseThrow()
+          .newInstance(fields.toArray());
+    } catch (ReflectiveOperationException e) {
+      throw new IllegalStateException("Gavel does not know this Spark's " + original.productPrefix(), e);
+    }
   }
 
   static <T> scala.collection.immutable.List<T> seq(List<? extends T> items) {

@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
+import gavel.spark.rule.Digest;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -13,13 +14,14 @@ record Stage(Lease lease, String name) {
   static final String OPEN = "STAGE_STATE_OPEN";
   static final String SEALED = "STAGE_STATE_SEALED";
   static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
+  static final String ENDED = "STAGE_STATE_ENDED";
 
   /** The attempt that a partition's output comes from. */
   record Winner(int partition, Attempt attempt, Manifest manifest) {}
 
   /** Differs for every stage of every run on every cluster. */
   String tag() {
-    return Codec.digest(lease.client().cluster() + " " + lease.runId() + " " + name);
+    return Digest.of(lease.client().cluster() + " " + lease.runId() + " " + name);
   }
 
   JsonNode describe() {
@@ -60,6 +62,11 @@ record Stage(Lease lease, String name) {
 
   void end(Receipt receipt) throws IOException {
     expect(PUBLISHED, lease.client().call("EndStage", write().put("result", Codec.encode(receipt))));
+  }
+
+  /** Ends an open stage without publishing it. */
+  void abandon() {
+    expect(ENDED, lease.client().call("EndStage", write()));
   }
 
   private void expect(String state, JsonNode reply) {

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Digest;
 import gavel.spark.write.Fingerprint.NotRepeatable;
 import java.io.File;
 import java.io.IOException;
@@ -54,7 +55,7 @@ final class Surroundings {
         }
       }
     }
-    return Codec.digest(String.join("\n", stamps.stream().sorted().toList()));
+    return Digest.of(String.join("\n", stamps.stream().sorted().toList()));
   }
 
   /**

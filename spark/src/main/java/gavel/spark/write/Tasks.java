@@ -1,7 +1,6 @@
 package gavel.spark.write;
 
 import gavel.spark.client.RefusedException;
-import gavel.spark.write.Ledger.Entry;
 import gavel.spark.write.Stage.Winner;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -16,7 +15,6 @@ import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.connector.write.WriterCommitMessage;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.datasources.WriteFilesSpec;
-import org.apache.spark.sql.execution.datasources.WriteJobStatsTracker;
 import org.apache.spark.sql.execution.datasources.WriteTaskResult;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -26,7 +24,7 @@ final class Tasks {
   private static final Logger LOG = LoggerFactory.getLogger(Tasks.class);
   private static final int MAX_ROUNDS = 4;
 
-  private final Writes writes;
+  private final Run run;
   private final Entry entry;
   private final Stage stage;
   private final Store store;
@@ -36,8 +34,8 @@ final class Tasks {
   /** What Spark accepted from each task that this driver ran. */
   private final Map<Integer, WriteTaskResult> results = new TreeMap<>();
 
-  Tasks(Writes writes, Entry entry, Store store, Layout layout, Path output) {
-    this.writes = writes;
+  Tasks(Run run, Entry entry, Store store, Layout layout, Path output) {
+    this.run = run;
     this.entry = entry;
     this.stage = entry.stage;
     this.store = store;
@@ -46,18 +44,17 @@ final class Tasks {
     this.protocol = new TaskProtocol(output, layout);
   }
 
-  List<Winner> complete(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
+  List<Winner> complete(SparkPlan writeFiles, WriteFilesSpec spec, Fingerprint fingerprint) throws IOException {
     RDD<WriterCommitMessage> rdd =
         writeFiles.executeWrite(new WriteFilesSpec(spec.description(), protocol, spec.concurrentOutputWriterSpecFunc()));
     int count = rdd.getNumPartitions();
-    Fingerprint fingerprint = Fingerprint.of(writeFiles, spec.description());
     List<Winner> winners = resume(count, fingerprint);
     for (int round = 0; winners.size() < count; round++) {
       if (round == MAX_ROUNDS) {
         throw new IOException("The write to " + output + " still lacks files after " + round + " rounds. Do the driver "
             + "and the executors see the same file system?");
       }
-      run(rdd, winners);
+      runMissing(rdd, winners);
       winners = intactWinners();
       if (!fingerprint.repeatable() && (winners.size() < count || mixed(rdd, winners))) {
         LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.obstacle());
@@ -65,7 +62,6 @@ final class Tasks {
         winners = List.of();
       }
     }
-    report(spec);
     return winners;
   }
 
@@ -97,13 +93,13 @@ final class Tasks {
   }
 
   private void start(int count, Fingerprint fingerprint, boolean reset) {
-    Ballot ballot = writes.ballot(stage);
+    Ballot ballot = run.ballot(stage);
     entry.start(ballot.stageAttempt(), count, fingerprint.value(), reset);
     protocol.use(ballot);
     results.clear();
   }
 
-  private void run(RDD<WriterCommitMessage> rdd, List<Winner> winners) {
+  private void runMissing(RDD<WriterCommitMessage> rdd, List<Winner> winners) {
     BitSet needed = new BitSet();
     needed.set(0, rdd.getNumPartitions());
     winners.forEach(winner -> needed.clear(winner.partition()));
@@ -142,15 +138,5 @@ final class Tasks {
       }
     }
     return false;
-  }
-
-  /** Fills in the write's SQL metrics. */
-  private void report(WriteFilesSpec spec) {
-    List<WriteJobStatsTracker> trackers = Scala.list(spec.description().statsTrackers());
-    for (int i = 0; i < trackers.size(); i++) {
-      int tracker = i;
-      trackers.get(i).processStats(
-          Scala.seq(results.values().stream().map(result -> result.summary().stats().apply(tracker)).toList()), 0);
-    }
   }
 }

@@ -7,10 +7,12 @@ import java.io.InputStream;
 import java.io.ObjectOutputStream;
 import java.io.UncheckedIOException;
 import java.lang.invoke.SerializedLambda;
+import java.nio.charset.StandardCharsets;
 import java.util.HexFormat;
 import org.apache.spark.api.python.PythonFunction;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.internal.SQLConf;
+import org.apache.spark.util.AccumulatorV2;
 import org.apache.spark.util.Utils;
 import scala.reflect.ClassTag$;
 
@@ -20,13 +22,23 @@ import scala.reflect.ClassTag$;
  */
 final class UserCode {
   static final String VERSION = "spark.gavel.codeVersion";
+  /** Tasks that do not run would leave it short. */
+  private static final String ACCUMULATES = "a user function adds to an accumulator";
 
   private UserCode() {}
 
   static byte[] jvm(SQLConf conf, Object function) {
+    return serialize(jvmVersion(conf), function);
+  }
+
+  static String python(SQLConf conf, PythonFunction function) {
+    return pythonVersion(conf, function) + " " + HexFormat.of().formatHex(pickle(function));
+  }
+
+  static byte[] serialize(String version, Object function) {
     ByteArrayOutputStream bytes = new ByteArrayOutputStream();
     try (ObjectOutputStream out = new WithClassFiles(bytes)) {
-      out.writeUTF(version(conf).isEmpty() ? Surroundings.ofJvmFunction() : version(conf));
+      out.writeUTF(version);
       out.writeObject(function);
     } catch (IOException e) {
       throw new UncheckedIOException(e);
@@ -34,19 +46,34 @@ final class UserCode {
     return bytes.toByteArray();
   }
 
-  static String python(SQLConf conf, PythonFunction function) {
+  static byte[] pickle(PythonFunction function) {
     if (!function.broadcastVars().isEmpty()) {
       throw new NotRepeatable("a user function reads a broadcast variable");
     }
     byte[] pickle = (byte[]) function.command().toArray(ClassTag$.MODULE$.apply(byte.class));
+    if (new String(pickle, StandardCharsets.ISO_8859_1).contains("_deserialize_accumulator")) {
+      throw new NotRepeatable(ACCUMULATES);
+    }
+    return pickle;
+  }
+
+  static String jvmVersion(SQLConf conf) {
+    try {
+      return version(conf).isEmpty() ? Surroundings.ofJvmFunction() : version(conf);
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
+
+  static String pythonVersion(SQLConf conf, PythonFunction function) {
     try {
       if (version(conf).isEmpty()) {
-        Surroundings.checkPythonFunction(function, pickle);
+        Surroundings.checkPythonFunction(function, pickle(function));
       }
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
-    return version(conf) + " " + function.pythonVer() + " " + HexFormat.of().formatHex(pickle);
+    return version(conf) + " " + function.pythonVer();
   }
 
   private static String version(SQLConf conf) {
@@ -67,6 +94,9 @@ final class UserCode {
     protected Object replaceObject(Object object) throws IOException {
       if (object instanceof Broadcast) {
         throw new NotRepeatable("a user function reads a broadcast variable");
+      }
+      if (object instanceof AccumulatorV2) {
+        throw new NotRepeatable(ACCUMULATES);
       }
       if (object instanceof SerializedLambda lambda) {
         addClassFile(lambda.getImplClass());

@@ -3,9 +3,8 @@ package gavel.spark.write;
 import gavel.spark.client.Lease;
 import java.io.IOException;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Function;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
@@ -21,20 +20,24 @@ public final class Writes implements AutoCloseable {
   private static volatile Writes current;
 
   private final SparkContext spark;
-  private final Lease lease;
-  private final Ledger ledger;
-  private final Set<Path> repeated = ConcurrentHashMap.newKeySet();
-  private final AtomicInteger stageAttempts = new AtomicInteger();
+  private final Runs runs;
+  private final ReadLog readLog;
 
-  private Writes(SparkContext spark, Lease lease) throws IOException {
+  private Writes(SparkContext spark, Runs runs) {
     this.spark = spark;
-    this.lease = lease;
-    this.ledger = new Ledger(lease);
+    this.runs = runs;
+    this.readLog = new ReadLog(spark);
   }
 
-  /** Must run before any SparkSession exists. */
-  public static Writes install(SparkContext spark, Lease lease) throws IOException {
-    Writes writes = new Writes(spark, lease);
+  /**
+   * Must run before any SparkSession exists.
+   *
+   * @param jobSetting the lease's job as the user spelled it, which is how a session may inherit it
+   * @param acquire for a job that a session names
+   */
+  public static Writes install(SparkContext spark, Lease lease, String jobSetting, Function<String, Lease> acquire)
+      throws IOException {
+    Writes writes = new Writes(spark, new Runs(spark, lease, jobSetting, acquire));
     SparkConf conf = spark.conf();
     String extensions = conf.get(EXTENSIONS, "");
     if (!extensions.contains(Extension.class.getName())) {
@@ -48,14 +51,23 @@ public final class Writes implements AutoCloseable {
     }
     conf.set(JobProtocol.KEY, JobProtocol.class.getName());
     RddSave.install(spark);
+    spark.addSparkListener(writes.readLog);
+    spark.addSparkListener(Clients.onLeaving(client -> {
+      writes.readLog.forget(client);
+      writes.runs.clientLeft(client);
+    }));
     current = writes;
     return writes;
   }
 
   /** Must run before the application's code, which could otherwise read or delete a half-published output. */
   public void finishInterruptedPublishes() {
+    recover(runs.ofContext(), spark.hadoopConfiguration());
+  }
+
+  static void recover(Run run, Configuration conf) {
     try {
-      ledger.recover(spark.hadoopConfiguration());
+      run.ledger().recover(conf);
     } catch (IOException e) {
       LOG.warn("Gavel will try that again before the first write, with its options: {}", e.toString());
     }
@@ -69,6 +81,10 @@ public final class Writes implements AutoCloseable {
     return writes;
   }
 
+  static boolean installed() {
+    return current != null;
+  }
+
   /** Only some file systems rename atomically, and no rename reaches a root or a mount point from beside it. */
   boolean covers(Path output) {
     List<String> schemes = List.of(spark.conf().get("spark.gavel.schemes", "file,hdfs").split("\\s*,\\s*"));
@@ -77,37 +93,21 @@ public final class Writes implements AutoCloseable {
         && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));
   }
 
-  /** Stops a deposed driver before a step that Gavel cannot fence. One that is paused just after this gets through. */
-  void confirmLease() {
-    if (!lease.finished()) {
-      lease.client().call("RenewJob", lease.request());
-    }
-  }
-
-  /** The outputs of the finished writes that this driver has made again. */
-  Set<Path> repeated() {
-    return repeated;
-  }
-
   SparkContext spark() {
     return spark;
   }
 
-  Ledger ledger() {
-    return ledger;
+  ReadLog readLog() {
+    return readLog;
   }
 
-  Lease lease() {
-    return lease;
-  }
-
-  /** A ballot later than any before, as a reset needs. */
-  Ballot ballot(Stage stage) {
-    return new Ballot(lease.client(), lease.job(), stage.name(), lease.epoch(), stageAttempts.getAndIncrement());
+  Runs runs() {
+    return runs;
   }
 
   @Override
   public void close() {
     current = null;
+    runs.close();
   }
 }

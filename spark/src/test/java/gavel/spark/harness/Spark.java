@@ -17,9 +17,12 @@ public final class Spark {
   /** One JVM, where separate executors would prove nothing. A task is tried twice. */
   public static final String LOCAL = "local[2,2]";
 
+  /** A property that gives the new JVM another class path. */
+  public static final String CLASS_PATH_PROPERTY = "java.class.path";
+
   private static final String CHEAP = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData "
       + "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote";
-  private static final String CLASS_PATH = System.getProperty("java.class.path");
+  private static final String CLASS_PATH = System.getProperty(CLASS_PATH_PROPERTY);
 
   private Spark() {}
 
@@ -57,7 +60,7 @@ public final class Spark {
     command.add(String.join(File.separator, System.getProperty("java.home"), "bin", "java"));
     command.addAll(List.of((CHEAP + " " + JavaModuleOptions.defaultModuleOptions()).split(" +")));
     command.addAll(List.of("-Xmx1g", "-Djava.io.tmpdir=" + temporary, "-Dspark.ui.enabled=false",
-        "-Dspark.master.rest.enabled=false", "-cp", CLASS_PATH));
+        "-Dspark.master.rest.enabled=false", "-cp", properties.getOrDefault(CLASS_PATH_PROPERTY, CLASS_PATH)));
     properties.forEach((key, value) -> command.add("-D" + key + "=" + value));
     command.add(main);
     command.addAll(List.of(args));

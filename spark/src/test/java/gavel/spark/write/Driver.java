@@ -9,6 +9,7 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import gavel.spark.harness.Child;
 import gavel.spark.harness.Scratch;
 import gavel.spark.harness.Spark;
+import gavel.spark.rule.Choices;
 import gavel.spark.write.Gate.Action;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -26,6 +27,8 @@ final class Driver implements AutoCloseable {
   static final ObjectMapper JSON = new ObjectMapper();
   /** Two executor JVMs, with slots enough to hold two writes halfway. */
   static final String CLUSTER = "local-cluster[2,4,1024]";
+  /** A setting with which the new context starts with the tables of the last, as if they shared a metastore. */
+  static final String KEEP_TABLES = "test.keepTables";
   private static final int NO_PARTITION = Integer.MAX_VALUE;
 
   record Reply(List<String> rows, String error) {}
@@ -88,15 +91,20 @@ final class Driver implements AutoCloseable {
   private final Path calls = Scratch.directory("calls");
 
   Driver(String master) throws IOException {
-    process = Spark.submit(DriverMain.class, master, Map.of("spark.hadoop.fs.file.impl", Gate.Local.class.getName(),
-        "spark.hadoop.fs.hdfs.impl", Gate.Hdfs.class.getName(), "spark.hadoop.dfs.replication", "1",
-        "spark.locality.wait", "0"));
+    this(master, Map.of());
+  }
+
+  Driver(String master, Map<String, String> properties) throws IOException {
+    Map<String, String> all = new HashMap<>(properties);
+    all.putAll(Map.of("spark.hadoop.fs.file.impl", Gate.Local.class.getName(), "spark.hadoop.fs.hdfs.impl",
+        Gate.Hdfs.class.getName(), "spark.hadoop.dfs.replication", "1", "spark.locality.wait", "0"));
+    process = Spark.submit(DriverMain.class, master, all);
   }
 
   /** Stops the SparkContext, if there is one, and starts another. */
   Call submit(Map<String, String> settings, String... more) throws Exception {
     Map<String, String> all = new HashMap<>(settings);
-    all.put(Doubt.NEW_CONTEXT, "skip"); // Here a new context stands for a new submission.
+    all.put(Choices.NEW_CONTEXT, "skip"); // Here a new context stands for a new submission.
     for (int i = 0; i < more.length; i += 2) {
       all.put(more[i], more[i + 1]);
     }
@@ -105,6 +113,15 @@ final class Driver implements AutoCloseable {
 
   List<String> sql(String statement) throws Exception {
     return send("sql", statement, Action.WATCH, NO_PARTITION, null).succeeds().reply().rows();
+  }
+
+  List<String> metricsOfLastWrite() throws Exception {
+    return send("metrics", "", Action.WATCH, NO_PARTITION, null).succeeds().reply().rows();
+  }
+
+  /** Makes the view {@code rdd}, which has the query's rows and hides where they came from. */
+  void viewOfRdd(String query) throws Exception {
+    send("rdd", query, Action.WATCH, NO_PARTITION, null).succeeds();
   }
 
   /** Registers {@code plus(id)}. */

@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.harness.Await;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -8,7 +9,10 @@ import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import org.apache.hadoop.io.NullWritable;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.mapreduce.lib.output.TextOutputFormat;
@@ -19,14 +23,24 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.api.java.UDF1;
+import org.apache.spark.sql.catalyst.catalog.CatalogTable;
+import org.apache.spark.sql.catalyst.catalog.CatalogTablePartition;
+import org.apache.spark.sql.catalyst.catalog.ExternalCatalog;
+import org.apache.spark.sql.execution.ui.SQLAppStatusStore;
+import org.apache.spark.sql.execution.ui.SQLExecutionUIData;
+import org.apache.spark.sql.execution.ui.SQLPlanMetric;
+import org.apache.spark.sql.execution.ui.SparkPlanGraphNode;
 import org.apache.spark.sql.expressions.UserDefinedFunction;
 import org.apache.spark.sql.functions;
 import org.apache.spark.sql.streaming.Trigger;
 import org.apache.spark.sql.types.DataTypes;
+import scala.Option;
 import scala.Tuple2;
+import scala.collection.Seq;
 
 /** An ordinary Spark application that does what {@link Driver} tells it, each request in a thread of its own. */
 final class DriverMain {
+  private static final String DATABASE = "default";
   private static volatile SparkSession spark;
 
   private DriverMain() {}
@@ -70,8 +84,19 @@ final class DriverMain {
     }
     switch (op) {
       case "submit" -> submit(argument);
-      case "write" -> write(Driver.JSON.treeToValue(argument, Write.class));
+      case "write" -> {
+        try {
+          write(Driver.JSON.treeToValue(argument, Write.class));
+        } finally {
+          // A write that is skipped never comes to its gate, which must not stop the next.
+          Gate.ON_DRIVER.values().remove(Driver.JSON.treeToValue(gateJson, Gate.class));
+        }
+      }
       case "udf" -> register(argument.path("plus").asLong(), argument.path("deterministic").asBoolean());
+      case "rdd" -> throughRdd(spark.sql(argument.asText())).createOrReplaceTempView("rdd");
+      case "metrics" -> {
+        return metricsOfLastWrite();
+      }
       default -> {
         return spark.sql(argument.asText()).collectAsList().stream().map(Row::toString).sorted().toList();
       }
@@ -80,12 +105,23 @@ final class DriverMain {
   }
 
   private static void submit(JsonNode settings) throws Exception {
+    Map<CatalogTable, Seq<CatalogTablePartition>> tables = new HashMap<>();
     if (spark != null) {
+      ExternalCatalog catalog = spark.sharedState().externalCatalog();
+      for (String name : settings.has(Driver.KEEP_TABLES) ? Scala.list(catalog.listTables(DATABASE)) : List.<String>of()) {
+        CatalogTable table = catalog.getTable(DATABASE, name);
+        tables.put(table, catalog.listPartitions(DATABASE, name, Option.empty()));
+      }
       spark.stop();
     }
     SparkSession.Builder builder = SparkSession.builder();
     settings.fieldNames().forEachRemaining(key -> builder.config(key, settings.path(key).asText()));
     spark = builder.getOrCreate();
+    tables.forEach((table, partitions) -> {
+      spark.sharedState().externalCatalog().createTable(table, false);
+      spark.sharedState().externalCatalog()
+          .createPartitions(DATABASE, table.identifier().table(), Scala.seq(Scala.list(partitions)), false);
+    });
   }
 
   private static void write(Write write) throws Exception {
@@ -107,7 +143,7 @@ final class DriverMain {
     } else {
       Dataset<Row> rows = spark.sql(write.query());
       if (write.options().containsKey(Write.THROUGH_RDD)) {
-        rows = spark.createDataFrame(rows.javaRDD(), rows.schema());
+        rows = throughRdd(rows);
       }
       DataFrameWriter<Row> writer = rows.write().format(write.format()).mode(write.mode()).options(write.options());
       if (write.partitionBy() != null) {
@@ -119,6 +155,27 @@ final class DriverMain {
         writer.saveAsTable(write.path());
       }
     }
+  }
+
+  private static Dataset<Row> throughRdd(Dataset<Row> rows) {
+    return spark.createDataFrame(rows.javaRDD(), rows.schema());
+  }
+
+  /** As Spark's UI shows them. */
+  private static List<String> metricsOfLastWrite() throws Exception {
+    spark.sparkContext().listenerBus().waitUntilEmpty();
+    SQLAppStatusStore store = spark.sharedState().statusStore();
+    SQLExecutionUIData last = store.executionsList().last();
+    Await.until("the metrics", () -> store.execution(last.executionId()).get().metricValues() != null);
+    List<String> metrics = new ArrayList<>();
+    for (SparkPlanGraphNode node : Scala.list(store.planGraph(last.executionId()).allNodes())) {
+      for (SQLPlanMetric metric : Scala.list(node.metrics())) {
+        if (node.name().contains("InsertInto") && !metric.name().contains("time")) {
+          metrics.add(metric.name() + " " + store.executionMetrics(last.executionId()).get(metric.accumulatorId()));
+        }
+      }
+    }
+    return metrics.stream().sorted().toList();
   }
 
   private static void register(long plus, boolean deterministic) {

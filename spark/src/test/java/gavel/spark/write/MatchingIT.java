@@ -3,9 +3,12 @@ package gavel.spark.write;
 import static gavel.spark.write.Gate.Action.FAIL;
 import static gavel.spark.write.Gate.Action.HOLD;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 
+import gavel.spark.rule.Choices;
 import gavel.spark.write.Driver.Call;
 import java.nio.file.Files;
+import java.util.Map;
 import org.apache.commons.io.FileUtils;
 import org.junit.jupiter.api.Test;
 
@@ -22,12 +25,22 @@ class MatchingIT extends OneJvm {
   @Test
   void aSecondContextInOneProcessIsNotTakenForAResubmission() throws Exception {
     driver.write(blind("append", 0)).succeeds();
-    submit(Doubt.NEW_CONTEXT, "fail");
+    submit(Choices.NEW_CONTEXT, "fail");
     driver.write(Write.of("append", path("out"), ids(10))).succeeds();
-    driver.write(blind("append", 20)).fails(Doubt.NEW_CONTEXT);
-    submit(Doubt.NEW_CONTEXT, "run");
+    driver.write(blind("append", 20)).fails(Choices.NEW_CONTEXT);
+    submit(Choices.NEW_CONTEXT, "run");
     driver.write(blind("append", 20)).succeeds();
     driver.assertHolds(blind("append", 0), ids(0), ids(10), ids(20));
+  }
+
+  @Test
+  void aSecondContextKeepsToItsSaveModes() throws Exception {
+    Write first = Write.of("ignore", path("out"), ids(0));
+    driver.write(first).succeeds();
+    submit(Choices.NEW_CONTEXT, "fail");
+    driver.write(Write.of("errorifexists", path("out"), ids(10))).fails("PATH_ALREADY_EXISTS");
+    driver.write(Write.of("ignore", path("out"), ids(10))).succeeds();
+    driver.assertHolds(first, ids(0));
   }
 
   @Test
@@ -35,7 +48,7 @@ class MatchingIT extends OneJvm {
     Write high = Write.of("append", path("out"), ids(0) + " WHERE id > 5");
     driver.write(high).succeeds();
     submit();
-    driver.write(Write.of("append", path("out"), ids(0) + " WHERE id <= 5")).fails(Doubt.CHANGED_WRITE);
+    driver.write(Write.of("append", path("out"), ids(0) + " WHERE id <= 5")).fails(Choices.CHANGED_WRITE);
     driver.write(high).succeeds().logs("Gavel skips");
   }
 
@@ -44,23 +57,28 @@ class MatchingIT extends OneJvm {
     driver.write(blind("append", 0), FAIL, 0).fails("stopped by the gate");
     driver.write(blind("append", 10)).succeeds();
     submit();
-    driver.write(blind("append", 0)).fails("cannot tell it from another");
+    driver.write(blind("append", 0)).fails(Choices.CHANGED_WRITE);
+    driver.write(blind("append", 10)).succeeds();
+    driver.write(blind("append", 0)).succeeds();
+    driver.assertHolds(blind("append", 0), ids(0), ids(10));
   }
 
   @Test
   void aNamelessWriteThatFailedWhilePublishingDoesNotSwallowTheNext() throws Exception {
     driver.write(blind("append", 0), FAIL, "Moving partition 1").fails("stopped by the gate");
-    driver.write(blind("append", 10)).fails("cannot tell it from another");
+    driver.write(blind("append", 10)).fails(Choices.CHANGED_WRITE);
     driver.assertHolds(blind("append", 0), ids(0));
   }
 
   @Test
-  void namelessWritesThatOverlappedAreNotMatchedByOrder() throws Exception {
+  void namelessWritesThatOverlappedAreMatchedByTheirRows() throws Exception {
     Call first = driver.write(blind("append", 0), HOLD, "Sealing").reachesGate();
     driver.write(blind("append", 10)).succeeds();
     first.open().succeeds();
     submit();
-    driver.write(blind("append", 10)).fails("cannot tell it from another");
+    driver.write(blind("append", 0)).succeeds().logs("its rows are the same");
+    driver.write(blind("append", 10)).succeeds().logs("its rows are the same");
+    driver.assertHolds(blind("append", 0), ids(0), ids(10));
   }
 
   @Test
@@ -79,9 +97,9 @@ class MatchingIT extends OneJvm {
     driver.write(blind("append", 0)).succeeds();
     driver.write(blind("append", 10)).succeeds();
     FileUtils.deleteDirectory(root.resolve("out").toFile());
-    submit(Doubt.MISSING_OUTPUT, "run");
+    submit(Choices.MISSING_OUTPUT, "run");
     driver.write(blind("append", 0)).succeeds();
-    submit(Doubt.MISSING_OUTPUT, "run");
+    submit(Choices.MISSING_OUTPUT, "run");
     driver.write(blind("append", 0)).succeeds();
     driver.write(blind("append", 10)).succeeds();
     driver.assertHolds(blind("append", 0), ids(0), ids(10));
@@ -98,6 +116,43 @@ class MatchingIT extends OneJvm {
       driver.write(copy).succeeds();
     }
     driver.assertHolds(copy, input.output());
+  }
+
+  @Test
+  void filesThatWereMovedOrCompactedAreNotWrittenAgain() throws Exception {
+    Write moved = Write.of("overwrite", path("staging/out"), ids(0));
+    Write compacted = Write.of("append", path("log"), ids(0));
+    driver.write(moved).succeeds();
+    driver.write(compacted).succeeds();
+    Files.move(root.resolve("staging/out"), Files.createDirectory(root.resolve("archive")).resolve("monday"));
+    FileUtils.cleanDirectory(root.resolve("log").toFile());
+    Files.writeString(root.resolve("log/compacted.json"), "{}");
+    submit();
+    driver.write(moved).fails("One is now " + path("archive/monday"));
+    driver.write(compacted).fails("compacted.json is newer");
+    driver.sql("SET " + Choices.MISSING_OUTPUT + "=skip");
+    driver.write(moved).succeeds().logs("Gavel skips");
+    assertFalse(Files.exists(root.resolve("staging/out")));
+  }
+
+  @Test
+  void aWriteThatIsOutdatedAndThenLeftOutIsNamed() throws Exception {
+    driver.write(Write.of("overwrite", path("a"), ids(0))).succeeds();
+    driver.write(Write.of("overwrite", path("b"), "SELECT * FROM json.`" + path("a") + "`")).succeeds();
+    submit();
+    driver.write(Write.of("overwrite", path("a"), ids(10))).succeeds();
+    driver.submit(Map.of()).succeeds().logs("write-1 (to file:" + path("b") + ") earlier");
+  }
+
+  @Test
+  void aSessionThatNamesAJobWritesUnderIt() throws Exception {
+    Write write = Write.of("append", path("out"), ids(0));
+    for (int run = 0; run < 2; run++) {
+      driver.submit(gavel.settings(job + run)).succeeds();
+      driver.sql("SET spark.gavel.job=" + job + "-session");
+      driver.write(write).succeeds();
+    }
+    driver.assertHolds(write, ids(0));
   }
 
   @Test

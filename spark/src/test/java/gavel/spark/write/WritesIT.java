@@ -166,25 +166,76 @@ class WritesIT extends OneJvm {
     FileUtils.deleteDirectory(root.resolve("o").toFile());
     driver.write(overwrite).succeeds().logs("Gavel repeats");
     driver.assertHolds(overwrite, few(0));
-    driver.write(replaced).fails("spark.gavel.onMissingOutput");
-    driver.assertHolds(replaced, few(20));
-
-    // This catalog forgot the table. One that remembers it has Spark drop it, files and all, before the write.
-    Files.move(root.resolve("warehouse/t"), root.resolve("aside"));
-    driver.sql("CREATE TABLE t (id LONG, p INT) USING json");
-    FileUtils.copyDirectory(root.resolve("aside").toFile(), root.resolve("warehouse/t").toFile());
-    driver.write(table).succeeds().logs("Gavel repeats");
+    driver.write(replaced).succeeds().logs("Gavel repeats");
+    driver.assertHolds(replaced, few(0));
+    // This catalog has forgotten the table, whose files are still there.
+    driver.write(table).succeeds().logs(SKIPS);
     assertEquals(driver.sql(few(0)), driver.sql("SELECT * FROM t"));
 
     FileUtils.deleteDirectory(root.resolve("a/p=1").toFile());
     driver.write(append).fails("only 4 of its 6 files");
-    FileUtils.deleteDirectory(root.resolve("a").toFile());
-    driver.write(append).fails("only 0 of its 6 files");
     driver.sql("SET spark.gavel.onMissingOutput=run");
     driver.write(append).succeeds();
     submit();
     driver.write(append).succeeds().logs(SKIPS);
     driver.assertHolds(append, few(0));
+    FileUtils.deleteDirectory(root.resolve("a").toFile());
+    submit();
+    driver.write(append).succeeds().logs("its output has been deleted");
+    driver.assertHolds(append, few(0));
+  }
+
+  @Test
+  void aSkippedOrResumedWriteReportsWhatAWholeOneDoes() throws Exception {
+    String[] settings = {"spark.sql.adaptive.coalescePartitions.enabled", "false"};
+    String grouped = "SELECT id, CAST(count(*) AS INT) AS p FROM (SELECT id % 800 AS id FROM range(1600)) GROUP BY id";
+    Write whole = Write.of("append", path("whole"), grouped).partitioned();
+    Write resumed = Write.of("append", path("resumed"), grouped).partitioned();
+    submit(settings);
+    driver.write(whole).succeeds();
+    List<String> metrics = driver.metricsOfLastWrite();
+    assertTrue(metrics.containsAll(List.of("number of output rows Some(800)", "number of written files Some(4)")), "" + metrics);
+    driver.write(resumed, FAIL, 2).fails("stopped by the gate");
+    submit(settings);
+    driver.write(whole).succeeds().logs(SKIPS);
+    assertEquals(metrics, driver.metricsOfLastWrite());
+    driver.write(resumed).succeeds().logs("Gavel resumes");
+    assertEquals(metrics, driver.metricsOfLastWrite());
+  }
+
+  @Test
+  void textAndAvroAreResumedAndSkipped() throws Exception {
+    for (String format : List.of("text", "avro")) {
+      Write write = Write.of("append", path(format), "SELECT CAST(id AS STRING) AS value FROM range(0, 80, 1, 8)").as(format);
+      driver.write(write, FAIL, 4).fails("stopped by the gate");
+      submit();
+      assertFalse(driver.write(write).succeeds().logs("Gavel resumes").computed().contains(0));
+      submit();
+      driver.write(write).succeeds().logs(SKIPS);
+      driver.assertHolds(write, write.query());
+    }
+  }
+
+  @Test
+  void aTableWhoseCreationWasCutShortIsCreatedOnce() throws Exception {
+    String[] settings = {"spark.sql.warehouse.dir", path("warehouse"), Driver.KEEP_TABLES, ""};
+    submit(settings[0], settings[1]);
+    List<Write> creations = List.of(
+        statement(path("warehouse/t1"), "CREATE TABLE t1 USING json PARTITIONED BY (p) AS " + few(0)),
+        statement(path("t2"), "CREATE TABLE t2 USING json LOCATION '" + path("t2") + "' AS " + few(0)));
+    for (Write create : creations) {
+      driver.write(create, FAIL, "Moving partition 1").fails("stopped by the gate");
+    }
+    for (int run = 0; run < 2; run++) {
+      submit(settings);
+      for (int i = 0; i < creations.size(); i++) {
+        assertEquals(Set.of(), driver.write(creations.get(i)).succeeds().logs(SKIPS).computed());
+        assertEquals(driver.sql(few(0)), driver.sql("SELECT * FROM t" + (i + 1)));
+        driver.write(creations.get(i)).fails("ALREADY_EXISTS");
+      }
+    }
+    driver.sql("DROP TABLE t1");
+    assertFalse(Files.exists(root.resolve("warehouse/t1")), "the table is still a managed one");
   }
 
   @Test
@@ -243,10 +294,7 @@ class WritesIT extends OneJvm {
   @Test
   void otherWritesSaySoAndRunAsStock() throws Exception {
     String uncovered = "Gavel does not cover";
-    Write text = Write.of("overwrite", path("text"), "SELECT 'line'").as("text");
-    driver.write(text).succeeds().logs(uncovered);
-    driver.write(text).succeeds();
-    driver.assertHolds(text, text.query());
+    driver.write(Write.of("append", path("connector"), few(0)).as("noop")).succeeds().logs(uncovered + " the write to noop");
     driver.sql("CREATE TABLE t (id LONG, p INT) USING json PARTITIONED BY (p) LOCATION '" + path("t") + "'");
     driver.sql("ALTER TABLE t ADD PARTITION (p = 1) LOCATION '" + path("elsewhere") + "'");
     driver.write(statement("t", "INSERT OVERWRITE t PARTITION (p = 1) SELECT 5")).succeeds().logs(uncovered);

@@ -1,0 +1,91 @@
+package gavel.spark.write;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.client.Lease;
+import gavel.spark.rule.Finished;
+import java.io.IOException;
+
+/** One write's stage, as the {@link Ledger} tracks it. Its fields are the ledger's, or the thread's that has claimed it. */
+final class Entry {
+  static final String PREFIX = "write-";
+
+  final int number;
+  final Stage stage;
+  /** A digest of the output directory. */
+  final String place;
+  /** Helps the next driver to give the stage to the same write. */
+  String likeness;
+  /** Set from just before it may be sealed until it is finished. */
+  Plan sealing;
+  /** Null until it is finished. */
+  Receipt receipt;
+  boolean abandoned;
+  boolean aborted;
+  boolean claimed;
+  boolean publishedHere;
+  /** The two parts of the fingerprint that the stage was last started with, or null. */
+  private String startedLikeness;
+  private String startedPlan;
+
+  Entry(Lease lease, int number, String place) {
+    this.number = number;
+    this.stage = new Stage(lease, PREFIX + number);
+    this.place = place;
+  }
+
+  static Entry load(Lease lease, int number) throws IOException {
+    JsonNode described = new Stage(lease, PREFIX + number).describe();
+    String[] words = (described.path("fingerprint").asText() + "  ").split(" ", -1);
+    Entry entry = new Entry(lease, number, words[0]);
+    entry.likeness = words[1];
+    entry.startedLikeness = words[1];
+    entry.startedPlan = words[2];
+    entry.update(described);
+    return entry;
+  }
+
+  void update(JsonNode described) throws IOException {
+    String state = described.path("state").asText();
+    switch (state) {
+      case Stage.OPEN -> { }
+      case Stage.SEALED -> sealing = Codec.decode(described.path("plan").binaryValue(), Plan.class);
+      case Stage.PUBLISHED -> {
+        receipt = Codec.decode(described.path("result").binaryValue(), Receipt.class);
+        sealing = null;
+      }
+      default -> {
+        abandoned = state.equals(Stage.ENDED);
+        aborted = !abandoned;
+        sealing = null;
+      }
+    }
+  }
+
+  boolean open() {
+    return receipt == null && sealing == null && !abandoned && !aborted;
+  }
+
+  boolean started() {
+    return startedPlan != null;
+  }
+
+  /** The stage's fingerprint. An equal plan keeps the one that it had, and with it the committed partitions. */
+  String fingerprint(String ofPlan) {
+    return place + " " + likenessFor(ofPlan) + " " + ofPlan;
+  }
+
+  void start(int stageAttempt, int partitions, String ofPlan, boolean reset) {
+    stage.start(stageAttempt, partitions, fingerprint(ofPlan), reset);
+    startedLikeness = likenessFor(ofPlan);
+    startedPlan = ofPlan;
+  }
+
+  private String likenessFor(String ofPlan) {
+    return ofPlan.equals(startedPlan) ? startedLikeness : likeness;
+  }
+
+  Finished finished() {
+    return new Finished(number, stage.tag(), place, startedPlan, receipt.files(), receipt.replaced(), receipt.repeats(),
+        receipt.evidence());
+  }
+}

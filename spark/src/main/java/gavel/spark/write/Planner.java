@@ -1,0 +1,112 @@
+package gavel.spark.write;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.util.List;
+import java.util.Set;
+import org.apache.spark.sql.SaveMode;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.ReturnAnswer;
+import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.SparkStrategy;
+import org.apache.spark.sql.execution.command.DataWritingCommandExec;
+import org.apache.spark.sql.execution.command.ExecutedCommandExec;
+import org.apache.spark.sql.execution.command.RunnableCommand;
+import org.apache.spark.sql.execution.datasources.InsertIntoHadoopFsRelationCommand;
+import org.apache.spark.sql.execution.datasources.WriteFiles;
+import org.apache.spark.sql.execution.datasources.WriteFilesExec;
+
+/** Finds the writes that Gavel covers, and puts a node above and one below Spark's command in their plans. */
+final class Planner extends SparkStrategy {
+  private static final Set<String> STREAM_PROPERTIES = Set.of("sql.streaming.queryId", "spark.streaming.internal.batchTime");
+  private static final TreeNodeTag<LogicalPlan> ANALYZED_QUERY = new TreeNodeTag<>("gavel_analyzed_query");
+  /** Marks the command between the two nodes, which adaptive execution plans again after each stage. */
+  private static final TreeNodeTag<Boolean> COVERED = new TreeNodeTag<>("gavel_covered");
+
+  private final SparkSession session;
+
+  Planner(SparkSession session) {
+    this.session = session;
+  }
+
+  /** Runs before caches take the place of subplans, and before the optimizer turns the current time into a constant. */
+  static LogicalPlan rememberQueries(LogicalPlan plan) {
+    if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
+      insert.setTagValue(ANALYZED_QUERY, insert.query());
+    } else {
+      Scala.list(plan.children()).forEach(Planner::rememberQueries);
+    }
+    return plan;
+  }
+
+  @Override
+  public scala.collection.immutable.List<SparkPlan> apply(LogicalPlan plan) {
+    try {
+      return Scala.seq(Writes.installed() ? plan(plan) : List.of());
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
+
+  private List<SparkPlan> plan(LogicalPlan plan) throws IOException {
+    if (plan instanceof ReturnAnswer root) {
+      Writes.current().readLog().note(session, root.child());
+    } else if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
+      return insert.getTagValue(COVERED).isEmpty() && covers(insert) ? List.of(cover(insert)) : List.of();
+    } else if (!Uncovered.warnIfConnector(plan, session.sessionState().conf()) && TableCreation.isCreation(plan) && !inStream()) {
+      return List.of(new Command("GavelCreateTable", new ExecutedCommandExec((RunnableCommand) plan),
+          new TableCreation(session, plan)::run));
+    }
+    return List.of();
+  }
+
+  /** {@link JobProtocol} warns of the writes that this leaves to Spark, unless the session has replaced it. */
+  private boolean covers(InsertIntoHadoopFsRelationCommand insert) throws IOException {
+    Output output = new Output(session, insert);
+    if (!session.sessionState().conf().fileCommitProtocolClass().equals(JobProtocol.class.getName())) {
+      Uncovered.warn(output.path() + ", since the session sets " + JobProtocol.KEY);
+      return false;
+    }
+    if (!(insert.query() instanceof WriteFiles) || inStream() || !Writes.current().covers(output.path())) {
+      return false;
+    }
+    if (output.reachesElsewhere()) {
+      SessionJob job = SessionJob.of(session);
+      job.run().confirmLease();
+      return job.hasCandidates(output.path(), output.target());
+    }
+    return true;
+  }
+
+  /** A stream restarts from its checkpoint, so its next batch would be taken for its first, and skipped. */
+  private boolean inStream() {
+    return STREAM_PROPERTIES.stream().anyMatch(key -> session.sparkContext().getLocalProperty(key) != null);
+  }
+
+  private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert) {
+    // Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode.
+    InsertIntoHadoopFsRelationCommand append = new InsertIntoHadoopFsRelationCommand(insert.outputPath(),
+        insert.staticPartitions(), false, insert.partitionColumns(), insert.bucketSpec(), insert.fileFormat(),
+        insert.options(), insert.query(), SaveMode.Append, insert.catalogTable(), insert.fileIndex(),
+        insert.outputColumnNames());
+    append.setTagValue(COVERED, true);
+    LogicalPlan query = insert.getTagValue(ANALYZED_QUERY).getOrElse(() -> ((WriteFiles) insert.query()).child());
+    return new Command("GavelWrite", planLater(append), command -> new FileWrite(session, insert, query, command).run());
+  }
+
+  static SparkPlan addTasksNode(SparkPlan plan) {
+    if (plan instanceof Command command) {
+      return command.withNewChildren(Scala.seq(List.of(addTasksNode(command.child()))));
+    }
+    if (!(plan instanceof DataWritingCommandExec exec) || ((LogicalPlan) exec.cmd()).getTagValue(COVERED).isEmpty()) {
+      return plan;
+    }
+    if (!(exec.child() instanceof WriteFilesExec)) {
+      throw new IllegalStateException("Gavel cannot cover a write whose files another extension writes with "
+          + exec.child().nodeName() + ". Turn that writer off, or leave this file system out of spark.gavel.schemes");
+    }
+    return exec.withNewChildren(Scala.seq(List.of(new GavelTasksExec(exec.child()))));
+  }
+}
