@@ -48,7 +48,8 @@ final class Repetition {
     }
     if (drawAgain && !identicalRows()) {
       Verdict redo = redo(difference, Role.REDONE, "other writes may need the same random values");
-      if (redo.action() != Action.STOP) {
+      // Nothing has changed, so it must not run as another write, even where a setting would allow that.
+      if (redo.role() == Role.REDONE) {
         return redo;
       }
     }
