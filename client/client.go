@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"sync"
 	"time"
 
@@ -48,6 +49,8 @@ type Config struct {
 	Credentials string
 	// Logger gets a warning now and then while calls go unanswered. Nil logs nothing.
 	Logger hclog.Logger
+	// Dial opens each connection to a server, as through a tunnel. Nil dials TCP directly. TLS is added on top.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Backend makes single tries at a cluster.

@@ -72,8 +72,11 @@ func newServers(config Config) (*servers, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.Dial == nil {
+		config.Dial = wire.DialFrom(nil)
+	}
 	s := &servers{
-		remote: wire.NewRemote(store), addresses: slices.Clone(addresses), logger: logger,
+		remote: wire.NewRemoteVia(config.Dial, store), addresses: slices.Clone(addresses), logger: logger,
 		target: addresses[0], tryTimeout: firstTryTimeout,
 	}
 	s.reign, s.endReign = context.WithCancel(context.Background())

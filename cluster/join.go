@@ -23,7 +23,7 @@ const (
 // keepJoined finds the node a cluster if it has none, and then keeps it in that cluster's gossip: memberlist alone
 // never heals a long partition.
 func (n *Node) keepJoined() {
-	remote := wire.NewRemoteFrom(n.ports.ip(), n.credentials)
+	remote := wire.NewRemoteVia(wire.DialFrom(n.ports.ip()), n.credentials)
 	defer remote.Close()
 	pauses := backoff.ExponentialBackOff{InitialInterval: joiningInterval / 4, MaxInterval: rejoinInterval, Multiplier: 1.5, RandomizationFactor: 0.2}
 	n.troubles = map[string]string{}

@@ -81,7 +81,7 @@ type Router struct {
 func NewRouter(config RouterConfig) *Router {
 	m := newMetrics(config.Metrics)
 	return &Router{
-		config: config, node: config.Node, remote: wire.NewRemoteFrom(config.Own, config.Credentials), metrics: m,
+		config: config, node: config.Node, remote: wire.NewRemoteVia(wire.DialFrom(config.Own), config.Credentials), metrics: m,
 		watchers: m.newAllowance("watchers", config.Limits.Watchers), snapshots: m.newAllowance("backups", maxBackups),
 	}
 }

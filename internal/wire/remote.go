@@ -49,12 +49,12 @@ type Remote struct {
 
 // NewRemote returns a Remote that dials directly, whatever proxy the environment names. With nil it uses no TLS.
 func NewRemote(store *credentials.Store) *Remote {
-	return NewRemoteFrom(nil, store)
+	return NewRemoteVia(DialFrom(nil), store)
 }
 
-// NewRemoteFrom is NewRemote for a server. See [DialFrom].
-func NewRemoteFrom(own net.IP, store *credentials.Store) *Remote {
-	dial := DialFrom(own).Secured(store)
+// NewRemoteVia is NewRemote over the caller's own connections.
+func NewRemoteVia(dial DialFunc, store *credentials.Store) *Remote {
+	dial = dial.Secured(store)
 	r := &Remote{scheme: "http://", credentials: store, http: &http.Client{
 		// HTTP/1.1 drops the connection of a request that timed out, so the next try never queues behind a dead peer.
 		Transport:     &http.Transport{DialContext: dial, DialTLSContext: dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: IdleTimeout / 2},

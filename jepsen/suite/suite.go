@@ -159,7 +159,7 @@ func (o Options) drive(ctx context.Context, driverCredentials string, n *nemesis
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	healed := make(chan struct{})
-	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Credentials: driverCredentials, Remote: n.Remote, Seed: o.Seed, Healed: healed}
+	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Credentials: driverCredentials, Remote: n.Remote, Dial: wire.DialFrom(nil), Seed: o.Seed, Healed: healed}
 
 	var workers, sampler sync.WaitGroup
 	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work} {

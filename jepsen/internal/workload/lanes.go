@@ -81,7 +81,7 @@ func (l *lanes) healed() bool {
 func (l *lanes) pace(ctx context.Context, calls int) {
 	l.mu.Lock()
 	wait := max(time.Until(l.booked), 0)
-	l.booked = time.Now().Add(wait + time.Duration(calls)*callInterval)
+	l.booked = time.Now().Add(wait + time.Duration(calls*max(1, l.env.Slowdown))*callInterval)
 	l.mu.Unlock()
 	l.rest(ctx, wait)
 }

@@ -15,7 +15,11 @@ type Env struct {
 	// Credentials is a driver's directory, or empty. Remote may do anything.
 	Credentials string
 	Remote      *wire.Remote
-	Seed        uint64
+	// Dial is how Remote connects, for a workload that makes its own clients.
+	Dial wire.DialFunc
+	// Slowdown divides the rate of calls. The simulation spends its time on faults instead.
+	Slowdown int
+	Seed     uint64
 	// Healed is closed once every fault is undone for good.
 	Healed <-chan struct{}
 }
