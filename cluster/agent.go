@@ -2,20 +2,18 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/cluster/internal/agent"
 	"github.com/gavel/gavel/internal/credentials"
-	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/notice"
 )
@@ -28,8 +26,6 @@ const (
 
 	// embeddedSource is that of the notices given through Agent.Decommission.
 	embeddedSource = "worker"
-	// lastPollPatience lets a notice that came just before Close be announced.
-	lastPollPatience = 300 * time.Millisecond
 )
 
 // AgentConfig describes an agent. Only Join is required.
@@ -55,6 +51,9 @@ type AgentConfig struct {
 	Notices []notice.Source
 	// Logger may be nil, which logs nothing.
 	Logger hclog.Logger
+
+	// The simulation sets this.
+	network network
 }
 
 func (c AgentConfig) withDefaults() AgentConfig {
@@ -66,7 +65,7 @@ func (c AgentConfig) withDefaults() AgentConfig {
 		c.BootID = strings.TrimSpace(string(id))
 	}
 	c.Host, c.Join, c.Bind = wire.HostName(c.Host), slices.Clone(c.Join), cmp.Or(c.Bind, "127.0.0.1:0")
-	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
+	c.Logger, c.network = cmp.Or(c.Logger, hclog.NewNullLogger()), cmp.Or[network](c.network, sockets{})
 	return c
 }
 
@@ -98,13 +97,8 @@ func isPlain(name string) bool {
 // Agent speaks for one host. It announces the host's decommissioning, and its death makes the host lost.
 // Any number may run in one process.
 type Agent struct {
-	config AgentConfig
-	word   *word
-	link   *link
-
-	end     context.CancelFunc
-	workers sync.WaitGroup
-	closing sync.Once
+	host    string
+	running *agent.Agent
 }
 
 // OpenAgent starts an agent and returns at once. It goes on trying to reach the servers for as long as it runs.
@@ -117,79 +111,36 @@ func OpenAgent(config AgentConfig) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	port, err := place{advertise: config.Advertise, secured: store != nil, insecure: config.Insecure, logger: config.Logger}.listenGossip(config.Bind)
+	at := binder{network: config.network, advertise: config.Advertise, secured: store != nil, insecure: config.Insecure, logger: config.Logger}
+	port, err := at.listenGossip(config.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the agent's gossip port: %w", err)
 	}
-	a := &Agent{config: config, word: newWord(config, port.Address.String())}
-	a.link = &link{word: a.word, port: port, join: config.Join, credentials: store, logger: config.Logger, servers: map[string]gossip.Member{}}
-	life, end := context.WithCancel(context.Background())
-	a.end = end
-	a.workers.Go(func() { a.link.keepJoined(life) })
-	a.workers.Go(func() { every(life, reminderInterval, a.link.remind) })
-	for _, source := range config.Notices {
-		a.workers.Go(func() { a.watch(life, source) })
-	}
-	config.Logger.Info("agent started", "host", config.Host, "gossip", port.Address)
-	return a, nil
+	return &Agent{host: config.Host, running: agent.Start(agent.Config{
+		Host: config.Host, BootID: config.BootID, Join: config.Join, Sources: config.Notices,
+		Port: port, Dial: config.network.DialFrom(nil), Credentials: store, Logger: config.Logger,
+	})}, nil
 }
 
 // Host is the name of the agent's host, as the cluster lists it.
 func (a *Agent) Host() string {
-	return a.config.Host
+	return a.host
 }
 
 // Decommission announces that the host will be gone within a timeout, which may be [notice.Never]. It replaces an
 // earlier call's notice, and returns at once: the notice stands until the servers have it.
 func (a *Agent) Decommission(timeout time.Duration, reason string) {
-	a.heard(embeddedSource, &notice.Notice{ID: rand.Text(), Timeout: timeout, Reason: reason})
+	a.running.SetNotice(embeddedSource, &notice.Notice{ID: rand.Text(), Timeout: timeout, Reason: reason})
 }
 
 // Recommission withdraws what Decommission announced, also in an earlier run. Other sources' notices stay.
 func (a *Agent) Recommission() {
-	a.heard(embeddedSource, nil)
+	a.running.SetNotice(embeddedSource, nil)
 }
 
 // Close says goodbye, and frees the port. A host that was decommissioning is then decommissioned. Any other stays as
 // it is, so an agent can be restarted or upgraded.
 func (a *Agent) Close() error {
-	a.closing.Do(func() {
-		a.end()
-		a.workers.Wait()
-		a.word.stop()
-		a.link.spread()
-		a.link.close((*gossip.Pool).Leave)
-	})
+	a.running.Close()
 	return nil
-}
-
-func (a *Agent) heard(source string, n *notice.Notice) {
-	changed, withdrawn := a.word.take(source, n)
-	if !changed {
-		return
-	}
-	a.link.spread()
-	if n != nil {
-		a.config.Logger.Warn("this host is leaving", "source", source, "timeout", n.Timeout.Round(time.Second), "reason", n.Reason)
-	} else if withdrawn {
-		a.config.Logger.Info("a notice was withdrawn", "source", source)
-	}
-}
-
-func (a *Agent) watch(life context.Context, source notice.Source) {
-	failing := false
-	poll := func(ctx context.Context) {
-		n, err := source.Poll(ctx)
-		if err == nil {
-			a.heard(source.Name, n)
-		} else if !failing && ctx.Err() == nil {
-			a.config.Logger.Warn("a source of notices fails; its last word stands", "source", source.Name, "error", err)
-		}
-		failing = err != nil
-	}
-	poll(life)
-	every(life, source.Interval, func() { poll(life) })
-	last, cancel := context.WithTimeout(context.WithoutCancel(life), lastPollPatience)
-	defer cancel()
-	poll(last)
 }

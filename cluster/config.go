@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/transport"
@@ -84,6 +85,9 @@ type Config struct {
 	// Tests set these, to play another version or reach a limit.
 	features fsm.Features
 	limits   transport.Limits
+	// The simulation sets these.
+	network network
+	openDir func(path string, logger hclog.Logger) (*datadir.Dir, error)
 }
 
 func (c Config) withDefaults() Config {
@@ -101,7 +105,10 @@ func (c Config) withDefaults() Config {
 	if c.Clock == nil {
 		c.Clock = time.Now
 	}
-	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
+	if c.openDir == nil {
+		c.openDir = datadir.Open
+	}
+	c.Logger, c.network = cmp.Or(c.Logger, hclog.NewNullLogger()), cmp.Or[network](c.network, sockets{})
 	return c
 }
 

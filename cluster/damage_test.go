@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -15,7 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
 )
 
 var damageTries = flag.Int("damage", 150, "how many damaged copies of a data directory to open")
@@ -88,15 +91,12 @@ func TestLeaderDoesNotSpreadWhatItMisreads(t *testing.T) {
 			leader, err := Open(Config{DataDir: t.TempDir(), Bind: "127.0.0.1:0"})
 			require.NoError(t, err)
 			defer leader.Close()
-			for i := range 2 * cachedEntries {
+			for i := range 250 { // More than Raft caches.
 				require.NoError(t, acquire(t, leader, fmt.Sprint("marked", i, ".")))
 			}
 			path := filepath.Join(leader.config.DataDir, databaseFile)
-			if r := leader.raft.Load(); in == snapshotsDir {
-				config := r.ReloadableConfig()
-				config.TrailingLogs = 1
-				require.NoError(t, r.ReloadConfig(config))
-				require.NoError(t, r.Snapshot().Error())
+			if in == snapshotsDir {
+				require.NoError(t, leader.Compact(1))
 				paths, _ := filepath.Glob(filepath.Join(leader.config.DataDir, snapshotsDir, "*", "state.bin"))
 				path = paths[0]
 			}
@@ -113,7 +113,7 @@ func TestLeaderDoesNotSpreadWhatItMisreads(t *testing.T) {
 			stored, err := os.ReadFile(filepath.Join(newcomer.config.DataDir, databaseFile))
 			require.NoError(t, err)
 			require.NotContains(t, string(stored), "damaged.")
-			require.Zero(t, newcomer.machine.census().Waiting+max(0, newcomer.machine.census().Running-3))
+			require.Zero(t, newcomer.state.Census().Waiting+max(0, newcomer.state.Census().Running-3))
 		})
 	}
 }
@@ -137,9 +137,9 @@ func overwriteAll(t *testing.T, path, old, with string) {
 func TestRecoveryThatWasCutShortServesNothingUntilItIsRunAgain(t *testing.T) {
 	t.Parallel()
 	config := usedDataDir(t)
-	alter(t, config, func(d *dataDir) error {
-		d.identity.Rebuilding = true
-		return d.saveIdentity()
+	alter(t, config, func(d *datadir.Dir) error {
+		d.Identity.Rebuilding = true
+		return d.SaveIdentity()
 	})
 	_, err := Open(config)
 	require.ErrorContains(t, err, "was cut short")
@@ -150,20 +150,20 @@ func TestRecoveryThatWasCutShortServesNothingUntilItIsRunAgain(t *testing.T) {
 	require.Equal(t, 2, jobs)
 }
 
+// A crash has come between storing the leader's snapshot and dropping the log that it overruled.
 func TestRecoveryDropsATailThatASnapshotOverruled(t *testing.T) {
 	t.Parallel()
-	f := newFollower(t, false)
-	data, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1 << 20, Calls: []*gavelv1.Call{
-		{Request: &gavelv1.Call_AcquireJob{AcquireJob: &gavelv1.AcquireJobRequest{Job: "overruled", Driver: "d"}}},
-	}})
+	config := Config{DataDir: t.TempDir()}
+	data, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1 << 20, Calls: []*gavelv1.Call{wire.NewCall(&gavelv1.AcquireJobRequest{Job: "overruled", Driver: "d"})}})
 	require.NoError(t, err)
-	alter(t, f.config, func(d *dataDir) error {
-		return d.store.StoreLogs(append(entries(1, at{5, 2}), &raft.Log{Index: 6, Term: 2, Type: raft.LogCommand, Data: data}))
+	alter(t, config, func(d *datadir.Dir) error {
+		require.NoError(t, d.Found([]string{d.Identity.GetId()}))
+		require.NoError(t, d.StoreLogs([]*raft.Log{{Index: 2, Term: 4, Type: raft.LogNoop}, {Index: 3, Term: 4, Type: raft.LogCommand, Data: data}}))
+		sink, err := d.Create(1, 2, 3, raft.Configuration{Servers: []raft.Server{{ID: "a"}}}, 1, nil)
+		require.NoError(t, err)
+		return errors.Join(new(fsm.State).Snapshot().Save(sink), sink.Close())
 	})
-	f.start()
-	require.True(t, f.installs(at{5, 3}))
-	require.NoError(t, f.stop())
-	done, err := Recover(RebuildConfig{DataDir: f.config.DataDir})
+	done, err := Recover(RebuildConfig{DataDir: config.DataDir})
 	require.NoError(t, err)
 	require.Empty(t, done.Unfinished)
 }

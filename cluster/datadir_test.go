@@ -12,8 +12,11 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
 )
+
+const databaseFile, snapshotsDir = "gavel.db", "snapshots"
 
 func acquire(t *testing.T, n *Node, job string) error {
 	_, err := n.Client().AcquireJob(t.Context(), &gavelv1.AcquireJobRequest{Job: job, Driver: "d"})
@@ -26,27 +29,27 @@ func usedDataDir(t *testing.T) Config {
 	n, err := Open(config)
 	require.NoError(t, err)
 	require.NoError(t, acquire(t, n, "in the snapshot"))
-	require.NoError(t, n.raft.Load().Snapshot().Error())
+	require.NoError(t, n.Compact(100))
 	require.NoError(t, acquire(t, n, "in the log"))
 	require.NoError(t, n.Close())
 	return config
 }
 
-func alter(t *testing.T, config Config, change func(*dataDir) error) {
-	d, err := openDataDir(config.DataDir, hclog.NewNullLogger())
+func alter(t *testing.T, config Config, change func(*datadir.Dir) error) {
+	d, err := datadir.Open(config.DataDir, hclog.NewNullLogger())
 	require.NoError(t, err)
 	require.NoError(t, change(d))
-	require.NoError(t, d.store.Close())
+	require.NoError(t, d.Close())
 }
 
 func TestEntryOfANewerFormatStopsTheNode(t *testing.T) {
 	config := usedDataDir(t)
-	alter(t, config, func(d *dataDir) error {
+	alter(t, config, func(d *datadir.Dir) error {
 		var entry raft.Log
-		last, _ := d.store.LastIndex()
-		require.NoError(t, d.store.GetLog(last, &entry))
+		last, _ := d.LastIndex()
+		require.NoError(t, d.GetLog(last, &entry))
 		entry.Data[0] = fsm.Format + 1
-		return d.store.StoreLog(&entry)
+		return d.StoreLog(&entry)
 	})
 	n, err := Open(config)
 	if err == nil { // The log is replayed in the background.
@@ -59,8 +62,8 @@ func TestEntryOfANewerFormatStopsTheNode(t *testing.T) {
 
 func TestDataDirectoryOfANewerFormatIsRefused(t *testing.T) {
 	config := usedDataDir(t)
-	alter(t, config, func(d *dataDir) error {
-		return d.store.Set([]byte(identityKey), []byte{dataDirFormat + 1})
+	alter(t, config, func(d *datadir.Dir) error {
+		return d.Set([]byte("GavelIdentity"), []byte{2})
 	})
 	_, err := Open(config)
 	require.ErrorContains(t, err, "it has format 2")
@@ -68,7 +71,7 @@ func TestDataDirectoryOfANewerFormatIsRefused(t *testing.T) {
 
 func TestDamagedTermOrVoterIsNamed(t *testing.T) {
 	config := usedDataDir(t)
-	overwriteAll(t, filepath.Join(config.DataDir, databaseFile), termKey, "CurrentTern")
+	overwriteAll(t, filepath.Join(config.DataDir, databaseFile), "CurrentTerm", "CurrentTern")
 	_, err := Open(config)
 	require.ErrorContains(t, err, `"CurrentTern" has a wrong checksum`)
 
@@ -76,7 +79,7 @@ func TestDamagedTermOrVoterIsNamed(t *testing.T) {
 	paths, _ := filepath.Glob(filepath.Join(config.DataDir, snapshotsDir, "*", "meta.json"))
 	overwriteAll(t, paths[0], `"Suffrage":0`, `"Suffrage":1`)
 	_, err = Open(config)
-	require.ErrorIs(t, err, errWrongMeta)
+	require.ErrorContains(t, err, "its meta.json is wrong")
 }
 
 func TestDamagedSnapshotIsNotServed(t *testing.T) {
@@ -90,7 +93,7 @@ func TestDamagedSnapshotIsNotServed(t *testing.T) {
 
 func TestMissingSnapshotOrCutDatabaseIsAnErrorAndNoPanic(t *testing.T) {
 	config := usedDataDir(t)
-	alter(t, config, func(d *dataDir) error { return d.store.DeleteRange(1, 2) })
+	alter(t, config, func(d *datadir.Dir) error { return d.DeleteRange(1, 2) })
 	require.NoError(t, os.RemoveAll(filepath.Join(config.DataDir, snapshotsDir)))
 	_, err := Open(config)
 	require.ErrorContains(t, err, "damaged or incomplete")
@@ -109,12 +112,12 @@ func TestEmptiedDatabaseIsNotTakenForANewServer(t *testing.T) {
 
 func TestFoundingThatWasCutShortDoesNotCount(t *testing.T) {
 	config := Config{DataDir: t.TempDir()}
-	alter(t, config, func(d *dataDir) error {
-		require.NoError(t, d.found([]string{d.identity.GetId(), "b", "c"}))
-		return d.join("")
+	alter(t, config, func(d *datadir.Dir) error {
+		require.NoError(t, d.Found([]string{d.Identity.GetId(), "b", "c"}))
+		return d.Join("")
 	})
-	alter(t, config, func(d *dataDir) error {
-		last, err := d.store.LastIndex()
+	alter(t, config, func(d *datadir.Dir) error {
+		last, err := d.LastIndex()
 		require.Zero(t, last)
 		return err
 	})
@@ -124,8 +127,32 @@ func TestFailedWriteStopsTheNodeAndAcknowledgesNothing(t *testing.T) {
 	n, err := Open(Config{DataDir: t.TempDir(), ElectionTimeout: time.Minute})
 	require.NoError(t, err)
 	require.NoError(t, acquire(t, n, "before"))
-	require.NoError(t, n.dir.store.Close())
+	require.NoError(t, n.dir.Close())
 	require.ErrorIs(t, acquire(t, n, "after"), client.ErrUnknown)
 	<-n.Done()
 	require.ErrorContains(t, n.Close(), "cannot write the log")
+}
+
+func TestDatabaseLevelsOffUnderBursts(t *testing.T) {
+	t.Parallel()
+	const bursts, entriesPerBurst, size = 24, 8, 128 << 10
+	n, err := Open(Config{DataDir: t.TempDir(), SnapshotBytes: size * entriesPerBurst})
+	require.NoError(t, err)
+	defer n.Close()
+	require.NoError(t, acquire(t, n, "j"))
+	_, err = n.Client().StartStage(t.Context(), &gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 1})
+	require.NoError(t, err)
+	for burst := range bursts {
+		for range entriesPerBurst { // Repeats fill the log, and not the state.
+			_, err := n.Client().Commit(t.Context(), &gavelv1.CommitRequest{Job: "j", Stage: "s", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, size)})
+			require.NoError(t, err)
+		}
+		require.Eventually(t, func() bool {
+			first, _ := n.dir.FirstIndex()
+			return int(first) > (burst-1)*entriesPerBurst*5 // Each has four more as padding. A part of the burst before may trail.
+		}, time.Minute, 5*time.Millisecond, "the log was not compacted after burst %d", burst)
+	}
+	info, err := os.Stat(filepath.Join(n.config.DataDir, databaseFile))
+	require.NoError(t, err)
+	require.Less(t, info.Size(), int64(bursts*entriesPerBurst*size))
 }

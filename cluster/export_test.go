@@ -1,41 +1,29 @@
 package cluster
 
 import (
-	"math"
-
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/transport"
 )
 
-// Crash stops the agent without a word, as kill -9 does.
+// Crash stops the agent in silence, as kill -9 does.
 func (a *Agent) Crash() {
-	a.closing.Do(func() {
-		a.link.leave((*gossip.Pool).Stop)
-		a.end()
-		a.workers.Wait()
-		a.link.close((*gossip.Pool).Stop)
-	})
+	a.running.Crash()
 }
 
 // GossipOnly keeps the agent from telling the servers directly.
 func (a *Agent) GossipOnly(only bool) {
-	a.link.gossipOnly.Store(only)
+	a.running.GossipOnly(only)
 }
 
 // HasHeardNotice tells whether a notice for a host has reached this server, recorded or not.
 func (n *Node) HasHeardNotice(host string) bool {
-	for _, heard := range n.agents.beside(nil) {
-		if heard.host() == host && heard.hasNotice() {
-			return true
-		}
-	}
-	return false
+	return n.agents.HasNotice(host)
 }
 
 // HasRecorded tells whether the state names this agent as its host's.
 func (n *Node) HasRecorded(a *Agent) bool {
-	return n.machine.agents()[a.Host()].GetName() == a.word.name()
+	return n.state.Agents()[a.Host()].GetName() == a.running.Name()
 }
 
 // CloseGossipPort keeps the node from saying goodbye.
@@ -68,33 +56,28 @@ func (n *Node) RaftAddress() string {
 
 // HearsInGossip tells whether a member is in this node's pool, believed or not.
 func (n *Node) HearsInGossip(name string) bool {
-	return n.pool.Load().Has(name)
+	return n.directory.Pool().Has(name)
 }
 
 // KnownAddress is what the node believes of another server.
 func (n *Node) KnownAddress(id string) string {
-	return n.peers.get(id).GetApiAddress()
+	return n.directory.Get(id).GetApiAddress()
 }
 
-// Compact takes a snapshot.
-func (n *Node) Compact() error {
-	return n.raft.Load().Snapshot().Error()
+// Compact takes a snapshot, and keeps some of the entries before it.
+func (n *Node) Compact(keepEntries uint64) error {
+	return n.member.Load().raft.Snapshot(keepEntries)
 }
 
 // HearGossip takes bytes as an agent's message, and as an agent's and a server's metadata.
 func (n *Node) HearGossip(data []byte) {
-	n.agents.hear(data)
-	for _, name := range []string{agentPrefix + "1", "p.1"} {
-		n.heardOf(n.clusterID(), gossip.Member{Name: name, Meta: data})
+	n.agents.Hear(data)
+	for _, name := range []string{gossip.AgentPrefix + "1", "p.1"} {
+		n.directory.HeardOf(n.joiner.ClusterID(), gossip.Member{Name: name, Meta: data})
 	}
-}
-
-// SupportsAnyClaim tells whether the strongest claim to follow the leader has this node's support.
-func (n *Node) SupportsAnyClaim() bool {
-	return n.supports(transport.Claim{LastTerm: math.MaxUint64})
 }
 
 // LastIndex is the end of the node's log.
 func (n *Node) LastIndex() uint64 {
-	return n.raft.Load().LastIndex()
+	return n.member.Load().raft.Status().LastIndex
 }

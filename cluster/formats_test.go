@@ -134,7 +134,7 @@ func record(t *testing.T, dir string) {
 	node := testcluster.Open(t, config)
 	for call := range strings.SplitSeq(history, "\n") {
 		if call == "" {
-			require.NoError(t, node.Compact())
+			require.NoError(t, node.Compact(10240))
 		} else {
 			require.NotContains(t, ask(t, node, call), "code", call)
 		}

@@ -31,7 +31,7 @@ func newMetrics(n *Node) *metrics {
 }
 
 // gauges reads the node at each scrape.
-type gauges struct{ *Node }
+type gauges struct{ node *Node }
 
 // Describe says nothing, since the gauges differ with the node's role.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
@@ -43,7 +43,7 @@ func (g gauges) Collect(into chan<- prometheus.Metric) {
 	gauge := func(name, help string, value float64) { labelled(name, help, value, nil) }
 	oneIf := map[bool]float64{true: 1}
 
-	status := g.Status()
+	status := g.node.Status()
 	leads := status.GetRole() == gavelv1.Role_ROLE_LEADER
 	labelled("build_info", "The version, as a label.", 1, prometheus.Labels{"version": status.GetVersion()})
 	gauge("has_leader", "1 if this server knows of a leader.", oneIf[status.GetLeader() != ""])
@@ -55,17 +55,16 @@ func (g gauges) Collect(into chan<- prometheus.Metric) {
 	gauge("feature_level", "The feature level in force.", float64(status.GetClusterLevel()))
 	gauge("alarms", "The leader's alarms.", float64(len(status.GetAlarms())))
 	if leads {
-		members := g.roster(g.raft.Load())
-		all, healthy := members.voters()
+		all, healthy := g.node.member.Load().members.Health().Voters()
 		gauge("voters", "The voters. Only the leader has this.", float64(all))
 		gauge("healthy_voters", "The voters that have caught up. Only the leader has this.", float64(healthy))
 	}
-	if g.credentials != nil {
-		gauge("certificate_expiry_timestamp_seconds", "When this server's certificate runs out.", float64(g.credentials.Expiry().Unix()))
-		gauge("credentials_stale", "1 if the credentials on disk cannot be loaded.", oneIf[g.credentials.Stale()])
+	if g.node.credentials != nil {
+		gauge("certificate_expiry_timestamp_seconds", "When this server's certificate runs out.", float64(g.node.credentials.Expiry().Unix()))
+		gauge("credentials_stale", "1 if the credentials on disk cannot be loaded.", oneIf[g.node.credentials.Stale()])
 	}
 
-	census := g.machine.census()
+	census := g.node.state.Census()
 	for state, count := range map[string]int{"running": census.Running, "waiting": census.Waiting, "finished": census.Finished} {
 		labelled("jobs", "Jobs. One that is waiting has no driver, and has not finished.", float64(count), prometheus.Labels{"state": state})
 	}

@@ -13,16 +13,38 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// ports are a node's sockets. They are bound before its data directory is touched.
+// network is the system's, or the simulation's.
+type network interface {
+	ListenTCP(local *net.TCPAddr) (net.Listener, error)
+	ListenGossip(local *net.TCPAddr, advertise string, logger hclog.Logger) (*gossip.Port, error)
+	DialFrom(own net.IP) wire.DialFunc
+}
+
+type sockets struct{}
+
+func (sockets) ListenTCP(local *net.TCPAddr) (net.Listener, error) {
+	return net.ListenTCP("tcp", local)
+}
+func (sockets) DialFrom(own net.IP) wire.DialFunc { return wire.DialFrom(own) }
+
+func (sockets) ListenGossip(local *net.TCPAddr, advertise string, logger hclog.Logger) (*gossip.Port, error) {
+	return gossip.Listen(local, advertise, logger)
+}
+
+// ports are a node's sockets. They are bound before its data directory is touched, and are nil in a node that opens none.
 type ports struct {
 	api, raft net.Listener
 	gossip    *gossip.Port
+	dial      wire.DialFunc
 
 	// Where others reach them.
 	apiAddress, raftAddress string
 }
 
 func listen(config Config) (_ *ports, err error) {
+	if config.Bind == "" {
+		return &ports{}, nil
+	}
 	host, port, err := wire.SplitAddress(config.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("cannot bind: %w", err)
@@ -37,7 +59,7 @@ func listen(config Config) (_ *ports, err error) {
 		return joinHostPort(host, int(port)+offset)
 	}
 
-	p, at := &ports{}, place{advertise: config.Advertise, secured: config.Credentials != "", insecure: config.Insecure, logger: config.Logger}
+	p, at := &ports{}, binder{network: config.network, advertise: config.Advertise, secured: config.Credentials != "", insecure: config.Insecure, logger: config.Logger}
 	defer func() {
 		if err != nil {
 			p.close()
@@ -52,18 +74,20 @@ func listen(config Config) (_ *ports, err error) {
 	if p.gossip, err = at.listenGossip(cmp.Or(config.GossipBind, next(2))); err != nil {
 		return nil, fmt.Errorf("cannot open the gossip port (the API's plus 2, unless set): %w", err)
 	}
+	p.dial = config.network.DialFrom(p.api.Addr().(*net.TCPAddr).IP)
 	return p, nil
 }
 
-// place is what a server's or an agent's sockets have in common.
-type place struct {
+// binder opens a server's or an agent's sockets.
+type binder struct {
+	network           network
 	advertise         string
 	secured, insecure bool
 	logger            hclog.Logger
 }
 
 // resolve gives the address to bind, and the host to tell others.
-func (at place) resolve(bind string) (local *net.TCPAddr, advertise string, err error) {
+func (at binder) resolve(bind string) (local *net.TCPAddr, advertise string, err error) {
 	host, _, err := wire.SplitAddress(bind)
 	if err != nil {
 		return nil, "", err
@@ -83,32 +107,24 @@ func (at place) resolve(bind string) (local *net.TCPAddr, advertise string, err 
 	return local, cmp.Or(at.advertise, host), nil
 }
 
-func (at place) listenTCP(bind string) (net.Listener, string, error) {
+func (at binder) listenTCP(bind string) (net.Listener, string, error) {
 	local, advertise, err := at.resolve(bind)
 	if err != nil {
 		return nil, "", err
 	}
-	listener, err := net.ListenTCP("tcp", local)
+	listener, err := at.network.ListenTCP(local)
 	if err != nil {
 		return nil, "", err
 	}
 	return listener, joinHostPort(advertise, listener.Addr().(*net.TCPAddr).Port), nil
 }
 
-func (at place) listenGossip(bind string) (*gossip.Port, error) {
+func (at binder) listenGossip(bind string) (*gossip.Port, error) {
 	local, advertise, err := at.resolve(bind)
 	if err != nil {
 		return nil, err
 	}
-	return gossip.Listen(local, advertise, at.logger)
-}
-
-// ip is the one that the API is bound to, or nil for a node with no ports.
-func (p *ports) ip() net.IP {
-	if p == nil {
-		return nil
-	}
-	return p.api.Addr().(*net.TCPAddr).IP
+	return at.network.ListenGossip(local, advertise, at.logger)
 }
 
 func (p *ports) close() {

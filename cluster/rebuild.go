@@ -1,24 +1,19 @@
 package cluster
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/backup"
-	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -57,7 +52,7 @@ type Rebuilt struct {
 
 // Restore makes a new or empty data directory from a file of [client.Client.SaveSnapshot].
 func Restore(snapshotPath string, config RebuildConfig) (*Rebuilt, error) {
-	if entries, err := entriesOf(config.DataDir); config.DataDir == "" || err != nil || len(entries) > 0 {
+	if !datadir.IsEmpty(config.DataDir) {
 		return nil, fmt.Errorf("a restore needs a new or empty data directory, and %q is not one", config.DataDir)
 	}
 	file, err := backup.Read(snapshotPath)
@@ -68,37 +63,37 @@ func Restore(snapshotPath string, config RebuildConfig) (*Rebuilt, error) {
 	if err := done.supersede(file.State, file.Header.GetClusterId(), config.Floor); err != nil || config.DryRun {
 		return done, err
 	}
-	return done, withDataDir(config.DataDir, func(d *dataDir) error {
-		d.identity.FormerAddresses = file.Header.GetAddresses()
-		return d.rebuild(file.State, done)
+	return done, withDataDir(config.DataDir, func(d *datadir.Dir) error {
+		d.Identity.FormerAddresses = file.Header.GetAddresses()
+		return d.Rebuild(file.State, datadir.LastEntry{}, done.ClusterID)
 	})
 }
 
 // Recover turns the data directory of a server whose cluster has lost its quorum for good into a cluster of its own.
 // It keeps every entry that the server has, committed or not.
 func Recover(config RebuildConfig) (*Rebuilt, error) {
-	if _, err := os.Stat(filepath.Join(config.DataDir, databaseFile)); err != nil {
-		return nil, fmt.Errorf("%q is not a server's data directory: %w", config.DataDir, err)
+	if err := datadir.CheckExists(config.DataDir); err != nil {
+		return nil, err
 	}
 	done := &Rebuilt{}
-	return done, withDataDir(config.DataDir, func(d *dataDir) error {
-		state, err := d.replay(done)
-		if err != nil {
+	return done, withDataDir(config.DataDir, func(d *datadir.Dir) error {
+		state, last, err := d.Replay()
+		if done.Term, done.Index, done.AsOf = last.Term, last.Index, last.Date; err != nil {
 			return err
-		} else if err := done.supersede(state, d.identity.GetClusterId(), config.Floor); err != nil || config.DryRun {
+		} else if err := done.supersede(state, d.Identity.GetClusterId(), config.Floor); err != nil || config.DryRun {
 			return err
 		}
-		return d.rebuild(state, done)
+		return d.Rebuild(state, last, done.ClusterID)
 	})
 }
 
-func withDataDir(path string, do func(*dataDir) error) error {
-	d, err := openDataDir(path, hclog.NewNullLogger())
+func withDataDir(path string, do func(*datadir.Dir) error) error {
+	d, err := datadir.Open(path, hclog.NewNullLogger())
 	if err == nil {
-		err = errors.Join(do(d), d.store.Close())
+		err = errors.Join(do(d), d.Close())
 	}
 	if err != nil {
-		return inDataDir(path, err)
+		return datadir.Explain(path, err)
 	}
 	return nil
 }
@@ -120,83 +115,4 @@ func (r *Rebuilt) supersede(state *fsm.State, formerID string, floor uint64) err
 	}
 	r.ClusterID, r.Unfinished = wire.Successor(formerID, r.Floor), slices.Collect(state.Unfinished())
 	return nil
-}
-
-// replay gives the state after the last entry, and notes which that is.
-func (d *dataDir) replay(last *Rebuilt) (*fsm.State, error) {
-	newest, err := d.newestSnapshot()
-	if err != nil {
-		return nil, err
-	}
-	state := &fsm.State{}
-	if newest.Index > 0 {
-		if state, last.AsOf, err = d.readSnapshot(newest.ID); err != nil {
-			return nil, unusable(filepath.Join(snapshotsDir, newest.ID), err)
-		}
-	}
-	last.Term, last.Index = newest.Term, newest.Index
-	// A server that has installed a snapshot may still have a tail that it overruled.
-	var joint raft.Log
-	if err := d.store.GetLog(newest.Index, &joint); err != nil && !errors.Is(err, raft.ErrLogNotFound) {
-		return nil, unusable(databaseFile, err)
-	}
-	overruled := joint.Index != 0 && joint.Term != newest.Term
-	err = d.store.eachEntry(newest.Index, func(log *raft.Log) (err error) {
-		if overruled = overruled || log.Term < last.Term; overruled {
-			return nil
-		}
-		if last.Term, last.Index = log.Term, log.Index; log.Type == raft.LogCommand {
-			last.AsOf = time.Unix(0, fsm.EntryDate(log.Data))
-			_, err = state.Apply(log.Data)
-		}
-		return err
-	})
-	if err := cmp.Or(err, fsm.Built().Check(state)); err != nil {
-		return nil, unusable(databaseFile, err)
-	} else if d.identity.GetClusterId() == "" || last.AsOf.IsZero() {
-		return nil, errors.New("it holds none of a cluster's decisions: recover another server, or restore a snapshot")
-	}
-	return state, nil
-}
-
-func (d *dataDir) readSnapshot(id string) (_ *fsm.State, written time.Time, _ error) {
-	var term, index, unixMillis int64
-	_, _ = fmt.Sscanf(id, "%d-%d-%d", &term, &index, &unixMillis) // Raft's name for it. The date is only for people.
-	_, content, err := d.snapshots.Open(id)
-	if err != nil {
-		return nil, written, fmt.Errorf("it is damaged: %w", err)
-	}
-	defer content.Close()
-	state, err := fsm.Restore(content)
-	return state, time.UnixMilli(unixMillis), err
-}
-
-// rebuild can be cut short at any point: no server starts here until the last step.
-func (d *dataDir) rebuild(state *fsm.State, as *Rebuilt) error {
-	d.identity.Rebuilding = true
-	lastIndex, indexErr := d.store.LastIndex()
-	if err := cmp.Or(indexErr, d.saveIdentity()); err != nil {
-		return err
-	}
-	term, err := d.store.GetUint64([]byte(termKey))
-	if err != nil && !errors.Is(err, raftboltdb.ErrKeyNotFound) {
-		return err
-	}
-	index, term := max(as.Index, lastIndex)+1, max(as.Term, term)+1
-	sink, err := createSnapshot(d.snapshots, &raft.SnapshotMeta{Index: index, Term: term, Configuration: configurationOf(d.identity.GetId()), ConfigurationIndex: index})
-	if err != nil {
-		return err
-	} else if err := state.Snapshot().Save(sink); err != nil {
-		return errors.Join(err, sink.Cancel())
-	} else if err := sink.Close(); err != nil {
-		return err
-	} else if err := errors.Join(d.store.DeleteRange(0, index), d.store.SetUint64([]byte(termKey), term)); err != nil {
-		return err
-	}
-	former := d.identity.GetFormerAddresses()
-	for _, peer := range d.identity.GetPeers() {
-		former = append(former, peer.GetApiAddress())
-	}
-	d.identity = &storedv1.Identity{Id: d.identity.GetId(), Boot: d.identity.GetBoot(), ClusterId: as.ClusterID, Unproven: true, FormerAddresses: former}
-	return d.saveIdentity()
 }

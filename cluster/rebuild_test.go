@@ -91,7 +91,7 @@ func TestRecoveryFromASurvivorThatWasBehind(t *testing.T) {
 	nodes, c := testcluster.OpenAll(t, configs), testcluster.Client(t, configs[0].Join...)
 	openStage(t, c, 10)
 	requireVerdict(t, gavelv1.Verdict_VERDICT_GRANTED, c, 0, 0)
-	testcluster.WaitFor(t, "a snapshot", func() bool { return nodes[0].Compact() == nil })
+	testcluster.WaitFor(t, "a snapshot", func() bool { return nodes[0].Compact(10240) == nil })
 	requireVerdict(t, gavelv1.Verdict_VERDICT_GRANTED, c, 1, 0)
 	awaitVoters(t, c, 3)
 	survivor := cluster.RebuildConfig{DataDir: configs[0].DataDir}

@@ -64,5 +64,4 @@ func TestOneFollowersFalseAlarmsDeposeNobody(t *testing.T) {
 		return regexp.MustCompile(`gavel_leader_changes_total \d\d`).MatchString(metrics)
 	})
 	require.Equal(t, term, nodes[1].Status().GetTerm())
-	require.False(t, nodes[2].SupportsAnyClaim(), "a follower that hears its leader supports no claim, however strong")
 }

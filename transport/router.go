@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/protobuf/proto"
 
@@ -37,7 +35,7 @@ type Node interface {
 	// ClusterID is empty until the server has joined a cluster.
 	ClusterID() string
 	Leader() Leader
-	// Execute runs valid calls on the leader. After an error, any of them may still take effect, unless it is raft.ErrNotLeader.
+	// Execute runs valid calls on the leader. After an error, any of them may still take effect, unless its reason is NOT_LEADER.
 	Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
 	// Manage and Snapshot are for the leader too.
 	Manage(ctx context.Context, request proto.Message) (proto.Message, error)
@@ -61,8 +59,8 @@ type Leader struct {
 // RouterConfig describes a Router.
 type RouterConfig struct {
 	Node Node
-	// Own is the address that the node's API is bound to, if any.
-	Own         net.IP
+	// Dial reaches the leader.
+	Dial        wire.DialFunc
 	Credentials *credentials.Store
 	Limits      Limits
 	Metrics     *prometheus.Registry
@@ -81,7 +79,7 @@ type Router struct {
 func NewRouter(config RouterConfig) *Router {
 	m := newMetrics(config.Metrics)
 	return &Router{
-		config: config, node: config.Node, remote: wire.NewRemoteVia(wire.DialFrom(config.Own), config.Credentials), metrics: m,
+		config: config, node: config.Node, remote: wire.NewRemoteVia(config.Dial, config.Credentials), metrics: m,
 		watchers: m.newAllowance("watchers", config.Limits.Watchers), snapshots: m.newAllowance("backups", maxBackups),
 	}
 }
@@ -268,6 +266,5 @@ func (r *Router) try(ctx context.Context, leader Leader, e errand) error {
 var errNoLeader = errors.New("there is no leader")
 
 func certainlyNotRun(err error) bool {
-	return errors.Is(err, errNoLeader) || errors.Is(err, raft.ErrNotLeader) || wire.NeverSent(err) ||
-		wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER
+	return errors.Is(err, errNoLeader) || wire.NeverSent(err) || wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER
 }

@@ -20,26 +20,28 @@ type Port struct {
 	// Address is where others reach it.
 	Address *net.TCPAddr
 
-	sockets  *memberlist.NetTransport
+	sockets  memberlist.Transport
 	dial     wire.DialFunc
 	lastSent atomic.Pointer[time.Time]
 }
 
+// NewPort takes over sockets that others reach at an address.
+func NewPort(sockets memberlist.Transport, address *net.TCPAddr, dial wire.DialFunc) *Port {
+	return &Port{Address: address, sockets: sockets, dial: dial}
+}
+
 // Listen binds local, and tells others to use the host advertise.
-func Listen(local *net.TCPAddr, advertise string, logger hclog.Logger) (p *Port, err error) {
-	p = &Port{dial: wire.DialFrom(local.IP)}
-	for tries := 1; ; tries++ {
-		p.sockets, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
-			BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: quiet(logger),
-		})
-		if err == nil {
-			break
-		}
-		if local.Port != 0 || tries == 10 { // A free TCP port may be taken for UDP.
+func Listen(local *net.TCPAddr, advertise string, logger hclog.Logger) (_ *Port, err error) {
+	var sockets *memberlist.NetTransport
+	for tries := 1; sockets == nil; tries++ {
+		sockets, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: quiet(logger)})
+		if err != nil && (local.Port != 0 || tries == 10) { // A free TCP port may be taken for UDP.
 			return nil, err
 		}
 	}
-	if p.Address, err = net.ResolveTCPAddr("tcp", net.JoinHostPort(advertise, strconv.Itoa(p.sockets.GetAutoBindPort()))); err != nil {
+	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(advertise, strconv.Itoa(sockets.GetAutoBindPort())))
+	p := NewPort(sockets, address, wire.DialFrom(local.IP))
+	if err != nil {
 		p.Close()
 		return nil, errors.Join(fmt.Errorf("cannot advertise %q: it must be a host, with no port", advertise), err)
 	}
@@ -93,20 +95,10 @@ func (t *poolTransport) DialTimeout(address string, timeout time.Duration) (net.
 	if err != nil {
 		return nil, err
 	}
-	return poolConn{Conn: conn, forget: context.AfterFunc(t.life, func() { _ = conn.Close() })}, nil
+	return wire.CloseWith(t.life, conn), nil
 }
 
 func (t *poolTransport) Shutdown() error {
 	t.end()
 	return nil
-}
-
-type poolConn struct {
-	net.Conn
-	forget func() bool
-}
-
-func (c poolConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
 }

@@ -57,6 +57,21 @@ func (dial DialFunc) Secured(store *credentials.Store) DialFunc {
 	}
 }
 
+// CloseWith gives a connection that is closed when the context ends.
+func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
+	return boundConn{Conn: conn, unbind: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+}
+
+type boundConn struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c boundConn) Close() error {
+	c.unbind()
+	return c.Conn.Close()
+}
+
 // Broke tells whether a try failed with a connection, and without the server's word.
 func Broke(err error) bool {
 	return err != nil && ReasonOf(err) == 0 && !NeverSent(err)

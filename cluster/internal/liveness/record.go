@@ -1,0 +1,90 @@
+package liveness
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/gossip"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
+)
+
+const (
+	reconcileInterval = 500 * time.Millisecond
+	// reportsPerEntry keeps an entry well under its limit.
+	reportsPerEntry = 1000
+)
+
+// recordNews turns the reports into log entries.
+func (d *Detector) recordNews(tenure context.Context) {
+	for relayed := map[string]uint64{}; tenure.Err() == nil; {
+		recorded := d.Log.State.Agents()
+		heard := d.Reports.list(recorded)
+		d.record(tenure, newsOf(heard, recorded, d.Pool))
+		if reports, through := d.newsOfSecondAgents(heard, recorded, relayed); d.record(tenure, reports) {
+			relayed = through
+		}
+		select {
+		case <-tenure.Done():
+		case <-d.Reports.news:
+		case <-time.After(reconcileInterval):
+		}
+	}
+}
+
+// newsOf is what agents have said that the state lacks. That an agent is alive or dead is left to the pings.
+func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gossip.Pool) (reports []*storedv1.AgentReport) {
+	for _, h := range heard {
+		current, state := recorded[h.host()], h.agent().GetState()
+		switch {
+		case current.GetName() == h.agent().GetName():
+			if h.agent().GetSequence() <= current.GetSequence() {
+				continue
+			} else if !h.stopped() {
+				state = current.GetState()
+			}
+		case h.recorded || !h.startedAfter(current) || !h.hasNotice() && !h.stopped():
+			continue
+		case h.stopped() && current.GetState() == agentAlive && pool.Has(current.GetName()):
+			continue // A second agent came and went, and the first is still there.
+		}
+		reports = append(reports, h.reportAs(state, current))
+	}
+	return reports
+}
+
+// newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed and through have,
+// by name, the sequence that the state has had, before and after.
+func (d *Detector) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm.RecordedAgent, relayed map[string]uint64) (reports []*storedv1.AgentReport, through map[string]uint64) {
+	through = map[string]uint64{}
+	for _, h := range heard {
+		name, current := h.agent().GetName(), recorded[h.host()]
+		last, known := relayed[name]
+		switch {
+		case current.GetName() == name:
+			through[name] = current.GetSequence()
+		case h.stopped() || h.startedAfter(current) || d.Reports.silentFor(name) > lateAfter:
+		default:
+			through[name] = h.agent().GetSequence()
+			report := h.reportAs(agentAlive, current)
+			if report.NoticesOnly = true; !known { // Its "no notice" may be older than the other agent's notice.
+				report.Notices = slices.DeleteFunc(report.Notices, func(n *storedv1.AgentNotice) bool { return n.GetId() == 0 })
+			}
+			if through[name] > last && len(report.GetNotices()) > 0 {
+				reports = append(reports, report)
+			}
+		}
+	}
+	return reports, through
+}
+
+// record does not retry: whatever is still missing is found again.
+func (d *Detector) record(tenure context.Context, reports []*storedv1.AgentReport) (all bool) {
+	for part := range slices.Chunk(reports, reportsPerEntry) {
+		if d.Log.Propose(tenure, &fsm.Entry{Agents: part}) != nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,187 @@
+// Package replica joins the state machine to the log: it applies entries, and on the leader gathers calls into new ones.
+package replica
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+const (
+	// entryOverheadBytes is roughly what the log store adds to each entry.
+	entryOverheadBytes = 128
+	watcherInterval    = 25 * time.Microsecond
+)
+
+// State is the fsm.State as Raft drives it, with the lock that lets others read it.
+type State struct {
+	features fsm.Features
+	life     context.Context
+	// level is the state's, for those who cannot wait for the lock.
+	level    atomic.Uint32
+	watchers atomic.Int64
+
+	mu    sync.RWMutex
+	state *fsm.State
+	// index is that of the last entry applied. It is 0 after a restore, which is not told its own.
+	index uint64
+	// broken is why an entry could not be applied. No later one is.
+	broken error
+	// changed is closed, and replaced, whenever the state moves.
+	changed chan struct{}
+	// unsnapshotted is the log since the last snapshot.
+	unsnapshotted logSize
+}
+
+type logSize struct {
+	entries, bytes int64
+}
+
+// NewState gives an empty one. Its snapshots hurry once life has ended.
+func NewState(life context.Context, features fsm.Features) *State {
+	s := &State{features: features, life: life, state: &fsm.State{}, changed: make(chan struct{})}
+	s.level.Store(s.state.Level())
+	return s
+}
+
+// Apply gives a []fsm.Answer. After an error it applies nothing more.
+func (s *State) Apply(index uint64, entry []byte) (any, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.broken != nil {
+		return nil, s.broken
+	}
+	answers, err := s.state.Apply(entry)
+	if s.broken = cmp.Or(err, s.features.Check(s.state)); s.broken != nil {
+		return nil, s.broken
+	}
+	s.index = index
+	s.unsnapshotted.entries++
+	s.unsnapshotted.bytes += int64(len(entry)) + entryOverheadBytes
+	s.announce()
+	return answers, nil
+}
+
+func (s *State) announce() {
+	s.level.Store(s.state.Level())
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// Level is the feature level in force.
+func (s *State) Level() uint32 {
+	return s.level.Load()
+}
+
+// checkLevel keeps out of the log what some member could not apply. The level only rises, so what passes stays valid.
+func (s *State) checkLevel(part proto.Message) *gavelv1.Error {
+	inForce := s.Level()
+	if inForce >= s.features.Level {
+		return nil
+	}
+	if level, because := s.features.Needs(part); level > inForce {
+		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING,
+			"%s needs feature level %d, and the cluster is at level %d until every member is upgraded", because, level, inForce)
+	}
+	return nil
+}
+
+// Freeze gives a copy that later entries do not change.
+func (s *State) Freeze() (_ *fsm.Snapshot, index uint64, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.Snapshot(), s.index, s.broken
+}
+
+// Hash is empty until an entry is applied.
+func (s *State) Hash() (index uint64, hash string, err error) {
+	frozen, index, err := s.Freeze()
+	if index == 0 || err != nil {
+		return 0, "", err
+	}
+	digest := sha256.New()
+	err = frozen.Save(digest)
+	return index, hex.EncodeToString(digest.Sum(nil)), err
+}
+
+// read answers a read, once what it watches has changed or its patience has ended.
+func (s *State) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.Answer, error) {
+	for {
+		s.mu.RLock()
+		if err := errors.Join(s.broken, ctx.Err()); err != nil {
+			s.mu.RUnlock()
+			return fsm.Answer{}, err
+		}
+		if patience.Err() != nil || !s.state.Unchanged(call) {
+			defer s.mu.RUnlock()
+			return s.state.Read(call), nil
+		}
+		changed := s.changed
+		s.mu.RUnlock()
+		s.await(patience, changed)
+	}
+}
+
+// await slows each watcher as they grow many, so that all together look at the state at a bounded rate.
+func (s *State) await(patience context.Context, changed <-chan struct{}) {
+	soonest := time.Now().Add(time.Duration(s.watchers.Add(1)) * watcherInterval)
+	defer s.watchers.Add(-1)
+	select {
+	case <-changed:
+		time.Sleep(time.Until(soonest))
+	case <-patience.Done():
+	}
+}
+
+// WasRemoved tells whether an operator has removed a server.
+func (s *State) WasRemoved(id string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.WasRemoved(id)
+}
+
+// Census counts jobs and hosts.
+func (s *State) Census() fsm.Census {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Census()
+}
+
+// Leases are those that are live.
+func (s *State) Leases() []*fsm.Lease {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Leases()
+}
+
+func (s *State) due(now time.Time) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Due(now.UnixNano())
+}
+
+// Agents is by host.
+func (s *State) Agents() map[string]fsm.RecordedAgent {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return maps.Collect(s.state.Agents())
+}
+
+// Bytes is the size that counts against the quota.
+func (s *State) Bytes() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Bytes()
+}
