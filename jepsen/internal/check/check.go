@@ -17,6 +17,9 @@ const maxViolations = 10
 func All(ctx context.Context, h *history.History, timeout time.Duration) (findings []history.Finding) {
 	if len(h.Ops) > 0 || recordsOps(h.Run) {
 		keys := splitByKey(h.Ops)
+		for i := range keys {
+			keys[i].trueClocks = clocksWereTrue(h, keys[i].ops)
+		}
 		findings = append(findings, linearizable(ctx, keys, timeout), oneWinner(keys), nothingLost(keys), numbersRise(keys))
 	}
 	findings = append(findings, equalHashes(h), progressAfterHealing(h), enoughTraffic(h), noProblems(h))
@@ -36,6 +39,8 @@ func recordsOps(run history.Run) bool {
 type keyOps struct {
 	name string
 	ops  []history.Op
+	// trueClocks means that every server had the clients' date throughout.
+	trueClocks bool
 }
 
 // splitByKey keeps the keys in order of their first op.

@@ -63,6 +63,35 @@ func TestEachFlawOfARunIsItsOnlyViolation(t *testing.T) {
 	}
 }
 
+func TestASlowedRunNeedsLessTraffic(t *testing.T) {
+	h := soundHistory(t)
+	h.Run.Faulty *= 20
+	require.Len(t, enoughTraffic(h).Violations, 2)
+	h.Run.Slowdown = 20
+	require.Empty(t, enoughTraffic(h).Violations)
+	h.Run.Slowdown = 10
+	require.Len(t, enoughTraffic(h).Violations, 1)
+}
+
+func TestOnlyAWrongClockExcusesAnEarlyDeadline(t *testing.T) {
+	ops := historytest.Ops(t, `
+		decommission_host host:"h" timeout{seconds:30} -> host{host:"h" state:HOST_STATE_DECOMMISSIONING generation:1 notices{source:"operator"}}
+		list_hosts -> hosts{host:"h" state:HOST_STATE_DECOMMISSIONED generation:2 notices{source:"operator"}}`)
+	for i := range ops {
+		ops[i].Start, ops[i].End = ops[i].Start+time.Minute, ops[i].End+time.Minute
+		ops[i].EndUnixNanos = int64(time.Hour + ops[i].End)
+	}
+	excused := func(healed time.Duration, fault history.Fault) bool {
+		h := &history.History{Run: history.Run{Healed: healed}, Ops: ops, Faults: []history.Fault{fault}}
+		return len(All(t.Context(), h, time.Minute)[0].Violations) == 0
+	}
+	require.True(t, excused(time.Hour, history.Fault{Kind: history.ClockFault, End: time.Minute}))
+	require.True(t, excused(0, history.Fault{}), "a run that was cut short")
+	require.False(t, excused(time.Hour, history.Fault{Kind: "kill-one", End: time.Hour}))
+	require.False(t, excused(time.Hour, history.Fault{Kind: history.ClockFault, End: time.Second}))
+	require.False(t, excused(time.Hour, history.Fault{Kind: history.ClockFault, Start: 2 * time.Minute, End: time.Hour}))
+}
+
 func TestARunWithNoOpsLeavesOutTheirChecks(t *testing.T) {
 	h := soundHistory(t)
 	h.Ops, h.Run.Workloads, h.Outputs = nil, []string{"run"}, []history.Output{{}}

@@ -49,6 +49,9 @@ func TestOneWinner(t *testing.T) {
 		"a shuffle's host that went": shuffleStarted + slotWon + `
 			decommission_host host:"H" timeout{} -> unknown
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
+		"an earlier notice's deadline": shuffleStarted + `
+			decommission_host host:"H" timeout{seconds:30} ->` + slotWon + `
+			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
 		"a failed fetch": shuffleStarted + slotWon + `
 			report_fetch_failure -> failures:1
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
@@ -73,6 +76,9 @@ func TestOneWinner(t *testing.T) {
 			discard_output stage:"s" @1.0.0 -> unknown`,
 		"a reset that came too early": `
 			start_stage stage:"s" reset:true -> state:STAGE_STATE_OPEN` + slotWon + `
+			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
+		"an earlier notice with no time left": shuffleStarted + `
+			decommission_host host:"H" timeout{} ->` + slotWon + `
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
 		"a host that went, and no shuffle": slotWon + `
 			decommission_host host:"H" timeout{} -> unknown

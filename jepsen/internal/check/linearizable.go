@@ -72,7 +72,7 @@ func search(ctx context.Context, key keyOps) porcupine.CheckResult {
 	step := m.StepContext
 	m.StepContext = func(_ context.Context, state, input, output any) (bool, any) { return step(ctx, state, input, output) }
 	switch {
-	case porcupine.CheckOperations(m, model.Operations(key.ops)):
+	case porcupine.CheckOperations(m, model.Operations(key.ops, key.trueClocks)):
 		return porcupine.Ok
 	case ctx.Err() != nil:
 		return porcupine.Unknown
@@ -86,7 +86,7 @@ func explain(ctx context.Context, key keyOps, finding *history.Finding) string {
 	if len(finding.Violations) >= maxViolations || ctx.Err() != nil {
 		return "no order of the calls gives their replies"
 	}
-	_, info := porcupine.CheckOperationsVerbose(model.New(), model.Operations(key.ops), explainTimeout)
+	_, info := porcupine.CheckOperationsVerbose(model.New(), model.Operations(key.ops, key.trueClocks), explainTimeout)
 	if finding.Picture == nil {
 		var page bytes.Buffer
 		_ = porcupine.Visualize(model.New(), info, &page) // A buffer takes every write.

@@ -71,11 +71,19 @@ func freeSlots(stage *gavelv1.GetStageResponse) (free []*gavelv1.Slot) {
 // freedBetween tells whether some call can have freed a slot after one sighting of it and before another.
 func freedBetween(key keyOps, first, second sighting) bool {
 	for i := range key.ops {
-		if op := &key.ops[i]; mayApplyBetween(op, first.op, second.op) && frees(key, op, first) {
+		op := &key.ops[i]
+		inTime := mayApplyBetween(op, first.op, second.op) || setsDeadline(op) && op.Start <= second.op.End
+		if inTime && frees(key, op, first) {
 			return true
 		}
 	}
 	return false
+}
+
+// setsDeadline tells whether an op can have given a notice that takes its host at some later time.
+func setsDeadline(op *history.Op) bool {
+	r := op.Call.GetDecommissionHost()
+	return r != nil && mayApply(op) && (r.GetTimeout() == nil || r.GetTimeout().AsDuration() > 0)
 }
 
 // frees lists every call that the design lets take a slot from an attempt, which may have committed since it was seen.

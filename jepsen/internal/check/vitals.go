@@ -55,12 +55,13 @@ func enoughTraffic(h *history.History) history.Finding {
 		}
 	}
 	onePer := func(interval time.Duration) int { return max(1, int(h.Run.Faulty/interval)) }
+	slowdown := time.Duration(max(1, h.Run.Slowdown))
 	demand("faults", len(h.Faults), 1)
 	for _, workload := range []string{"commits", "hosts"} {
 		if slices.Contains(h.Run.Workloads, workload) {
 			replies, grants := trafficBeforeHealing(h, workload)
-			demand("replies to "+workload+" before healing", replies, onePer(faultyTimePerReply))
-			demand("grants to "+workload, grants, onePer(faultyTimePerGrant))
+			demand("replies to "+workload+" before healing", replies, onePer(faultyTimePerReply*slowdown))
+			demand("grants to "+workload, grants, onePer(faultyTimePerGrant*slowdown))
 		}
 	}
 	if slices.Contains(h.Run.Workloads, "run") {

@@ -27,6 +27,8 @@ type Run struct {
 	Faulty time.Duration
 	// Healed is when the last fault was undone. Zero means that the run was cut short.
 	Healed time.Duration
+	// Slowdown is what the workloads' rate of calls was divided by. Zero means one.
+	Slowdown int `json:",omitempty"`
 }
 
 // Op is one copy of one call, sent to one server. A copy takes effect at most once.
@@ -35,14 +37,23 @@ type Op struct {
 	Key            string
 	Client, Server int
 	Start, End     time.Duration
-	Call           *gavelv1.Call
+	// EndUnixNanos is the client's date at End. Older histories lack it.
+	EndUnixNanos int64 `json:",omitempty"`
+	Call         *gavelv1.Call
 	// Result is a response or a refusal. It is nil if none came: the call may then take effect at any time after Start, or never.
 	Result *gavelv1.Result
+	// HostDetails means that the hosts in Result have their dates and exclusions, and the key's job in waiting_for if it
+	// belongs there. Older histories lack those.
+	HostDetails bool `json:",omitempty"`
 	// Failure is why there is no Result.
 	Failure string `json:",omitempty"`
 	// NeverSent means that there was no connection, so the call has no effect.
 	NeverSent bool `json:",omitempty"`
 }
+
+// ClockFault is the Kind of every fault that sets a server's date wrong. At other times, the checks hold the servers to
+// the clients' dates.
+const ClockFault = "clock"
 
 // Fault is one injected fault, from its start until it was undone.
 type Fault struct {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/wire"
@@ -16,7 +17,7 @@ import (
 // Writes tells whether the call is of a kind that can change the state.
 func (op Op) Writes() bool {
 	switch op.Call.GetRequest().(type) {
-	case *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
+	case *gavelv1.Call_AttendJob, *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
 		return false
 	default:
 		return true
@@ -86,6 +87,8 @@ func word(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
 		switch m := v.Interface().(type) {
 		case *gavelv1.Attempt:
 			return fmt.Sprintf("attempt=%d.%d.%d", m.GetEpoch(), m.GetStageAttempt(), m.GetNumber())
+		case *timestamppb.Timestamp:
+			return fmt.Sprintf("%s=%s", field.JSONName(), m.AsTime().Format(time.RFC3339Nano))
 		case *durationpb.Duration:
 			return fmt.Sprintf("%s=%v", field.JSONName(), m.AsDuration())
 		}

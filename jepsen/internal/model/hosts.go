@@ -2,9 +2,9 @@ package model
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,8 +16,9 @@ const (
 	decommissioning = gavelv1.HostState_HOST_STATE_DECOMMISSIONING
 	decommissioned  = gavelv1.HostState_HOST_STATE_DECOMMISSIONED
 
-	defaultSource               = "operator"
-	maxConsecutiveStageAttempts = 4
+	defaultSource                   = "operator"
+	defaultNoticeTimeout            = time.Hour
+	decommissioningTimeoutThreshold = 20 * time.Second
 )
 
 func hostName(name string) string {
@@ -40,116 +41,86 @@ func (s *state) hasLeft(name string, generation uint64) bool {
 	return s.hosts[name].gone || generation != 0 && generation <= s.hosts[name].departures
 }
 
-func (s *state) decommissionHost(r *gavelv1.DecommissionHostRequest) proto.Message {
+func (s *state) decommissionHost(r *gavelv1.DecommissionHostRequest, c *call) proto.Message {
 	name := hostName(r.GetHost())
-	from := source{name, cmp.Or(r.GetSource(), defaultSource)}
-	if !s.withdrawn[notice{from, r.GetNoticeId()}] {
-		if old := s.notices[from]; old != r.GetNoticeId() {
-			s.withdraw(notice{from, old})
-		}
-		s.notices.put(from, r.GetNoticeId())
-		h := s.hosts[name]
-		if r.GetTimeout().AsDuration() == 0 && !h.gone {
-			h = host{gone: true, departures: h.departures + 1}
-			s.discardOutputsOn(name)
-		}
-		s.hosts.put(name, h)
+	if from := (source{name, cmp.Or(r.GetSource(), defaultSource)}); !s.withdrawn[noticeID{from, r.GetNoticeId()}] {
+		s.giveNotice(from, notice{r.GetNoticeId(), r.GetReason(), timer{timeout: timeoutOr(r.GetTimeout(), defaultNoticeTimeout)}}, c)
 	}
-	return &gavelv1.DecommissionHostResponse{Host: s.showHost(name)}
+	return &gavelv1.DecommissionHostResponse{Host: s.showHost(name, "", c)}
 }
 
-func (s *state) recommissionHost(r *gavelv1.RecommissionHostRequest) proto.Message {
+func (s *state) giveNotice(from source, n notice, c *call) {
+	old, replaces := s.notices[from]
+	n.start = old.start
+	repeats := replaces && n == old
+	if repeats && n.timeout == forever {
+		return
+	}
+	// Beyond the docs: if the clock has gone back past the source's first notice, the timeout counts from now.
+	startsNow := !replaces || !c.reached(old.start)
+	switch {
+	case startsNow && replaces:
+		c.now.to = min(c.now.to, old.start.to-1)
+		fallthrough
+	case startsNow:
+		c.now = c.now.narrow(shownNotice(c.shownHost(from.host), from.name).GetStartedAt(), 0)
+		n.start = c.now
+	case repeats:
+		return
+	}
+	if s.hostState(from.host) == active {
+		h := s.hosts[from.host]
+		h.drain.start = c.now
+		s.hosts.put(from.host, h)
+	}
+	if old.id != n.id {
+		s.withdraw(noticeID{from, old.id})
+	}
+	s.notices.put(from, n)
+
+	leavesAtMost := func(left time.Duration) bool {
+		return n.timeout != forever && (n.timeout <= left || !startsNow && c.reached(n.start.plus(n.timeout-left)))
+	}
+	if leavesAtMost(decommissioningTimeoutThreshold) {
+		if s.discardOutputsOn(from.host); leavesAtMost(0) {
+			s.hostGoes(from.host)
+		}
+	}
+}
+
+func (s *state) hostGoes(name string) {
+	if h := s.hosts[name]; !h.gone {
+		s.hosts.put(name, host{gone: true, departures: h.departures + 1, lastDrainID: h.lastDrainID})
+		s.discardOutputsOn(name)
+	}
+}
+
+func (s *state) recommissionHost(r *gavelv1.RecommissionHostRequest, c *call) proto.Message {
 	name := hostName(r.GetHost())
 	if r.GetNoticeId() != "" {
-		s.withdraw(notice{source{name, cmp.Or(r.GetSource(), defaultSource)}, r.GetNoticeId()})
+		s.withdraw(noticeID{source{name, cmp.Or(r.GetSource(), defaultSource)}, r.GetNoticeId()})
 	} else {
 		for _, from := range s.sourcesFor(name) {
 			if r.GetSource() == "" || r.GetSource() == from.name {
-				s.withdraw(notice{from, s.notices[from]})
+				s.withdraw(noticeID{from, s.notices[from].id})
 			}
 		}
 	}
 	// Beyond the docs: a host that has gone stays so while it has any notice, even one with no deadline.
-	if h := s.hosts[name]; h.gone && len(s.sourcesFor(name)) == 0 {
-		s.hosts.put(name, host{departures: h.departures})
+	if h, known := s.hosts[name]; known && len(s.sourcesFor(name)) == 0 {
+		s.hosts.put(name, host{departures: h.departures, lastDrainID: h.lastDrainID})
 	}
-	return &gavelv1.RecommissionHostResponse{Host: s.showHost(name)}
+	return &gavelv1.RecommissionHostResponse{Host: s.showHost(name, "", c)}
 }
 
 // withdraw also works on a notice that has yet to arrive.
-func (s *state) withdraw(n notice) {
+func (s *state) withdraw(n noticeID) {
 	if n.id != "" {
 		s.withdrawn.put(n, true)
 	}
-	if s.notices[n.source] == n.id {
+	if s.notices[n.source].id == n.id {
 		s.notices.drop(n.source)
 	}
-}
-
-func (s *state) discardOutputsOn(host string) {
-	for at, slot := range s.slots {
-		if s.stages[at.stage].shape.shuffle && hostName(slot.host) == host {
-			s.loseOutput(at)
-		}
-	}
-}
-
-func (s *state) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) proto.Message {
-	output := task{place{r.GetSourceStage(), r.GetPartition()}, attemptOf(r.GetAttempt())}
-	switch {
-	case s.stages[r.GetStage()].state != open || s.stages[output.stage].state != open:
-		return refuse(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN)
-	case !s.stages[output.stage].shape.shuffle:
-		return refuse(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE)
-	case s.hasWon(output):
-		s.discardOutputsOn(hostName(s.slots[output.place].host))
-	}
-	reader := reading{r.GetStage(), r.GetStageAttempt()}
-	if !s.failed[output].planned && reader.stageAttempt >= s.countsFrom[reader.stage] {
-		s.counted.put(reader, true)
-	}
-	reply := &gavelv1.ReportFetchFailureResponse{}
-	for other := range s.counted {
-		if other.stage == reader.stage {
-			reply.Failures++
-		}
-	}
-	reply.Exhausted = reply.GetFailures() >= maxConsecutiveStageAttempts
-	return reply
-}
-
-// clearFetchFailures is for a reader that is complete. Beyond the docs: late reports, of attempts up to the last that
-// counted, never count again.
-func (s *state) clearFetchFailures(stage string) {
-	for reader := range s.counted {
-		if reader.stage == stage {
-			s.counted.drop(reader)
-			s.countsFrom.put(stage, max(s.countsFrom[stage], reader.stageAttempt+1))
-		}
-	}
-}
-
-func (s *state) listHosts() proto.Message {
-	reply := &gavelv1.ListHostsResponse{}
-	for _, name := range slices.Sorted(maps.Keys(s.hosts)) {
-		if h := s.showHost(name); !untouched(h) {
-			reply.Hosts = append(reply.Hosts, h)
-		}
-	}
-	return reply
-}
-
-// untouched hosts mean the same whether they are listed or not.
-func untouched(h *gavelv1.Host) bool {
-	return h.GetState() == active && h.GetGeneration() == 1 && len(h.GetNotices()) == 0
-}
-
-func (s *state) showHost(name string) *gavelv1.Host {
-	h := &gavelv1.Host{Host: name, State: s.hostState(name), Generation: s.hosts[name].departures + 1}
-	for _, from := range s.sourcesFor(name) {
-		h.Notices = append(h.Notices, &gavelv1.Notice{Source: from.name, NoticeId: s.notices[from]})
-	}
-	return h
 }
 
 // sourcesFor lists those with a notice for the host, in order.

@@ -14,7 +14,7 @@ const (
 	lapsed   = gavelv1.LeaseState_LEASE_STATE_LAPSED
 	released = gavelv1.LeaseState_LEASE_STATE_RELEASED
 
-	// A lease with a shorter ttl may lapse at any moment. Any other never does.
+	// A lease with a shorter ttl may lapse at any moment. Any other lapses only after a hang-up.
 	longTTL = time.Hour
 )
 
@@ -24,15 +24,9 @@ func (j job) finished() bool { return j.outcome != gavelv1.Outcome_OUTCOME_UNSPE
 // isCurrent is false while no reply has shown the epoch, since no caller can know it then.
 func (j job) isCurrent(epoch uint64) bool { return epoch != 0 && epoch == j.epoch }
 
-// mayBecome lists the states that time alone can lead to.
-func (s state) mayBecome() []state {
-	if s.job.lease != live || s.job.ttl >= longTTL {
-		return []state{s}
-	}
-	later := s
-	later.job.lease = lapsed
-	return []state{s, later}
-}
+// mayLapse holds for any lease once its driver has sent AttendJob. Even if that was answered, a server that forwarded it
+// may have hung up on another copy.
+func (j job) mayLapse() bool { return j.lease == live && (j.ttl < longTTL || j.attended) }
 
 func (s *state) acquireJob(r *gavelv1.AcquireJobRequest) proto.Message {
 	j, acquired := &s.job, false
@@ -45,8 +39,9 @@ func (s *state) acquireJob(r *gavelv1.AcquireJobRequest) proto.Message {
 			s.retired.put(j.driver, true)
 		}
 		acquired, j.lease = true, live
-		j.driver, j.ttl, j.epoch = r.GetDriver(), r.GetTtl().AsDuration(), 0
+		j.driver, j.ttl, j.epoch, j.attended = r.GetDriver(), r.GetTtl().AsDuration(), 0, false
 		s.counted, s.countsFrom = nil, nil
+		s.forgetDriverInDrains()
 	}
 	return &gavelv1.AcquireJobResponse{Acquired: acquired, Epoch: j.epoch, RunId: j.runID, Driver: j.driver, Outcome: j.outcome}
 }
@@ -78,6 +73,8 @@ func (s *state) finishJob(r *gavelv1.FinishJobRequest) proto.Message {
 		}
 	}
 	s.job.lease, s.job.outcome = released, cmp.Or(s.job.outcome, r.GetOutcome())
+	s.forgetDriverInDrains()
+	s.endJobExclusions()
 	return &gavelv1.FinishJobResponse{Outcome: s.job.outcome}
 }
 
@@ -90,7 +87,8 @@ func (s *state) deleteJob(r *gavelv1.DeleteJobRequest) proto.Message {
 	case s.stagesIn(sealed) > 0:
 		return refuse(gavelv1.ErrorReason_ERROR_REASON_STAGE_SEALED)
 	}
-	*s = state{job: job{floor: s.job.floor}, hosts: s.hosts, notices: s.notices, withdrawn: s.withdrawn}
+	*s = state{job: job{floor: s.job.floor}, hosts: s.hosts, notices: s.notices, withdrawn: s.withdrawn, exclusions: s.exclusions}
+	s.endJobExclusions()
 	return &gavelv1.DeleteJobResponse{Deleted: true}
 }
 

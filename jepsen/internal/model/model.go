@@ -3,10 +3,10 @@
 //
 // It relies on these promises of a workload:
 //   - The ops of one key name one job, with default settings, and hosts that no other key names.
-//   - A call carries only an epoch that an earlier reply of its key gave.
-//   - A notice's timeout is zero or never, and the same in all notices of its source. So no outcome depends on a date.
+//   - A call carries only an epoch or a drain id that an earlier reply of its key gave.
 //   - Some other job has a live lease and releases no host, so that no drain ends by itself.
 //   - A recorded list is whole: all of a stage's slots, or all of the key's hosts.
+//   - A recorded waiting_for has no job but the key's.
 package model
 
 import (
@@ -16,8 +16,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
-	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
 // New returns the model of one key. It takes what [Operations] gives.
@@ -33,55 +31,54 @@ func New() porcupine.Model {
 	return model.ToModel()
 }
 
-// end is an operation after all replies. A call with an unknown outcome that is ordered after it never took effect.
-type end struct{}
-
-// Operations prepares the ops of one key. It drops those that can have had no effect and gave no answer.
-func Operations(ops []history.Op) (operations []porcupine.Operation) {
-	var last int64
-	for _, op := range ops {
-		last = max(last, int64(op.End))
-	}
-	for i, op := range ops {
-		operation := porcupine.Operation{ClientId: op.Client, Input: wire.Unwrap(op.Call), Call: int64(op.Start), Metadata: &ops[i]}
-		switch {
-		case op.Result != nil:
-			operation.Output, operation.Return = modelled(wire.Unwrap(op.Result)), int64(op.End)
-		case op.Writes() && !op.NeverSent:
-			operation.Return = last + 3
-		default:
-			continue
-		}
-		operations = append(operations, operation)
-	}
-	separateRows(operations)
-	return append(operations, porcupine.Operation{Input: end{}, Call: last + 1, Return: last + 2})
-}
-
-func step(current, input, output any) (next []any) {
+func step(current, operation, output any) (next []any) {
 	s := current.(state)
-	if s.ended || input == (end{}) {
+	if s.ended || operation == (end{}) {
 		return []any{state{ended: true}}
+	} else if epoch, ok := operation.(attendance); ok {
+		s.job.attended = s.job.attended || s.job.isCurrent(uint64(epoch))
+		return []any{s}
 	}
-	request := input.(proto.Message)
-	for _, before := range s.mayBecome() {
-		after := before
-		want := after.apply(request)
-		if seen, answered := output.(proto.Message); answered {
-			if after.learn(request, want, seen); proto.Equal(want, seen) {
+	in := operation.(*input)
+	seen, _ := output.(proto.Message)
+	for _, before := range s.mayBecome(in) {
+		for c := range readings(in, seen) {
+			after := before
+			want := after.apply(c)
+			switch {
+			case before.hasDueBy(c.now.from):
+				// The reply dates the call past a deadline that this state has yet to meet.
+			case seen != nil:
+				if after.learn(in.request, want, seen); proto.Equal(want, seen) {
+					next = append(next, after)
+				}
+			case !after.equal(before) && !after.equal(s):
+				// An unknown call that would change nothing can as well wait for the end. Trying it here doubles the search.
 				next = append(next, after)
 			}
-		} else if !after.equal(before) && !after.equal(s) {
-			// An unknown call that would change nothing can as well wait for the end. Trying it here doubles the search.
-			next = append(next, after)
 		}
 	}
 	return next
 }
 
+// epochOf gives the epoch that a request must have current, if there is one.
+func epochOf(request proto.Message) (epoch uint64, fences bool) {
+	switch r := request.(type) {
+	case *gavelv1.ExcludeHostRequest:
+		return r.GetEpoch(), r.GetEpoch() != 0
+	case *gavelv1.IncludeHostRequest:
+		return r.GetEpoch(), r.GetEpoch() != 0
+	case interface{ GetEpoch() uint64 }:
+		return r.GetEpoch(), true
+	default:
+		return 0, false
+	}
+}
+
 // apply returns the response or the refusal. Numbers that no reply has shown yet are zero in it.
-func (s *state) apply(request proto.Message) proto.Message {
-	if r, ok := request.(interface{ GetEpoch() uint64 }); ok && !s.job.isCurrent(r.GetEpoch()) {
+func (s *state) apply(c *call) proto.Message {
+	request := c.request
+	if epoch, fences := epochOf(request); fences && !s.job.isCurrent(epoch) {
 		return refuse(gavelv1.ErrorReason_ERROR_REASON_FENCED)
 	}
 	switch r := request.(type) {
@@ -89,6 +86,8 @@ func (s *state) apply(request proto.Message) proto.Message {
 		return s.acquireJob(r)
 	case *gavelv1.RenewJobRequest:
 		return s.renewJob()
+	case *gavelv1.AttendJobRequest:
+		return &gavelv1.AttendJobResponse{}
 	case *gavelv1.ReleaseJobRequest:
 		return s.releaseJob()
 	case *gavelv1.FinishJobRequest:
@@ -116,11 +115,17 @@ func (s *state) apply(request proto.Message) proto.Message {
 	case *gavelv1.DiscardOutputRequest:
 		return s.discardOutput(r)
 	case *gavelv1.DecommissionHostRequest:
-		return s.decommissionHost(r)
+		return s.decommissionHost(r, c)
 	case *gavelv1.RecommissionHostRequest:
-		return s.recommissionHost(r)
+		return s.recommissionHost(r, c)
+	case *gavelv1.ReleaseHostRequest:
+		return s.releaseHost(r, c)
+	case *gavelv1.ExcludeHostRequest:
+		return s.excludeHost(r, c)
+	case *gavelv1.IncludeHostRequest:
+		return s.includeHost(r, c)
 	case *gavelv1.ListHostsRequest:
-		return s.listHosts()
+		return s.listHosts(r, c)
 	case *gavelv1.ReportFetchFailureRequest:
 		return s.reportFetchFailure(r)
 	default:

@@ -36,7 +36,7 @@ const (
 )
 
 func legal(ops []history.Op) bool {
-	return porcupine.CheckOperations(model.New(), model.Operations(ops))
+	return porcupine.CheckOperations(model.New(), model.Operations(ops, false))
 }
 
 func requireLegal(t *testing.T, scripts map[string]string) {

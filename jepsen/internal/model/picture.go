@@ -6,6 +6,7 @@ import (
 	"html"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/anishathalye/porcupine"
 	"google.golang.org/protobuf/proto"
@@ -27,12 +28,14 @@ func separateRows(operations []porcupine.Operation) {
 	}
 }
 
-func describeOperation(input, output any) string {
-	if input == (end{}) {
+func describeOperation(operation, output any) string {
+	if operation == (end{}) {
 		return "the end"
+	} else if epoch, ok := operation.(attendance); ok {
+		return fmt.Sprintf("epoch %d attends", epoch)
 	}
 	reply, _ := output.(proto.Message)
-	return history.Describe(input.(proto.Message), reply)
+	return history.Describe(operation.(*input).request, reply)
 }
 
 func describeOrigin(metadata any) string {
@@ -72,12 +75,19 @@ func (s state) String() string {
 		}),
 		describe(s.countsFrom, func(stage string, n int32) string { return fmt.Sprintf("attempts of %s count from %d", stage, n) }),
 		describe(s.hosts, func(name string, h host) string {
-			return fmt.Sprintf("host %s: %v, generation %d", name, s.hostState(name), h.departures+1)
+			line := fmt.Sprintf("host %s: %v, generation %d", name, s.hostState(name), h.departures+1)
+			if s.hostState(name) == decommissioning {
+				line += fmt.Sprintf(", drain %s since %v, %+v", number(h.drain.id), h.drain.start, h.drain.ofDriver)
+			}
+			return line
 		}),
-		describe(s.notices, func(from source, id string) string {
-			return fmt.Sprintf("notice for %s from %s: %s", from.host, from.name, cmp.Or(id, "no id"))
+		describe(s.notices, func(from source, n notice) string {
+			return fmt.Sprintf("notice for %s from %s: %s, %v", from.host, from.name, cmp.Or(n.id, "no id"), n.timer)
 		}),
-		describe(s.withdrawn, func(n notice, _ bool) string {
+		describe(s.exclusions, func(of scope, e exclusion) string {
+			return fmt.Sprintf("exclusion of %s %s for %s: %v", of.host, of.executor, cmp.Or(of.job, "every job"), e.timer)
+		}),
+		describe(s.withdrawn, func(n noticeID, _ bool) string {
 			return fmt.Sprintf("withdrawn for %s from %s: %s", n.host, n.name, n.id)
 		}),
 	)
@@ -97,6 +107,20 @@ func number(n uint64) string {
 		return "unseen"
 	}
 	return fmt.Sprint(n)
+}
+
+func (t timer) String() string {
+	if t.timeout == forever {
+		return fmt.Sprintf("for good from %v", t.start)
+	}
+	return fmt.Sprintf("for %v from %v", t.timeout, t.start)
+}
+
+func (s span) String() string {
+	if s.from != s.to {
+		return "an unseen date"
+	}
+	return s.from.timestamp().AsTime().Format(time.RFC3339Nano)
 }
 
 func (a start) String() string   { return fmt.Sprintf("%d.%d", a.epoch, a.stageAttempt) }

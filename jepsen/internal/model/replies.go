@@ -1,14 +1,17 @@
 package model
 
 import (
+	"cmp"
+	"slices"
+
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// modelled returns a reply without what the model leaves out: messages, dates, revisions, settings and the blacklist.
-func modelled(reply proto.Message) proto.Message {
+// modelled returns a reply without what the model leaves out: messages, revisions, settings, agents and a job's dates.
+func modelled(reply proto.Message, hostDetails bool) proto.Message {
 	switch r := reply.(type) {
 	case *gavelv1.Error:
 		return refuse(r.GetReason())
@@ -20,29 +23,41 @@ func modelled(reply proto.Message) proto.Message {
 		r = proto.CloneOf(r)
 		r.Revision = 0
 		return r
-	case *gavelv1.DecommissionHostResponse:
-		return &gavelv1.DecommissionHostResponse{Host: modelledHost(r.GetHost())}
-	case *gavelv1.RecommissionHostResponse:
-		return &gavelv1.RecommissionHostResponse{Host: modelledHost(r.GetHost())}
 	case *gavelv1.ListHostsResponse:
 		list := &gavelv1.ListHostsResponse{}
-		for _, h := range r.GetHosts() {
-			if !untouched(h) {
-				list.Hosts = append(list.Hosts, modelledHost(h))
+		for _, h := range proto.CloneOf(r).GetHosts() {
+			if normalize(h, hostDetails); !untouched(h) {
+				list.Hosts = append(list.Hosts, h)
 			}
 		}
 		return list
+	case interface{ GetHost() *gavelv1.Host }:
+		reply = proto.Clone(reply)
+		if h := history.Hosts(reply)[0]; h != nil {
+			normalize(h, hostDetails)
+		}
+		return reply
 	default:
 		return reply
 	}
 }
 
-func modelledHost(h *gavelv1.Host) *gavelv1.Host {
-	kept := &gavelv1.Host{Host: h.GetHost(), State: h.GetState(), Generation: h.GetGeneration()}
-	for _, n := range h.GetNotices() {
-		kept.Notices = append(kept.Notices, &gavelv1.Notice{Source: n.GetSource(), NoticeId: n.GetNoticeId()})
+// normalize puts a host in the form in which it is compared.
+func normalize(h *gavelv1.Host, details bool) {
+	h.Revision, h.AgentState = 0, gavelv1.AgentState_AGENT_STATE_UNSPECIFIED
+	// The docs promise no order.
+	slices.SortFunc(h.GetExclusions(), func(a, b *gavelv1.Exclusion) int {
+		return cmp.Or(cmp.Compare(a.GetCause(), b.GetCause()), cmp.Compare(a.GetExecutor(), b.GetExecutor()))
+	})
+	for _, wait := range h.GetWaitingFor() {
+		wait.Job = ""
 	}
-	return kept
+	if !details {
+		h.Deadline, h.Schedulable, h.Exclusions, h.DrainId, h.WaitingFor = nil, false, nil, 0, nil
+		for _, n := range h.GetNotices() {
+			n.Reason, n.StartedAt, n.Deadline = "", nil, nil
+		}
+	}
 }
 
 // learn takes epochs and tokens from the first reply that shows them, into the state and into want. All jobs draw on the

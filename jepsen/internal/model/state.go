@@ -21,10 +21,10 @@ type state struct {
 	counted    table[reading, bool]
 	countsFrom table[string, int32]
 
-	hosts table[string, host]
-	// notices has the id of each source's notice.
-	notices   table[source, string]
-	withdrawn table[notice, bool]
+	hosts      table[string, host]
+	notices    table[source, notice]
+	withdrawn  table[noticeID, bool]
+	exclusions table[scope, exclusion]
 
 	ended bool
 }
@@ -33,7 +33,8 @@ func (s state) equal(o state) bool {
 	return s.job == o.job && s.ended == o.ended && maps.Equal(s.slots, o.slots) && maps.Equal(s.failed, o.failed) &&
 		maps.Equal(s.stages, o.stages) && maps.Equal(s.retired, o.retired) &&
 		maps.Equal(s.counted, o.counted) && maps.Equal(s.countsFrom, o.countsFrom) &&
-		maps.Equal(s.hosts, o.hosts) && maps.Equal(s.notices, o.notices) && maps.Equal(s.withdrawn, o.withdrawn)
+		maps.Equal(s.hosts, o.hosts) && maps.Equal(s.notices, o.notices) && maps.Equal(s.withdrawn, o.withdrawn) &&
+		maps.Equal(s.exclusions, o.exclusions)
 }
 
 type job struct {
@@ -45,6 +46,8 @@ type job struct {
 	lease               gavelv1.LeaseState
 	ttl                 time.Duration
 	outcome             gavelv1.Outcome
+	// attended means that this epoch's driver has sent AttendJob.
+	attended bool
 }
 
 type stage struct {
@@ -113,13 +116,43 @@ type host struct {
 	gone bool
 	// departures is one less than the generation.
 	departures uint64
+	// drain is zero unless the host is decommissioning. lastDrainID is the last id that a reply showed.
+	drain       drain
+	lastDrainID uint64
+}
+
+type drain struct {
+	// id is zero until a reply shows it.
+	id    uint64
+	start span
+	ofDriver
+}
+
+// ofDriver is the part of a drain that starts again with each driver.
+type ofDriver struct {
+	released, keepsOutputs bool
+	// blacklistOver means that the drain has outlasted the job's blacklistDecommissioningTimeout.
+	blacklistOver bool
 }
 
 type source struct{ host, name string }
 
 type notice struct {
+	id, reason string
+	timer
+}
+
+type noticeID struct {
 	source
 	id string
+}
+
+// scope is what an exclusion applies to. An empty job means every job, and an empty executor the whole host.
+type scope struct{ host, job, executor string }
+
+type exclusion struct {
+	reason string
+	timer
 }
 
 // table is a map that is copied at each change, so that states can share it.

@@ -2,11 +2,15 @@ package workload
 
 import (
 	"context"
+	"iter"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
 // Commits races attempts for a few partitions, while drivers take the job from each other and the deposed keep calling.
@@ -17,6 +21,12 @@ func Commits(ctx context.Context, env Env) error {
 }
 
 type commitScript struct{ *jobView }
+
+func (c commitScript) opening() iter.Seq[proto.Message] {
+	return func(yield func(proto.Message) bool) {
+		_ = yield(c.acquisition(c.someTTL(), 0)) && yield(c.excludeHost(c.host(), c.name))
+	}
+}
 
 func (c commitScript) next(last bool) proto.Message {
 	// Stage b gets few calls, so that they often find it unknown.
@@ -37,7 +47,7 @@ func (c commitScript) next(last bool) proto.Message {
 		partition += 2 // Often out of range.
 	}
 	switch roll := c.dice.roll(); {
-	case roll.within(20):
+	case roll.within(18):
 		return c.canCommit(stage, partition, c.someAttempt(stage, partition, 15), "", 0)
 	case roll.within(14):
 		return c.commit(stage, partition, c.someAttempt(stage, partition, 35), "", 0)
@@ -53,18 +63,43 @@ func (c commitScript) next(last bool) proto.Message {
 		return &gavelv1.RenewJobRequest{Job: c.name, Epoch: c.someEpoch()}
 	case roll.within(2):
 		return &gavelv1.ReleaseJobRequest{Job: c.name, Epoch: c.someEpoch()}
-	case roll.within(6):
+	case roll.within(4):
+		return c.attendJob()
+	case roll.within(3):
+		return c.changeBlacklist()
+	case roll.within(5):
 		return &gavelv1.GetJobRequest{Job: c.name}
 	default:
 		return c.getStage(stage)
 	}
 }
 
+// attendJob often comes from a deposed driver. Its wait is short, since it holds up the spurt.
+func (c commitScript) attendJob() proto.Message {
+	wait := oneOf(c.dice, 0, 20*time.Millisecond)
+	return &gavelv1.AttendJobRequest{Job: c.name, Epoch: oneOf(c.dice, c.epoch(), oneOf(c.dice, c.epochs...)), Wait: durationpb.New(wait)}
+}
+
+// host sorts after those of the workload hosts, so that it takes no room in their pages.
+func (c commitScript) host() string {
+	return "worker-" + strings.ReplaceAll(c.name, "/", "-")
+}
+
+// changeBlacklist is for the job's own exclusions, which must outlive a lapse and a takeover, and end with the job.
+func (c commitScript) changeBlacklist() proto.Message {
+	if c.dice.percent(30) {
+		return c.includeHost(c.host(), c.name)
+	}
+	return c.excludeHost(c.host(), c.name)
+}
+
 // closing mostly works towards publishing, and sometimes cuts it short.
 func (c commitScript) closing(stage string) proto.Message {
 	epoch := c.someEpoch()
 	switch roll := c.dice.roll(); {
-	case roll.within(65):
+	case roll.within(5):
+		return c.changeBlacklist()
+	case roll.within(60):
 		for partition := range c.stages[stage].start.GetPartitions() {
 			if !c.stages[stage].slots[partition].GetCommitted() && c.dice.percent(90) {
 				return c.commit(stage, partition, c.someAttempt(stage, partition, 100), "", 0)
@@ -103,5 +138,11 @@ func (c commitScript) reads() []proto.Message {
 	return []proto.Message{c.getStage("a"), &gavelv1.GetJobRequest{Job: c.name}}
 }
 
-func (commitScript) undo() []proto.Message    { return nil }
-func (commitScript) trim(proto.Message) error { return nil }
+// undo lifts nothing. Its reply shows whether the job's exclusions went with it.
+func (c commitScript) undo() []proto.Message {
+	return []proto.Message{&gavelv1.IncludeHostRequest{Host: c.host()}}
+}
+
+func (commitScript) trim(response proto.Message) (hostDetails bool, err error) {
+	return len(history.Hosts(response)) > 0, nil
+}

@@ -3,10 +3,10 @@ package workload
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -15,8 +15,8 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// Hosts gives and withdraws notices for hosts, while attempts commit shuffle outputs on them and readers report failed
-// fetches. Its keys begin with "hosts/".
+// Hosts gives and withdraws notices and exclusions, and releases hosts, while attempts commit shuffle outputs on them and
+// readers report failed fetches. Its keys begin with "hosts/".
 func Hosts(ctx context.Context, env Env) error {
 	l := newLanes(env, "hosts")
 	// A drain ends once no job has a live lease. This job always has one, so no round depends on another.
@@ -26,7 +26,8 @@ func Hosts(ctx context.Context, env Env) error {
 	return l.run(ctx, func(j *jobView) script {
 		prefix := strings.ReplaceAll(j.name, "/", "-")
 		return &hostScript{
-			jobView: j, hosts: []string{prefix + "x", prefix + "y"}, generations: map[string]uint64{},
+			jobView: j, hosts: []string{prefix + "x", prefix + "y"}, quiet: prefix + "z",
+			generations: map[string]uint64{}, drainIDs: map[string][]uint64{},
 			revision: &revision, since: revision.Load(),
 		}
 	})
@@ -36,18 +37,43 @@ const (
 	// readerStage reads the other two, which are shuffles.
 	readerStage = "c"
 	// hostPage is well above the hosts of all rounds in flight.
-	hostPage = 10 * laneCount
+	hostPage = 15 * laneCount
+	// maxWaitingFor is the most jobs that a reply lists for a drain.
+	maxWaitingFor = 100
 )
 
 type hostScript struct {
 	*jobView
+	// hosts change all the time. The quiet host keeps what the opening gave it, for a faulty snapshot to lose.
 	hosts       []string
+	quiet       string
 	generations map[string]uint64
+	drainIDs    map[string][]uint64
 	notices     []*gavelv1.DecommissionHostRequest
+	// withdrawn is the quiet host's first notice.
+	withdrawn *gavelv1.DecommissionHostRequest
+	// inclusions lift every exclusion that was made for all jobs.
+	inclusions []proto.Message
 	// revision is one that a ListHosts of any round gave lately. since is what it was before this round's first call,
 	// so the hosts that changed after it are the round's and few others.
 	revision *atomic.Uint64
 	since    uint64
+}
+
+// opening leaves the quiet host with a second generation, a withdrawn notice, a drain that the job has released, and an
+// exclusion of each kind.
+func (h *hostScript) opening() iter.Seq[proto.Message] {
+	h.withdrawn = &gavelv1.DecommissionHostRequest{Host: h.quiet, Source: "spot", NoticeId: h.newName("n"), Timeout: durationpb.New(0)}
+	timeout := oneOf(h.dice, nil, durationpb.New(never), h.someDelay())
+	return func(yield func(proto.Message) bool) {
+		_ = yield(h.acquisition(longLease, 0)) &&
+			yield(h.withdrawn) &&
+			yield(&gavelv1.RecommissionHostRequest{Host: h.quiet, Source: "spot", NoticeId: h.withdrawn.GetNoticeId()}) &&
+			yield(&gavelv1.DecommissionHostRequest{Host: h.quiet, NoticeId: h.newName("n"), Reason: h.newName("r"), Timeout: timeout}) &&
+			yield(h.release(h.quiet)) &&
+			yield(h.exclude(h.quiet, "")) &&
+			yield(h.exclude(h.quiet, h.name))
+	}
 }
 
 func (h *hostScript) next(bool) proto.Message {
@@ -66,19 +92,25 @@ func (h *hostScript) next(bool) proto.Message {
 	// No generation, the one last seen, or the first. None is ever ahead of the host's.
 	generation := oneOf(h.dice, 0, h.generations[host], h.generations[host], 1)
 	switch roll := h.dice.roll(); {
-	case roll.within(27):
+	case roll.within(24):
 		return h.commit(stage, partition, attempt, h.spell(host), generation)
-	case roll.within(5):
+	case roll.within(4):
 		return h.canCommit(stage, partition, attempt, h.spell(host), generation)
 	case roll.within(3):
 		return h.taskCompleted(stage, partition)
 	case roll.within(2):
 		return h.discardOutput(stage, partition)
-	case roll.within(12):
+	case roll.within(11):
 		return h.decommission(host)
-	case roll.within(13):
+	case roll.within(11):
 		return h.recommission(host)
-	case roll.within(10):
+	case roll.within(6):
+		return h.release(oneOf(h.dice, host, host, h.quiet))
+	case roll.within(5):
+		return h.exclude(host, oneOf(h.dice, "", h.name))
+	case roll.within(3):
+		return h.includeHost(h.spell(host), oneOf(h.dice, "", h.name))
+	case roll.within(8):
 		return h.fetchFailure(oneOf(h.dice, "a", "b"))
 	case roll.within(2):
 		return h.acquisition(longLease, h.someEpoch())
@@ -97,13 +129,8 @@ func (h *hostScript) spell(host string) string {
 	return host
 }
 
-// decommission keeps one timeout for each source. A new one would count from the date of the source's first notice, and
-// the servers' clocks jump.
 func (h *hostScript) decommission(host string) proto.Message {
-	notice := &gavelv1.DecommissionHostRequest{Host: h.spell(host), Source: oneOf(h.dice, "", "yarn", "spot"), Timeout: durationpb.New(-time.Second)}
-	if notice.GetSource() == "spot" {
-		notice.Timeout = durationpb.New(0)
-	}
+	notice := &gavelv1.DecommissionHostRequest{Host: h.spell(host), Source: oneOf(h.dice, "", "yarn", "spot"), Timeout: h.someTimeout()}
 	if h.dice.percent(75) {
 		notice.NoticeId = h.newName("n")
 	}
@@ -117,6 +144,24 @@ func (h *hostScript) recommission(host string) proto.Message {
 	}
 	notice := oneOf(h.dice, h.notices[max(len(h.notices)-3, 0):]...)
 	return &gavelv1.RecommissionHostRequest{Host: notice.GetHost(), Source: notice.GetSource(), NoticeId: oneOf(h.dice, "", notice.GetNoticeId())}
+}
+
+// release names the drain that was last seen, an earlier one, or none.
+func (h *hostScript) release(host string) proto.Message {
+	release := &gavelv1.ReleaseHostRequest{Job: h.name, Epoch: h.someEpoch(), Host: h.spell(host), KeepOutputs: h.dice.percent(40)}
+	if ids := h.drainIDs[host]; len(ids) > 0 {
+		release.DrainId = oneOf(h.dice, 0, ids[len(ids)-1], oneOf(h.dice, ids...))
+	}
+	return release
+}
+
+func (h *hostScript) exclude(host, job string) proto.Message {
+	exclusion := h.excludeHost(h.spell(host), job)
+	inclusion := &gavelv1.IncludeHostRequest{Host: host, Executor: exclusion.GetExecutor()}
+	if job == "" && !slices.ContainsFunc(h.inclusions, func(known proto.Message) bool { return proto.Equal(known, inclusion) }) {
+		h.inclusions = append(h.inclusions, inclusion)
+	}
+	return exclusion
 }
 
 // fetchFailure names an attempt that won at some time, as a real reader would.
@@ -133,37 +178,48 @@ func (h *hostScript) fetchFailure(source string) proto.Message {
 }
 
 func (h *hostScript) listHosts() proto.Message {
-	return &gavelv1.ListHostsRequest{AfterRevision: h.since, PageSize: hostPage}
+	return &gavelv1.ListHostsRequest{Job: oneOf(h.dice, "", h.name), AfterRevision: h.since, PageSize: hostPage}
 }
 
 func (h *hostScript) reads() []proto.Message {
 	return []proto.Message{h.getStage("a"), h.getStage("b"), h.getStage(readerStage), h.listHosts()}
 }
 
-// undo ends the drains, which would otherwise wait for every later job too.
-func (h *hostScript) undo() (requests []proto.Message) {
-	for _, host := range h.hosts {
+// undo ends the drains, which would otherwise wait for every later job too, and the exclusions, which would fill a later
+// round's page when they expire. It begins with a late copy of a withdrawn notice, since no read shows the ids of those.
+func (h *hostScript) undo() []proto.Message {
+	requests := append([]proto.Message{h.withdrawn}, h.inclusions...)
+	for _, host := range h.allHosts() {
 		requests = append(requests, &gavelv1.RecommissionHostRequest{Host: host})
 	}
 	return requests
 }
 
-// trim drops other rounds' hosts, and what depends on other rounds or on dates.
-func (h *hostScript) trim(response proto.Message) error {
+func (h *hostScript) allHosts() []string {
+	return append(slices.Clip(h.hosts), h.quiet)
+}
+
+// trim drops other rounds' hosts and jobs.
+func (h *hostScript) trim(response proto.Message) (hostDetails bool, err error) {
 	if list, ok := response.(*gavelv1.ListHostsResponse); ok {
 		h.revision.Store(list.GetRevision())
+		own := h.allHosts()
 		// Names rise with the rounds, so the first page has this round's hosts unless it ends before them.
-		if page := list.GetHosts(); list.GetNextPageToken() != "" && (len(page) == 0 || page[len(page)-1].GetHost() < slices.Max(h.hosts)) {
-			return errors.New("the first page ends before the round's hosts")
+		if page := list.GetHosts(); list.GetNextPageToken() != "" && (len(page) == 0 || page[len(page)-1].GetHost() < slices.Max(own)) {
+			return false, errors.New("the first page ends before the round's hosts")
 		}
-		list.Hosts = slices.DeleteFunc(list.Hosts, func(host *gavelv1.Host) bool { return !slices.Contains(h.hosts, host.GetHost()) })
+		list.Hosts = slices.DeleteFunc(list.Hosts, func(host *gavelv1.Host) bool { return !slices.Contains(own, host.GetHost()) })
 	}
-	for _, host := range history.Hosts(response) {
-		h.generations[host.GetHost()] = host.GetGeneration()
-		host.Deadline, host.Exclusions, host.WaitingFor = nil, nil, nil
-		for _, notice := range host.GetNotices() {
-			notice.StartedAt, notice.Deadline = nil, nil
+	hosts := history.Hosts(response)
+	// A full waiting_for may end before the round's job.
+	hostDetails = !slices.ContainsFunc(hosts, func(host *gavelv1.Host) bool { return len(host.GetWaitingFor()) >= maxWaitingFor })
+	for _, host := range hosts {
+		name, id := host.GetHost(), host.GetDrainId()
+		h.generations[name] = host.GetGeneration()
+		if hostDetails && id != 0 && !slices.Contains(h.drainIDs[name], id) {
+			h.drainIDs[name] = append(h.drainIDs[name], id)
 		}
+		host.WaitingFor = slices.DeleteFunc(host.WaitingFor, func(wait *gavelv1.DrainWait) bool { return wait.GetJob() != h.name })
 	}
-	return nil
+	return hostDetails, nil
 }

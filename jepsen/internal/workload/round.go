@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,14 +28,16 @@ const (
 
 // script is what the rounds of two workloads differ in. It need not be safe for concurrent use.
 type script interface {
+	// opening makes up the round's first writes, each once the one before was answered. The first acquires the job.
+	opening() iter.Seq[proto.Message]
 	// next makes up a call. Those that stop a stage or the job are for the last spurt.
 	next(last bool) proto.Message
 	// reads show all that the round has decided.
 	reads() []proto.Message
-	// undo gives the calls that make the round cheap to keep, apart from deleting its job.
+	// undo gives the last writes, for after the job is deleted. They make the round cheap to keep.
 	undo() []proto.Message
 	// trim cuts a response down to what is recorded. It fails if the response is of no use.
-	trim(response proto.Message) error
+	trim(response proto.Message) (hostDetails bool, err error)
 }
 
 // round is the life of one job, and one key of the history.
@@ -50,8 +53,9 @@ type round struct {
 	unknownWrites int
 }
 
-// play alternates spurts of calls with rests, reads everything back, and removes the job.
+// play opens the round, alternates spurts of calls with rests, reads everything back, and removes the job.
 func (r *round) play(ctx context.Context, rest time.Duration) {
+	r.open(ctx)
 	for spurt := 1; spurt <= roundSpurts && r.unknownWrites < maxUnknownWrites && ctx.Err() == nil; {
 		r.pace(ctx, spurtClients*spurtCalls)
 		if !r.spurt(ctx, spurt == roundSpurts) {
@@ -71,6 +75,18 @@ func (r *round) play(ctx context.Context, rest time.Duration) {
 	}
 	for _, request := range r.script.undo() {
 		r.write(ctx, request)
+	}
+}
+
+// open gives up at half of the round's unknown writes, so that some are left for the spurts.
+func (r *round) open(ctx context.Context) {
+	for request := range r.script.opening() {
+		r.writes = append(r.writes, request)
+		for r.pace(ctx, 1); !r.writeIfUp(ctx, request); r.getJob(ctx) {
+			if r.unknownWrites >= maxUnknownWrites/2 || ctx.Err() != nil {
+				return
+			}
+		}
 	}
 }
 

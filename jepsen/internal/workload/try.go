@@ -32,7 +32,7 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 	recorder := r.env.Recorder
 	op := history.Op{Key: r.job.name, Client: client, Server: server, Call: wire.NewCall(request), Start: recorder.Now()}
 	reply, err := r.exchange(ctx, client, server, op.Call)
-	op.End = recorder.Now()
+	op.End, op.EndUnixNanos = recorder.Now(), time.Now().UnixNano()
 	r.silent[server].Store(err != nil)
 	if err != nil {
 		defer r.backOff(ctx, op.Start)
@@ -43,7 +43,7 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 	if err == nil && op.Writes() && r.job.dice.percent(thrownAwayPercent) {
 		err = errThrownAway
 	} else if err == nil && r.script != nil {
-		err = r.script.trim(reply)
+		op.HostDetails, err = r.script.trim(reply)
 	}
 	if err == nil {
 		op.Result = wire.NewResult(reply)

@@ -18,6 +18,9 @@ const (
 	longLease  = 365 * 24 * time.Hour
 	shortLease = 40 * time.Millisecond
 
+	// never is a timeout.
+	never = -time.Second
+
 	// stalePercent of calls come from a driver or an attempt that is probably deposed.
 	stalePercent = 15
 )
@@ -140,6 +143,33 @@ func (j *jobView) taskCompleted(stage string, partition int32) *gavelv1.TaskComp
 
 func (j *jobView) discardOutput(stage string, partition int32) *gavelv1.DiscardOutputRequest {
 	return &gavelv1.DiscardOutputRequest{Job: j.name, Epoch: j.someEpoch(), Stage: stage, Partition: partition, Attempt: j.someAttempt(stage, partition, 80)}
+}
+
+// someTimeout is unset, never, zero, or a delay.
+func (j *jobView) someTimeout() *durationpb.Duration {
+	return oneOf(j.dice, nil, durationpb.New(never), durationpb.New(never), durationpb.New(0), j.someDelay(), j.someDelay(), j.someDelay())
+}
+
+// someDelay mostly ends within a round. The longest are past the threshold up to which a notice discards outputs.
+func (j *jobView) someDelay() *durationpb.Duration {
+	most := oneOf(j.dice, time.Second, 5*time.Second, 10*time.Second, 40*time.Second)
+	return durationpb.New(1 + time.Duration(j.dice.Int64N(int64(most))))
+}
+
+// excludeHost and includeHost take the round's job, or none for every job.
+func (j *jobView) excludeHost(host, job string) *gavelv1.ExcludeHostRequest {
+	of := j.includeHost(host, job)
+	return &gavelv1.ExcludeHostRequest{
+		Host: host, Job: job, Epoch: of.GetEpoch(), Executor: of.GetExecutor(), Timeout: j.someTimeout(), Reason: j.newName("r"),
+	}
+}
+
+func (j *jobView) includeHost(host, job string) *gavelv1.IncludeHostRequest {
+	request := &gavelv1.IncludeHostRequest{Host: host, Job: job, Executor: oneOf(j.dice, "", "", "e")}
+	if job != "" {
+		request.Epoch = oneOf(j.dice, 0, j.someEpoch())
+	}
+	return request
 }
 
 func (j *jobView) getStage(stage string) *gavelv1.GetStageRequest {

@@ -1,0 +1,99 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// pending is a deadline that has yet to be met: an exclusion's, or a notice's for the scope's host.
+type pending struct {
+	scope
+	isNotice bool
+	due      span
+}
+
+func (s *state) deadlines() (all []pending) {
+	for from, n := range s.notices {
+		if n.timeout != forever && !s.hosts[from.host].gone {
+			all = append(all, pending{scope{host: from.host}, true, n.deadline()})
+		}
+	}
+	for of, e := range s.exclusions {
+		if e.timeout != forever {
+			all = append(all, pending{of, false, e.expiry()})
+		}
+	}
+	return all
+}
+
+func (s *state) isPending(p pending) bool {
+	if p.isNotice {
+		return !s.hosts[p.host].gone
+	}
+	_, stands := s.exclusions[p.scope]
+	return stands
+}
+
+func (s *state) meet(p pending) {
+	if p.isNotice {
+		s.hostGoes(p.host)
+	} else {
+		s.exclusions.drop(p.scope)
+	}
+}
+
+// reach meets the deadlines that a log entry with this date must.
+func (s *state) reach(at date, deadlines []pending) {
+	for _, p := range deadlines {
+		if p.due.to <= at && s.isPending(p) {
+			s.meet(p)
+		}
+	}
+}
+
+func (s *state) hasDueBy(at date) bool {
+	return slices.ContainsFunc(s.deadlines(), func(p pending) bool { return p.due.to <= at })
+}
+
+// mayBecome lists the states that time alone can lead to before a call. Under a wrong clock, an entry that no client saw
+// may have met any deadline. But that entry then met every earlier deadline too.
+func (s state) mayBecome(in *input) []state {
+	deadlines := s.deadlines()
+	s.reach(in.dates.from, deadlines)
+	states := []state{s}
+	// The latest go first. Each takes the earlier ones with it, so that there is about one state for each.
+	slices.SortFunc(deadlines, func(a, b pending) int { return cmp.Compare(b.due.from, a.due.from) })
+	for _, p := range deadlines {
+		// An exclusion's end can wait for a call that shows hosts, since no other can tell.
+		if p.due.from > in.dates.to || !p.isNotice && !showsHosts(in) {
+			continue
+		}
+		for _, later := range states {
+			if later.isPending(p) {
+				later.meet(p)
+				if later.reach(p.due.from, deadlines); !slices.ContainsFunc(states, later.equal) {
+					states = append(states, later)
+				}
+			}
+		}
+	}
+	if s.job.mayLapse() {
+		for _, later := range states {
+			later.job.lease = lapsed
+			states = append(states, later)
+		}
+	}
+	return states
+}
+
+func showsHosts(in *input) bool {
+	switch in.request.(type) {
+	case *gavelv1.DecommissionHostRequest, *gavelv1.RecommissionHostRequest, *gavelv1.ReleaseHostRequest,
+		*gavelv1.ExcludeHostRequest, *gavelv1.IncludeHostRequest, *gavelv1.ListHostsRequest:
+		return true
+	default:
+		return false
+	}
+}
