@@ -127,8 +127,8 @@ func (h *Hosts) stageSucceeded(failures stageFailures) {
 // bar stores a job's bar on an executor or, given no id, on a host. It does nothing if no other would be left.
 // A bar only saves work, so one that is refused does not fail the stage.
 func (h *Hosts) bar(target Executor, reason string) {
-	h.barring.Lock()
-	defer h.barring.Unlock()
+	h.barring <- struct{}{}
+	defer func() { <-h.barring }()
 	h.mu.Lock()
 	othersLeft := slices.ContainsFunc(h.executors, func(e *executor) bool {
 		return (e.Host != target.Host || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none

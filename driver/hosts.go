@@ -23,8 +23,9 @@ type Hosts struct {
 	job *Job
 	// ready is closed once the first list has come.
 	ready chan struct{}
-	// barring keeps two bars from each leaving the other's host as the last usable one.
-	barring sync.Mutex
+	// barring keeps two bars from each leaving the other's host as the last usable one. It is held across a call, so
+	// it is a channel: a goroutine that waits for a mutex would stop the clock of testing/synctest.
+	barring chan struct{}
 
 	mu       sync.Mutex
 	byName   map[string]*gavelv1.Host
@@ -43,7 +44,8 @@ type Hosts struct {
 
 func newHosts(j *Job) *Hosts {
 	return &Hosts{
-		job: j, ready: make(chan struct{}), changed: make(chan struct{}), failures: jobFailures{}, released: map[string]uint64{},
+		job: j, ready: make(chan struct{}), barring: make(chan struct{}, 1), changed: make(chan struct{}),
+		failures: jobFailures{}, released: map[string]uint64{},
 		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{},
 		placed: map[string]map[*Placement]bool{}, selfScheduled: map[string]bool{},
 	}

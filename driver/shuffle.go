@@ -23,14 +23,16 @@ type Shuffle struct {
 	stage Stage
 	task  TaskFunc
 
-	mu      sync.Mutex
-	started bool
+	// completing lets one reader at a time run the shuffle, and guards started. It is held across calls, so it is a
+	// channel: a goroutine that waits for a mutex would stop the clock of testing/synctest.
+	completing chan struct{}
+	started    bool
 }
 
 // Shuffle describes a shuffle stage, to be named in other stages' Sources. It runs nothing yet.
 func (j *Job) Shuffle(stage Stage, task TaskFunc) *Shuffle {
 	stage.shuffle = true
-	return &Shuffle{job: j, stage: stage, task: task}
+	return &Shuffle{job: j, stage: stage, task: task, completing: make(chan struct{}, 1)}
 }
 
 // End drops the outputs, which lets their hosts finish draining before the job does. Nothing can read or rebuild them
@@ -56,8 +58,8 @@ func (e *FetchError) Unwrap() error { return e.Err }
 
 // complete returns the stage at a moment when every partition had a winner.
 func (s *Shuffle) complete() (found *gavelv1.GetStageResponse, ran bool, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.completing <- struct{}{}
+	defer func() { <-s.completing }()
 	for j := s.job; ; ran = true {
 		if s.started {
 			if found, err = j.read(s.stage); err != nil || s.isComplete(found) {
