@@ -19,7 +19,9 @@ import (
 )
 
 const (
-	removeTries = 5
+	createTries, removeTries = 5, 5
+	// stagingDepth is how far a stage's directory lies below PrivateDir.
+	stagingDepth = 4
 	// fileWorkers is how many attempts' files are checked or removed at once.
 	fileWorkers = 8
 )
@@ -43,6 +45,23 @@ func pathSegment(name string) string {
 
 func (s staging) path(name string) string {
 	return filepath.Join(string(s), name)
+}
+
+// create makes the directory durably. A late sweep by an earlier job's driver may remove the directories above it
+// while they are empty. So it tries again, and syncs them all, since any may have been made anew.
+func (s staging) create() (err error) {
+	for range createTries {
+		if err = os.MkdirAll(string(s), 0o777); err == nil {
+			break
+		}
+	}
+	dir := string(s)
+	for range stagingDepth {
+		if dir = filepath.Dir(dir); err == nil {
+			err = durable.Sync(dir)
+		}
+	}
+	return err
 }
 
 // manifest is what an attempt commits.

@@ -108,7 +108,7 @@ func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 				return err
 			}
 		}
-		if err := durable.MkdirAll(string(w.staging), 0o777); err != nil {
+		if err := w.staging.create(); err != nil {
 			return err
 		}
 		if err := w.job.runRounds(w.stage, stageAttempt, winners, w.attempt); err != nil {
