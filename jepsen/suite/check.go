@@ -13,6 +13,8 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/report"
 )
 
+const driversWorkload = "drivers"
+
 // Check judges the history in a directory, prints each check's result, and writes report.html beside it.
 func Check(ctx context.Context, dir string, timeout time.Duration, out io.Writer) (passed bool, err error) {
 	h, err := history.Read(filepath.Join(dir, historyFile))
@@ -20,7 +22,7 @@ func Check(ctx context.Context, dir string, timeout time.Duration, out io.Writer
 		return false, err
 	}
 	findings := check.All(ctx, h, timeout)
-	if slices.Contains(h.Run.Workloads, runWorkload) {
+	if slices.Contains(h.Run.Workloads, runWorkload) || slices.Contains(h.Run.Workloads, driversWorkload) {
 		findings = append(findings, check.Outputs(h))
 	}
 	passed = true

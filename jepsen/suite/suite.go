@@ -46,7 +46,7 @@ type Options struct {
 
 // Workloads lists the workloads' names.
 func Workloads() []string {
-	return []string{"commits", "hosts", runWorkload}
+	return []string{"commits", "hosts", runWorkload, driversWorkload}
 }
 
 // Faults lists the faults' names.
@@ -162,7 +162,8 @@ func (o Options) drive(ctx context.Context, driverCredentials string, n *nemesis
 	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Credentials: driverCredentials, Remote: n.Remote, Dial: wire.DialFrom(nil), Seed: o.Seed, Healed: healed}
 
 	var workers, sampler sync.WaitGroup
-	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work} {
+	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work,
+		driversWorkload: workload.Drivers(filepath.Join(o.Dir, driversWorkload))} {
 		if slices.Contains(o.Workloads, name) {
 			workers.Go(func() {
 				if err := work(ctx, env); err != nil {

@@ -9,36 +9,65 @@ import (
 	"strings"
 
 	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/workload"
 )
 
-// Outputs checks that each directory that "gavel run" published holds its winners' files and no others.
+// Outputs checks that each published directory holds its winners' files and no others.
 func Outputs(h *history.History) history.Finding {
 	finding := history.Finding{Check: "published files are exactly the winners'"}
-	var partitions, seen, byLaterDrivers int
+	// Each workload is counted apart, so that a busy one cannot hide that the other showed nothing.
+	var ofRun, ofDrivers outputCounts
 	for _, output := range h.Outputs {
 		for _, fault := range faultsOfOutput(output) {
 			finding.Violations = append(finding.Violations, output.Job+": "+fault)
 		}
-		partitions, seen = partitions+output.Partitions, seen+len(output.Winners)
-		epochs := map[string]bool{}
-		for _, winners := range output.Winners {
-			_, rest, _ := strings.Cut(strings.Join(winners, ""), "-")
-			epoch, _, _ := strings.Cut(rest, "-")
-			epochs[epoch] = true
+		if strings.HasPrefix(output.Job, workload.DriversPrefix) {
+			ofDrivers.add(output)
+		} else {
+			ofRun.add(output)
 		}
-		byLaterDrivers += min(1, max(0, len(epochs)-1))
 	}
-	finding.Summary = fmt.Sprintf("%d jobs, %d of them the work of several drivers; the cluster was heard to name the winner of %d of their %d partitions",
-		len(h.Outputs), byLaterDrivers, seen, partitions)
-	if seen <= partitions/4 {
-		finding.Violations = append(finding.Violations, "too few winners were seen to judge by")
+	var summaries []string
+	demandWinners := func(name string, c outputCounts) {
+		if c.outputs == 0 && !slices.Contains(h.Run.Workloads, name) {
+			return
+		}
+		summaries = append(summaries, fmt.Sprintf(
+			"%d outputs of %s, %d of them the work of several drivers, and the cluster was heard to name the winner of %d of their %d partitions",
+			c.outputs, name, c.bySeveralDrivers, c.winnersSeen, c.partitions))
+		if c.winnersSeen <= c.partitions/4 {
+			finding.Violations = append(finding.Violations, "too few winners were seen to judge the workload "+name)
+		}
 	}
+	demandWinners("run", ofRun)
+	demandWinners("drivers", ofDrivers)
+	finding.Summary = strings.Join(summaries, "; ")
 	driverFaults := slices.DeleteFunc(slices.Clone(h.Faults), func(f history.Fault) bool { return !strings.HasSuffix(f.Kind, "-driver") })
-	if len(driverFaults) >= 15 && byLaterDrivers == 0 {
+	if len(driverFaults) >= 15 && ofRun.bySeveralDrivers == 0 {
 		finding.Violations = append(finding.Violations, "after many faults of the drivers, no job was ever taken over halfway")
 	}
 	finding.Violations = finding.Violations[:min(len(finding.Violations), 10)]
 	return finding
+}
+
+// outputCounts is how much one workload gave the check to judge.
+type outputCounts struct {
+	outputs, bySeveralDrivers, partitions, winnersSeen int
+}
+
+func (c *outputCounts) add(output history.Output) {
+	c.outputs++
+	c.partitions += output.Partitions
+	c.winnersSeen += len(output.Winners)
+	epochs := map[string]bool{}
+	for _, winners := range output.Winners {
+		_, rest, _ := strings.Cut(strings.Join(winners, ""), "-")
+		epoch, _, _ := strings.Cut(rest, "-")
+		epochs[epoch] = true
+	}
+	if len(epochs) > 1 {
+		c.bySeveralDrivers++
+	}
 }
 
 func faultsOfOutput(output history.Output) (faults []string) {

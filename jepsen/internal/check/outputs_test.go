@@ -10,6 +10,7 @@ import (
 
 	"github.com/gavel/gavel/jepsen/internal/check"
 	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/workload"
 )
 
 func TestOutputsFindsEachWayToSpoilADirectory(t *testing.T) {
@@ -33,5 +34,17 @@ func TestOutputsFindsEachWayToSpoilADirectory(t *testing.T) {
 		violations := check.Outputs(&history.History{Outputs: []history.Output{output}}).Violations
 		require.Equal(t, want == "", len(violations) == 0, violations)
 		require.Contains(t, strings.Join(violations, "\n"), want)
+	}
+}
+
+func TestOutputsOfOneWorkloadDoNotCountForAnother(t *testing.T) {
+	for silent, job := range map[string]string{"run": workload.DriversPrefix + "1", "drivers": "run-1"} {
+		h := &history.History{
+			Run:     history.Run{Workloads: []string{"run", "drivers"}},
+			Outputs: []history.Output{{Job: job, Partitions: 1, Winners: map[int][]string{0: {"p0-e1-s0-n0"}}}},
+		}
+		violations := strings.Join(check.Outputs(h).Violations, "\n")
+		require.Contains(t, violations, "too few winners were seen to judge the workload "+silent)
+		require.Equal(t, 1, strings.Count(violations, "too few winners"))
 	}
 }
