@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [planted]
+  build-tags: [planted, upgrade]
 linters:
   default: standard
   enable:

@@ -28,7 +28,7 @@ func RunWaitingTests(m *testing.M) int {
 	return m.Run()
 }
 
-// Process is a copy of the test binary, acting as the program under test.
+// Process is the program under test, which is usually a copy of the test binary.
 type Process struct {
 	t              testing.TB
 	command        *exec.Cmd
@@ -43,8 +43,14 @@ func Start(t testing.TB, dir string, environment []string, args ...string) *Proc
 	if err != nil {
 		t.Fatal(err)
 	}
+	return StartProgram(t, self, dir, environment, args...)
+}
+
+// StartProgram is Start for another binary, such as an earlier release.
+func StartProgram(t testing.TB, program, dir string, environment []string, args ...string) *Process {
+	t.Helper()
 	logs := t.TempDir()
-	p := &Process{t: t, command: exec.Command(self, args...), exited: make(chan struct{})}
+	p := &Process{t: t, command: exec.Command(program, args...), exited: make(chan struct{})}
 	p.stdout, p.stderr = filepath.Join(logs, "stdout"), filepath.Join(logs, "stderr")
 	for _, variable := range os.Environ() {
 		if !strings.HasPrefix(variable, "GAVEL_") {

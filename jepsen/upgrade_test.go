@@ -1,0 +1,198 @@
+//go:build upgrade
+
+package jepsen_test
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/testcluster"
+	"github.com/gavel/gavel/internal/wire"
+)
+
+// TestUpgradeFromTheReleaseUnderLoad follows the runbook, one server at a time. While the cluster is mixed, each
+// version leads the other, and sends it a snapshot.
+func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
+	release, current := buildGavel(t, releaseSource(t)), buildGavel(t, "..")
+	c := startMixedCluster(t, release)
+	first, second, third := c.servers[0], c.servers[1], c.servers[2]
+	load := startUpgradeLoad(t, c.client)
+	step := func(name string, do func()) {
+		t.Log(name)
+		do()
+		c.awaitVoters()
+		load.awaitMore()
+		c.awaitFollowers()
+	}
+
+	step("the release leads itself", func() { c.lead(second) })
+	step("the release sends a snapshot to the new version", func() { c.restartBehind(first, current, second) })
+	step("the new version leads two servers of the release", func() { c.lead(first) })
+	step("the new version sends a snapshot to the release", func() { c.restartBehind(third, release, first) })
+	step("a leader of the release is upgraded", func() {
+		c.lead(second)
+		c.restart(second, current)
+	})
+	step("the release leads two servers of the new version", func() { c.lead(third) })
+	step("the last server is upgraded", func() { c.restart(third, current) })
+
+	load.stopAndCheck()
+	c.requireEqualHashes()
+}
+
+// releaseSource unpacks the release that .ci/compatible holds the API to.
+func releaseSource(t *testing.T) (dir string) {
+	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "release.tar")
+	runIn(t, "..", "git", "archive", "--output", archive, runIn(t, "..", "git", "log", "-1", "--format=%H", "--", ".ci/release"))
+	runIn(t, dir, "tar", "-xf", archive)
+	return dir
+}
+
+func buildGavel(t *testing.T, source string) (binary string) {
+	binary = filepath.Join(t.TempDir(), "gavel")
+	runIn(t, source, "go", "build", "-buildvcs=false", "-o", binary, "./cmd/gavel")
+	return binary
+}
+
+func runIn(t *testing.T, dir, program string, args ...string) (stdout string) {
+	var stderr strings.Builder
+	command := exec.CommandContext(t.Context(), program, args...)
+	command.Dir, command.Stderr = dir, &stderr
+	printed, err := command.Output()
+	require.NoError(t, err, "%s: %s", command, &stderr)
+	return strings.TrimSpace(string(printed))
+}
+
+// mixedCluster is three servers, each of which may run another binary. Package jepsen's all run the test's own.
+type mixedCluster struct {
+	t         *testing.T
+	addresses []string
+	servers   []*mixedServer
+	client    *client.Client
+	remote    *wire.Remote
+}
+
+type mixedServer struct {
+	address, dataDir string
+	process          *testcluster.Process
+}
+
+func startMixedCluster(t *testing.T, binary string) *mixedCluster {
+	c := &mixedCluster{t: t, addresses: testcluster.Addresses(t, 3), remote: wire.NewRemote(nil)}
+	t.Cleanup(c.remote.Close)
+	for _, address := range c.addresses {
+		s := &mixedServer{address: address, dataDir: t.TempDir()}
+		c.servers = append(c.servers, s)
+		c.start(s, binary)
+	}
+	c.client = testcluster.Client(t, c.addresses...)
+	c.awaitVoters()
+	return c
+}
+
+func (c *mixedCluster) start(s *mixedServer, binary string) {
+	s.process = testcluster.StartProgram(c.t, binary, "", nil, "server", "--data-dir", s.dataDir, "--bind", s.address,
+		"--join", strings.Join(c.addresses, ","), "--expect", fmt.Sprint(len(c.addresses)), "--snapshot-after", "16KiB")
+}
+
+func (c *mixedCluster) stop(s *mixedServer) {
+	s.process.Signal(syscall.SIGTERM)
+	require.Zero(c.t, s.process.Wait(), "the exit status of %s", s.address)
+}
+
+func (c *mixedCluster) restart(s *mixedServer, binary string) {
+	c.stop(s)
+	c.start(s, binary)
+}
+
+// restartBehind keeps a server down until the leader has dropped the entries that it lacks, and sees it take a snapshot.
+func (c *mixedCluster) restartBehind(s *mixedServer, binary string, leader *mixedServer) {
+	// After an election the snapshot may have come from the other version, so that try does not count.
+	testcluster.WaitFor(c.t, "a snapshot from "+leader.address, func() bool {
+		c.stop(s)
+		// A snapshot keeps a part of the log since the one before, and the first may have begun before the server stopped.
+		for range 3 {
+			last := c.status(leader).GetSnapshotIndex()
+			testcluster.WaitFor(c.t, "a new snapshot", func() bool { return c.status(leader).GetSnapshotIndex() > last })
+		}
+		c.lead(leader)
+		term := c.status(leader).GetTerm()
+		c.start(s, binary)
+		s.process.WaitForText("Installed remote snapshot")
+		return c.status(leader).GetTerm() == term
+	})
+}
+
+// status is nil if the server does not answer.
+func (c *mixedCluster) status(s *mixedServer) *gavelv1.GetStatusResponse {
+	return c.statusWith(s, nil)
+}
+
+func (c *mixedCluster) statusWith(s *mixedServer, request *gavelv1.GetStatusRequest) *gavelv1.GetStatusResponse {
+	ctx, cancel := context.WithTimeout(c.t.Context(), testcluster.Patience)
+	defer cancel()
+	status, _ := c.remote.Status(ctx, s.address, request)
+	return status
+}
+
+func (c *mixedCluster) lead(s *mixedServer) {
+	testcluster.WaitFor(c.t, s.address+" to lead", func() bool {
+		status := c.status(s)
+		if status != nil && status.GetRole() != gavelv1.Role_ROLE_LEADER {
+			// A transfer is refused or lost if the server lags just then, and is asked for again.
+			_, _ = c.client.TransferLeader(testcluster.Context(c.t), &gavelv1.TransferLeaderRequest{Id: status.GetId()})
+		}
+		return status.GetRole() == gavelv1.Role_ROLE_LEADER
+	})
+}
+
+// awaitVoters is the runbook's "gavel member list --wait-voters 3".
+func (c *mixedCluster) awaitVoters() {
+	testcluster.WaitFor(c.t, "three healthy voters", func() bool {
+		list, err := c.client.ListMembers(testcluster.Context(c.t), &gavelv1.ListMembersRequest{})
+		require.NoError(c.t, err)
+		voters := 0
+		for _, member := range list.GetMembers() {
+			if member.GetVoter() && member.GetHealthy() {
+				voters++
+			}
+		}
+		return voters == len(c.servers)
+	})
+}
+
+// awaitFollowers returns once every server has applied all that any had. Two servers are enough for writes to go on,
+// so those alone do not show that the third follows.
+func (c *mixedCluster) awaitFollowers() {
+	var goal uint64
+	for _, s := range c.servers {
+		goal = max(goal, c.status(s).GetAppliedIndex())
+	}
+	for _, s := range c.servers {
+		testcluster.WaitFor(c.t, s.address+" to catch up", func() bool { return c.status(s).GetAppliedIndex() >= goal })
+	}
+}
+
+func (c *mixedCluster) requireEqualHashes() {
+	var hashes map[string]bool
+	testcluster.WaitFor(c.t, "every server at one index", func() bool {
+		indexes := map[uint64]bool{}
+		hashes = map[string]bool{}
+		for _, s := range c.servers {
+			status := c.statusWith(s, &gavelv1.GetStatusRequest{HashState: true})
+			indexes[status.GetHashedIndex()], hashes[status.GetStateHash()] = true, true
+		}
+		return len(indexes) == 1 && !indexes[0]
+	})
+	require.Len(c.t, hashes, 1)
+	require.NotContains(c.t, hashes, "")
+}
