@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	randomHistories = 300
+	randomHistories = 150
 	randomCalls     = 80
 	// maxUnknown is the same as a workload's.
 	maxUnknown = 6

@@ -87,6 +87,9 @@ func (r *round) open(ctx context.Context) {
 				return
 			}
 		}
+		if r.job.epoch() == 0 {
+			return // The job was refused, and the later calls need its epoch.
+		}
 	}
 }
 
