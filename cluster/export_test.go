@@ -1,6 +1,11 @@
 package cluster
 
 import (
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gavel/gavel/cluster/internal/datadir"
+	"github.com/gavel/gavel/cluster/internal/simulation/disk"
+	simnetwork "github.com/gavel/gavel/cluster/internal/simulation/network"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/gossip"
 	"github.com/gavel/gavel/transport"
@@ -80,4 +85,16 @@ func (n *Node) HearGossip(data []byte) {
 // LastIndex is the end of the node's log.
 func (n *Node) LastIndex() uint64 {
 	return n.member.Load().raft.Status().LastIndex
+}
+
+// OpenSimulated is Open on the simulation's network and disk.
+func OpenSimulated(config Config, sockets *simnetwork.Process, mount *disk.Mount) (*Node, error) {
+	config.network, config.openDir = sockets, func(string, hclog.Logger) (*datadir.Dir, error) { return datadir.Load(mount) }
+	return Open(config)
+}
+
+// OpenSimulatedAgent is OpenAgent on the simulation's network.
+func OpenSimulatedAgent(config AgentConfig, sockets *simnetwork.Process) (*Agent, error) {
+	config.network = sockets
+	return OpenAgent(config)
 }

@@ -13,10 +13,12 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/report"
 )
 
-const driversWorkload = "drivers"
-
 // Check judges the history in a directory, prints each check's result, and writes report.html beside it.
 func Check(ctx context.Context, dir string, timeout time.Duration, out io.Writer) (passed bool, err error) {
+	return judge(ctx, dir, timeout, out, true)
+}
+
+func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer, alwaysReport bool) (passed bool, err error) {
 	h, err := history.Read(filepath.Join(dir, historyFile))
 	if err != nil {
 		return false, err
@@ -35,6 +37,9 @@ func Check(ctx context.Context, dir string, timeout time.Duration, out io.Writer
 		for _, violation := range finding.Violations {
 			fmt.Fprintf(out, "        %.1000q\n", violation)
 		}
+	}
+	if passed && !alwaysReport {
+		return true, nil
 	}
 	return passed, report.Write(dir, h, findings)
 }

@@ -1,5 +1,5 @@
 // Package suite is gavel-jepsen: it runs clients against a cluster under faults, and checks what they saw.
-// It serves that command, and may change. To test a driver, use package jepsen.
+// It serves that command and the simulation, and may change. To test a driver, use package jepsen.
 package suite
 
 import (
@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gavel/gavel/internal/credentials"
@@ -23,10 +22,9 @@ import (
 )
 
 const (
-	historyFile = "history.jsonl"
-	runWorkload = "run"
-	// settlePatience ends a workload that is stuck on a healed cluster. It measures nothing.
-	settlePatience = 2 * time.Minute
+	historyFile     = "history.jsonl"
+	runWorkload     = "run"
+	driversWorkload = "drivers"
 	// longRun has room for every fault several times over.
 	longRun = 3 * time.Minute
 )
@@ -110,9 +108,17 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return errors.Join(err, cluster.Close())
 	}
-	o.drive(ctx, driverDir, &nemesis.Nemesis{
+	n := &nemesis.Nemesis{
 		Cluster: cluster, Remote: remote, Runs: workload.NewRuns(filepath.Join(o.Dir, runWorkload)), Recorder: recorder, Kinds: kinds, Seed: o.Seed, OnEpisode: o.print,
-	})
+	}
+	workloads := inProcessWorkloads(o.Dir)
+	workloads[runWorkload] = n.Runs.Work
+	trial{
+		run:       history.Run{Seed: o.Seed, Workloads: o.Workloads, Faulty: o.Time},
+		env:       workload.Env{Recorder: recorder, Addresses: cluster.Addresses, Credentials: driverDir, Remote: remote, Dial: wire.DialFrom(nil), Seed: o.Seed},
+		workloads: workloads,
+		inject:    func(ctx context.Context) error { return n.Run(ctx, o.Time) },
+	}.drive(ctx)
 	if err := cluster.Close(); err != nil {
 		recorder.Problemf("%v", err)
 	}
@@ -149,45 +155,5 @@ func (o Options) print(faults []history.Fault) {
 	}
 	if len(told) > 0 {
 		fmt.Fprintf(o.Progress, "%7.1fs  %s\n", faults[0].Start.Seconds(), strings.Join(told, " + "))
-	}
-}
-
-// drive stops at the first problem, so that the logs end near its cause.
-func (o Options) drive(ctx context.Context, driverCredentials string, n *nemesis.Nemesis) {
-	run := history.Run{Seed: o.Seed, Workloads: o.Workloads, Faulty: o.Time}
-	n.Recorder.Add(history.Record{Run: &run})
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	healed := make(chan struct{})
-	env := workload.Env{Recorder: n.Recorder, Addresses: n.Cluster.Addresses, Credentials: driverCredentials, Remote: n.Remote, Dial: wire.DialFrom(nil), Seed: o.Seed, Healed: healed}
-
-	var workers, sampler sync.WaitGroup
-	for name, work := range map[string]func(context.Context, workload.Env) error{"commits": workload.Commits, "hosts": workload.Hosts, runWorkload: n.Runs.Work,
-		driversWorkload: workload.Drivers(filepath.Join(o.Dir, driversWorkload))} {
-		if slices.Contains(o.Workloads, name) {
-			workers.Go(func() {
-				if err := work(ctx, env); err != nil {
-					stop(fmt.Errorf("the workload %s: %w", name, err))
-				}
-			})
-		}
-	}
-	settled := make(chan struct{})
-	sampler.Go(func() { sampleHashes(ctx, env, settled) })
-
-	if err := n.Run(ctx, o.Time); err != nil {
-		stop(err)
-	} else {
-		run.Healed = n.Recorder.Now()
-		n.Recorder.Add(history.Record{Run: &run})
-		close(healed)
-	}
-	patience := time.AfterFunc(settlePatience, func() { stop(fmt.Errorf("a workload has not finished %v after healing", settlePatience)) })
-	workers.Wait()
-	patience.Stop()
-	close(settled)
-	sampler.Wait()
-	if ctx.Err() != nil {
-		n.Recorder.Problemf("%v", context.Cause(ctx))
 	}
 }

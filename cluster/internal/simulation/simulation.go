@@ -1,0 +1,213 @@
+// Package simulation runs real servers, agents, clients and drivers inside testing/synctest, on a simulated network and
+// simulated disks. It injects faults, and checks Raft's invariants after every step. Package suite judges what the
+// clients saw.
+//
+// A seed fixes the kind of run and the order of its faults. The Go scheduler and Raft's timers still vary, so a run is
+// not replayed exactly: one that fails leaves its history and its logs.
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/cluster/internal/simulation/disk"
+	"github.com/gavel/gavel/cluster/internal/simulation/network"
+	"github.com/gavel/gavel/jepsen/suite"
+)
+
+const (
+	faultyTime = time.Minute
+	// maxStep is the most time between two checks of the invariants. Writes and votes are checked as they happen.
+	maxStep = 40 * time.Millisecond
+	// settleTimeout is for a cluster that was healed.
+	settleTimeout = 2 * time.Minute
+	// slowdown of the workloads leaves most of the processor to the faults.
+	slowdown = 10
+	// lingerTime lets the goroutines that end on a timer do so. The bubble fails the test if any other is left.
+	lingerTime = 10 * time.Minute
+)
+
+// Hooks reach what package cluster does not export.
+type Hooks struct {
+	Open       func(cluster.Config, *network.Process, *disk.Mount) (*cluster.Node, error)
+	OpenAgent  func(cluster.AgentConfig, *network.Process) (*cluster.Agent, error)
+	Compact    func(node *cluster.Node, keepEntries uint64) error
+	CrashAgent func(*cluster.Agent)
+}
+
+// Counts says how much a run has done, by name.
+type Counts map[string]int
+
+// The names in Counts, apart from the faults' own.
+const (
+	Faults    = "faults"
+	Elections = "elections"
+	Commits   = "committed entries"
+	Installs  = "snapshots sent"
+	Changes   = "changes of members"
+	Steps     = "steps"
+)
+
+// simulation is one run. Only the goroutine that takes its steps changes it, except where a field says otherwise.
+type simulation struct {
+	hooks   Hooks
+	dice    *rand.Rand
+	logger  hclog.Logger
+	journal suite.Journal
+	network *network.Network
+	checker *checker
+	plan    plan
+
+	servers []*server
+	agents  []*agent
+	// operator is the client of whoever changes the members.
+	operator *client.Client
+	// removal is closed when the last removal of a member has ended.
+	removal chan struct{}
+	faults  []*activeFault
+
+	life       context.Context
+	background sync.WaitGroup
+}
+
+// plan is what sets a run apart from the others.
+type plan struct {
+	// The cluster is founded by minVoters servers, and may grow to maxVoters.
+	minVoters, maxVoters int
+	electionTimeout      time.Duration
+	// snapshotDelay is the most that each snapshot takes.
+	snapshotDelay time.Duration
+	// kinds may name one several times, which makes it more frequent.
+	kinds []faultKind
+	// overlap is how many faults may be in force at once.
+	overlap int
+}
+
+func newPlan(dice *rand.Rand) plan {
+	voters := oneOf(dice, [2]int{3, 3}, [2]int{5, 5}, [2]int{3, 5}, [2]int{3, 5})
+	p := plan{
+		minVoters: voters[0], maxVoters: voters[1], overlap: 2 + dice.IntN(3),
+		electionTimeout: oneOf(dice, 150*time.Millisecond, 250*time.Millisecond, cluster.DefaultElectionTimeout),
+		snapshotDelay:   oneOf(dice, 0, time.Second, 4*time.Second),
+	}
+	// Leaving some kinds out lets the others reach states that a steady mix of all would break up.
+	for _, kind := range faultKinds() {
+		for range kind.weight * oneOf(dice, 0, 1, 1, 3) {
+			p.kinds = append(p.kinds, kind)
+		}
+	}
+	return p
+}
+
+func oneOf[T any](dice *rand.Rand, choices ...T) T {
+	return choices[dice.IntN(len(choices))]
+}
+
+func (s *simulation) upTo(limit time.Duration) time.Duration {
+	return time.Duration(s.dice.Int64N(int64(limit))) + 1
+}
+
+// Run must be called inside a bubble. It leaves a history for [suite.Check] in an empty directory, beside cluster.log.
+func Run(hooks Hooks, seed uint64, dir string) (Counts, error) {
+	logs, err := os.Create(filepath.Join(dir, "cluster.log"))
+	if err != nil {
+		return nil, err
+	}
+	dice := rand.New(rand.NewPCG(seed, 0))
+	s := &simulation{hooks: hooks, dice: dice, logger: newLogger(logs), network: network.New(), plan: newPlan(dice), removal: make(chan struct{})}
+	close(s.removal)
+	s.checker = newChecker()
+	s.network.NewTap = s.checker.tapVotes
+	s.addServers()
+	s.addAgents()
+	clients := s.network.Start(clientMachine)
+	if s.operator, err = client.New(client.Config{Servers: addressesOf(s.servers), Dial: clients.Dial}); err != nil {
+		return nil, err
+	}
+	var end context.CancelFunc
+	s.life, end = context.WithCancel(context.Background())
+	err = suite.RunSimulated(s.life, suite.Simulated{
+		Dir: dir, Seed: seed, Time: faultyTime, Slowdown: slowdown, Addresses: s.addresses, Dial: clients.Dial, Inject: s.inject, Watch: s.watch,
+	})
+	end()
+	_ = s.operator.Close()
+	clients.Kill()
+	s.killAll()
+	s.background.Wait()
+	time.Sleep(lingerTime)
+	return s.checker.counts, errors.Join(err, logs.Close())
+}
+
+func newLogger(to io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Output: to, TimeFormat: "04:05.000000"})
+}
+
+func machine(kind, number int) netip.Addr {
+	return netip.AddrFrom4([4]byte{127, 0, byte(kind), byte(number)})
+}
+
+var clientMachine = machine(3, 1)
+
+// inject returns once every fault is undone, and the cluster has recovered.
+func (s *simulation) inject(ctx context.Context, journal suite.Journal) error {
+	s.journal = journal
+	s.logger.Info("the plan", "voters", fmt.Sprint(s.plan.minVoters, " to ", s.plan.maxVoters), "election timeout", s.plan.electionTimeout)
+	for end := time.Now().Add(faultyTime); time.Now().Before(end) && ctx.Err() == nil; {
+		s.injectFaults()
+		if s.step() != nil {
+			break
+		}
+	}
+	s.undoFaults(func(*activeFault) bool { return true })
+	if err := s.checker.err(); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(settleTimeout); ctx.Err() == nil; {
+		if err := s.step(); err != nil {
+			return err
+		} else if err := errors.Join(s.checkServersSettled(), s.checkAgentsSettled()); err == nil {
+			break
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("%v after healing: %w", settleTimeout, err)
+		}
+	}
+	return nil
+}
+
+// watch goes on checking while the workloads end.
+func (s *simulation) watch(ctx context.Context) error {
+	for ctx.Err() == nil {
+		if err := s.step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// step lets some time pass, and checks the servers while nothing else runs.
+func (s *simulation) step() error {
+	s.tendServers()
+	s.tendAgents()
+	time.Sleep(s.upTo(maxStep))
+	for _, server := range s.servers {
+		synctest.Wait()
+		if node := server.node(); node != nil {
+			s.checker.checkServer(node.Status(), server.process.mount.Idle(), server.disk)
+		}
+	}
+	s.checker.checkCommittedIsOnAMajority()
+	return s.checker.err()
+}
