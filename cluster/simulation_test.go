@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -21,7 +22,7 @@ import (
 )
 
 var (
-	simulatedFaults = flag.Int("faults", 300, "how many faults the simulation injects")
+	simulatedFaults = flag.Int("faults", 2000, "how many faults the simulation injects, or a tenth as many with -short")
 	firstSeed       = flag.Uint64("seed", 1, "the seed of the simulation's first run")
 )
 
@@ -31,6 +32,11 @@ var simulationHooks = simulation.Hooks{
 
 // TestSimulation makes runs of one simulated minute, with one seed after another, until it has enough faults or one fails.
 func TestSimulation(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // Raft's buffers make much garbage.
+	wanted := *simulatedFaults
+	if testing.Short() {
+		wanted /= 10
+	}
 	var mu sync.Mutex
 	total, seed := simulation.Counts{}, *firstSeed
 	next := func(done simulation.Counts) (_ uint64, more bool) {
@@ -40,7 +46,7 @@ func TestSimulation(t *testing.T) {
 			total[name] += count
 		}
 		seed++
-		return seed - 1, total[simulation.Faults] < *simulatedFaults && !t.Failed()
+		return seed - 1, total[simulation.Faults] < wanted && !t.Failed()
 	}
 	var runners sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
@@ -58,6 +64,9 @@ func TestSimulation(t *testing.T) {
 	runners.Wait()
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
+	}
+	if t.Failed() {
+		return
 	}
 	// A cluster that is always down shows nothing. These are about a quarter of the usual counts.
 	for name, per100Faults := range map[string]int{simulation.Elections: 4, simulation.Commits: 300, simulation.Installs: 3, simulation.Changes: 2} {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// Each step begins a fault with this chance in a hundred, if there is room for one, and a snapshot with the other.
-	faultPercent, snapshotPercent = 12, 2
+	// snapshotPercent is the chance that a step begins a snapshot, beside those that the servers take themselves.
+	snapshotPercent = 2
 	// Faults come in bursts, between which the cluster gets some work done.
 	burstTime, calmTime = 6 * time.Second, time.Second
 )
@@ -72,7 +72,7 @@ func (s *simulation) injectFaults() {
 		keep := oneOf[uint64](s.dice, 0, 2, 20)
 		s.background.Go(func() { _ = s.hooks.Compact(node, keep) })
 	}
-	if calm || len(s.faults) >= s.plan.overlap || s.dice.IntN(100) >= faultPercent || len(s.plan.kinds) == 0 {
+	if calm || len(s.faults) >= s.plan.overlap || s.dice.IntN(100) >= s.plan.faultPercent || len(s.plan.kinds) == 0 {
 		return
 	}
 	kind := oneOf(s.dice, s.plan.kinds...)

@@ -30,11 +30,12 @@ type checker struct {
 	entries map[place]*entry
 	// changes are the entries that name members, on any branch of the log.
 	changes []*entry
-	// committed is the last entry known to be, and ownTerm the term of the server that showed it.
+	// committed is the last entry known to be, and committedIn the term of the server that showed it.
 	committed   *entry
 	committedIn uint64
 	leaders     map[uint64]string
-	votes       map[ballot]string
+	terms       map[string]uint64
+	votes       map[voterInTerm]string
 }
 
 type place struct{ index, term uint64 }
@@ -49,13 +50,15 @@ type entry struct {
 	members *entry
 }
 
-type ballot struct {
+type voterInTerm struct {
 	voter string
 	term  uint64
 }
 
 func newChecker() *checker {
-	return &checker{counts: Counts{}, diskAt: map[netip.Addr]*disk.Disk{}, entries: map[place]*entry{}, leaders: map[uint64]string{}, votes: map[ballot]string{}}
+	return &checker{
+		counts: Counts{}, terms: map[string]uint64{}, diskAt: map[netip.Addr]*disk.Disk{}, entries: map[place]*entry{}, leaders: map[uint64]string{}, votes: map[voterInTerm]string{},
+	}
 }
 
 func (c *checker) locked(do func()) {
@@ -192,7 +195,7 @@ func (c *checker) checkElection(leader string, first *entry) {
 	c.leaders[term] = leader
 	c.noteVote(leader, term, leader)
 	_, voters := first.servers()
-	votes := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return c.votes[ballot{id, term}] != leader })
+	votes := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return c.votes[voterInTerm{id, term}] != leader })
 	c.require(2*len(votes) > len(voters), "a majority elects: %s leads in term %d with %d votes of %d", leader, term, len(votes), len(voters))
 	c.require(term <= c.committedIn || first.includes(c.committed), "nothing committed is lost: %s leads in term %d without a committed entry", leader, term)
 }
@@ -226,6 +229,8 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, idle bool, d *d
 	if !idle || status.GetRole() == gavelv1.Role_ROLE_JOINING {
 		return
 	}
+	c.require(status.GetTerm() >= c.terms[id], "terms only rise: %s is in term %d, after term %d", id, status.GetTerm(), c.terms[id])
+	c.terms[id] = status.GetTerm()
 	var believed []string
 	for _, member := range status.GetMembers() {
 		believed = append(believed, describeMember(member.GetId(), member.GetVoter()))

@@ -35,7 +35,7 @@ const (
 	// settleTimeout is for a cluster that was healed.
 	settleTimeout = 2 * time.Minute
 	// slowdown of the workloads leaves most of the processor to the faults.
-	slowdown = 10
+	slowdown = 12
 	// lingerTime lets the goroutines that end on a timer do so. The bubble fails the test if any other is left.
 	lingerTime = 10 * time.Minute
 )
@@ -92,14 +92,14 @@ type plan struct {
 	snapshotDelay time.Duration
 	// kinds may name one several times, which makes it more frequent.
 	kinds []faultKind
-	// overlap is how many faults may be in force at once.
-	overlap int
+	// Each step begins a fault with a chance of faultPercent, unless overlap of them are in force.
+	faultPercent, overlap int
 }
 
 func newPlan(dice *rand.Rand) plan {
 	voters := oneOf(dice, [2]int{3, 3}, [2]int{5, 5}, [2]int{3, 5}, [2]int{3, 5})
 	p := plan{
-		minVoters: voters[0], maxVoters: voters[1], overlap: 2 + dice.IntN(3),
+		minVoters: voters[0], maxVoters: voters[1], faultPercent: oneOf(dice, 8, 20, 40), overlap: 3 + dice.IntN(5),
 		electionTimeout: oneOf(dice, 150*time.Millisecond, 250*time.Millisecond, cluster.DefaultElectionTimeout),
 		snapshotDelay:   oneOf(dice, 0, time.Second, 4*time.Second),
 	}

@@ -64,7 +64,7 @@ func (c *checker) checkVote(voter *disk.Disk, request *raft.RequestVoteRequest) 
 	defer c.mu.Unlock()
 	stored := bytes.Equal(synced.Values["LastVoteTerm"], binary.BigEndian.AppendUint64(nil, request.Term)) && string(synced.Values["LastVoteCand"]) == candidate
 	c.require(stored, "no vote is given twice: %s has voted in term %d, and would not remember it after a loss of power", id, request.Term)
-	if end := c.end(synced); end != nil && c.votes[ballot{id, request.Term}] == "" && end.term < request.Term {
+	if end := c.end(synced); end != nil && c.votes[voterInTerm{id, request.Term}] == "" && end.term < request.Term {
 		behind := cmp.Or(cmp.Compare(request.LastLogTerm, end.term), cmp.Compare(request.LastLogIndex, end.index)) < 0
 		c.require(!behind, "nothing committed is lost: %s, whose log ends at %v, has voted for %s, whose log ends before that", id, end.place, candidate)
 	}
@@ -72,7 +72,7 @@ func (c *checker) checkVote(voter *disk.Disk, request *raft.RequestVoteRequest) 
 }
 
 func (c *checker) noteVote(voter string, term uint64, candidate string) {
-	earlier := c.votes[ballot{voter, term}]
+	earlier := c.votes[voterInTerm{voter, term}]
 	c.require(earlier == "" || earlier == candidate, "no vote is given twice: %s has voted for %s and for %s in term %d", voter, earlier, candidate, term)
-	c.votes[ballot{voter, term}] = candidate
+	c.votes[voterInTerm{voter, term}] = candidate
 }

@@ -1,0 +1,159 @@
+//go:build planted
+
+package planted
+
+// edit replaces text in a copy of a source file. In the new text, PLANTED is true in a process that was asked for this bug.
+type edit struct{ file, old, new string }
+
+type bug struct {
+	name string
+	// caughtBy is a pattern for the check that must fail, or for the invariant that it names.
+	caughtBy string
+	edits    []edit
+}
+
+const consensus = "cluster/internal/consensus/"
+
+var consensusBugs = []bug{
+	{"two-of-five", "members agree with the log", []edit{
+		{consensus + "incoming.go", "&& own.Term == request.LastLogTerm {", "&& own.Term == request.LastLogTerm && !PLANTED {"},
+		{consensus + "incoming.go", "&& own.Index != 0 {", "&& own.Index != 0 && !PLANTED {"},
+	}},
+	{"leader-counts-unsynced-write", "nothing committed is lost", []edit{
+		{consensus + "outgoing.go", "err == nil && count > 0 {", "err == nil && count > 0 && !PLANTED {"},
+	}},
+	{"follower-answers-before-its-write", "nothing committed is lost", []edit{
+		{consensus + "early_write.go", "if !l.leadsOthers() ||", "if !PLANTED && !l.leadsOthers() ||"},
+	}},
+	{"vote-not-stored", "no vote is given twice", []edit{
+		{consensus + "disk.go", `return d.write("store a vote", func() error {`, `return d.write("store a vote", func() error {
+			if PLANTED { return nil }`},
+	}},
+	{"term-not-stored", "terms only rise", []edit{
+		{consensus + "disk.go", "if string(key) == voteTermKey {", "if PLANTED && string(key) == termKey { return nil }\nif string(key) == voteTermKey {"},
+	}},
+	{"overruled-entries-kept", "log matching", []edit{
+		{consensus + "snapshots.go", "overruled, err := Overruled(log, snapshot)", "if PLANTED { return nil }\noverruled, err := Overruled(log, snapshot)"},
+	}},
+	{"stale-read", "linearizab", []edit{
+		{"transport/router.go", "case leader.Self:", "case leader.Self || PLANTED && e.repeatable && leader.Address != \"\":"},
+		{"cluster/internal/replica/calls.go", "answers, err := p.submit(ctx, &fsm.Entry{Calls: writes})", `answers, err := []fsm.Answer(nil), error(nil)
+			if !PLANTED || len(writes) > 0 { answers, err = p.submit(ctx, &fsm.Entry{Calls: writes}) }`},
+	}},
+	// The leader works out the answers on a copy of its state, and sends them at once.
+	{"reply-before-commit", "linearizab", []edit{
+		{"cluster/internal/replica/proposer.go", "answers, err := p.apply(entry)", `var answers []fsm.Answer
+			var err error
+			if PLANTED && p.Raft.Leads() {
+				var saved plantedbytes.Buffer
+				frozen, _, _ := p.State.Freeze()
+				_ = frozen.Save(&saved)
+				copied, _ := fsm.Restore(&saved)
+				data, _ := fsm.EncodeEntry(entry)
+				answers, err = copied.Apply(data)
+				defer p.apply(entry)
+			} else {
+				answers, err = p.apply(entry)
+			}`},
+	}},
+}
+
+var stateBugs = []bug{
+	{"second-grant", "linearizab", []edit{
+		{"fsm/commit.go", "case current.state == committed:", "case current.state == committed && !PLANTED:"},
+	}},
+	{"ignored-epoch", "linearizab", []edit{
+		{"fsm/commit.go", "case claim.attempt.epoch != j.epoch ||", "case claim.attempt.epoch != j.epoch && !PLANTED ||"},
+	}},
+	{"snapshot-drops-held-slots", "linearizab", []edit{
+		{"fsm/snapshot.go", "for sl := range st.slots.all() {", "for sl := range st.slots.all() {\nif PLANTED && sl.state == held { continue }"},
+	}},
+	{"replicas-read-their-own-clocks", "hashes", []edit{
+		{"fsm/jobs.go", "createdUnixNanos: entry.GetUnixNanos()", "createdUnixNanos: map[bool]int64{false: entry.GetUnixNanos(), true: plantedtime.Now().UnixNano()}[PLANTED]"},
+	}},
+	{"snapshot-drops-blacklist", "linearizab", []edit{
+		{"fsm/snapshot.go", "for _, bar := range h.blacklist.Scan {", "for _, bar := range h.blacklist.Scan {\nif PLANTED { continue }"},
+	}},
+	{"snapshot-drops-releases", "linearizab", []edit{
+		{"fsm/snapshot.go", "for _, drainer := range h.drain.drainers.Scan {", "for _, drainer := range h.drain.drainers.Scan {\nif PLANTED { continue }"},
+	}},
+	{"restore-drops-jobs-exclusions", "linearizab", []edit{
+		{"fsm/restore.go", "case record.GetBar() != nil && r.host != nil:", "case PLANTED && record.GetBar().GetJob() != \"\":\ncase record.GetBar() != nil && r.host != nil:"},
+	}},
+	{"restored-exclusions-outlive-their-job", "linearizab", []edit{
+		{"fsm/restore.go", "r.state.jobs.Get(record.GetBar().GetJob()); ok {", "r.state.jobs.Get(record.GetBar().GetJob()); ok && !PLANTED {"},
+	}},
+	{"restore-drops-notices-deadline", "linearizab", []edit{
+		{"fsm/restore.go", "h.notices.Set(n.GetSource(), n)", "if PLANTED { n.DeadlineUnixNanos = never }\nh.notices.Set(n.GetSource(), n)"},
+	}},
+	{"restore-moves-exclusions-deadline", "linearizab", []edit{
+		{"fsm/restore.go", "r.host.blacklist.Set(", "if PLANTED { record.GetBar().DeadlineUnixNanos = after(record.GetBar().GetDeadlineUnixNanos(), time.Millisecond) }\nr.host.blacklist.Set("},
+	}},
+	{"snapshot-drops-withdrawn-ids", "linearizab", []edit{
+		{"fsm/snapshot.go", "for _, key := range h.withdrawn {", "for _, key := range h.withdrawn {\nif PLANTED { continue }"},
+	}},
+	{"restore-drops-generation", "linearizab", []edit{
+		{"fsm/restore.go", "for _, n := range m.GetNotices() {", "if PLANTED { h.generation = 1 }\nfor _, n := range m.GetNotices() {"},
+	}},
+	{"notice-never-fires", "linearizab", []edit{
+		{"fsm/deadlines.go", "due = min(due, h.deadline())", "if !PLANTED { due = min(due, h.deadline()) }"},
+		// A timeout of zero still works.
+		{"fsm/drains.go", "s.now >= h.deadline()", "s.now >= h.deadline() && (!PLANTED || s.now == h.deadline())"},
+	}},
+	{"exclusion-never-expires", "linearizab", []edit{
+		{"fsm/deadlines.go", "for _, bar := range h.blacklist.Scan {", "for _, bar := range h.blacklist.Scan {\nif PLANTED { continue }"},
+	}},
+	// Each entry meets the deadlines of the next second too.
+	{"deadlines-fire-early", "linearizab", []edit{
+		{"fsm/deadlines.go", "for s.Due(s.now) {", "if PLANTED { defer func(now int64) { s.now = now }(s.now); s.now += int64(time.Second) }\nfor s.Due(s.now) {"},
+	}},
+	{"attend-accepts-deposed-epoch", "linearizab", []edit{
+		{"fsm/reads.go", "return answer(&gavelv1.AttendJobResponse{}, err)", "if _, known := s.jobs.Get(request.AttendJob.GetJob()); PLANTED && known { err = nil }\nreturn answer(&gavelv1.AttendJobResponse{}, err)"},
+	}},
+	{"deposed-driver-releases-host", "linearizab", []edit{
+		{"fsm/drains.go", "j, err := s.currentJob(r.GetJob(), r.GetEpoch())", "j, err := s.currentJob(r.GetJob(), r.GetEpoch())\nif known, ok := s.jobs.Get(r.GetJob()); PLANTED && ok { j, err = known, nil }"},
+	}},
+	{"release-outlives-takeover", "linearizab", []edit{
+		{"fsm/drains.go", "found.GetEpoch() == j.epoch {", "found.GetEpoch() == j.epoch || PLANTED {"},
+		{"fsm/drains.go", "j.epoch != d.GetEpoch() ||", "j.epoch != d.GetEpoch() && !PLANTED ||"},
+	}},
+	{"first-release-ends-drain", "linearizab", []edit{
+		{"fsm/drains.go", "return !waiting ||", "return !waiting || PLANTED && h.drain.drainers.Len() > 0 ||"},
+	}},
+}
+
+var driverBugs = []bug{
+	{"deposed-driver-marks-success", "published files", []edit{
+		{"driver/publish.go", `draft, destination := filepath.Join(p.desk, "draft"), p.inOutput(name)`, `draft, destination := filepath.Join(p.desk, "draft"), p.inOutput(name)
+		if PLANTED { draft = p.inOutput(PrivateDir + "/draft-" + filepath.Base(p.desk)) }`},
+	}},
+	{"deposed-driver-removes", "published files", []edit{
+		{"driver/publish.go", `bin := filepath.Join(p.desk, "removed")`, `bin := filepath.Join(p.desk, "removed")
+		if PLANTED { bin = p.inOutput(PrivateDir + "/removed-" + filepath.Base(p.desk)) }`},
+	}},
+	{"earlier-desks-kept", "crashes", []edit{
+		{"driver/publish.go", `epoch < p.job.epoch {`, `epoch < p.job.epoch && !PLANTED {`},
+	}},
+	{"former-owner-not-swept", "published files", []edit{
+		{"driver/owner.go", `if c.owner != self {`, `if c.owner != self && !PLANTED {`},
+	}},
+	{"publish-by-listing", "published files", []edit{
+		{"driver/publish.go", `p.step("moved all")`, `if PLANTED {
+		staged, _ := filepath.Glob(p.staging.path("p*-e*/*"))
+		for _, source := range staged { _ = os.Rename(source, p.inOutput(filepath.Base(source))) }
+		}
+		p.step("moved all")`},
+	}},
+	{"successor-ignores-sealed-plan", "published files", []edit{
+		{"driver/publish.go", `return sealed, sealed.check()`, `if PLANTED && checked == nil { sealed.Remove = nil }
+		return sealed, sealed.check()`},
+	}},
+}
+
+// unsyncedLog is beneath the simulation's model of a disk, so only real processes show it.
+var unsyncedLog = bug{"log-not-synced", "(linearizab|crashes)", []edit{
+	{"cluster/internal/datadir/bolt.go", "NoFreelistSync: true,", "NoFreelistSync: true, NoGrowSync: PLANTED,"},
+	{"cluster/internal/datadir/bolt.go", "MsgpackUseNewTimeFormat: true,", "MsgpackUseNewTimeFormat: true, NoSync: PLANTED,"},
+	{"cluster/internal/datadir/dir.go", "return d.Set([]byte(identityKey), data)", `if real, ok := d.Disk.(files); ok { defer real.Sync() }
+		return d.Set([]byte(identityKey), data)`},
+}}

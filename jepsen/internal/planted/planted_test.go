@@ -1,0 +1,101 @@
+//go:build planted
+
+// Package planted shows that the checks can fail, by building bugs into a copy of Gavel.
+package planted
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	root = "../../.."
+	// faultsToCatch is far more than the rarest bug has needed, since runs are random.
+	faultsToCatch = 3_000
+)
+
+// TestEveryPlantedBugIsCaught builds the simulation and gavel-jepsen with all the bugs, each behind a switch.
+func TestEveryPlantedBugIsCaught(t *testing.T) {
+	simulated := slices.Concat(consensusBugs, stateBugs, driverBugs)
+	overlay, dir := writeOverlay(t, append(simulated, unsyncedLog)), t.TempDir()
+	simulation, jepsen := filepath.Join(dir, "simulation"), filepath.Join(dir, "gavel-jepsen")
+	for _, build := range [][]string{
+		{"test", "-C", root, "-overlay", overlay, "-vet=off", "-c", "-o", simulation, "./cluster"},
+		{"build", "-C", root, "-overlay", overlay, "-o", jepsen, "./cmd/gavel-jepsen"},
+	} {
+		printed, err := exec.Command("go", build...).CombinedOutput()
+		require.NoError(t, err, "%s", printed)
+	}
+
+	// With no bug on, both must pass. The simulation is given nothing that depends on the bug, and stops at a violation.
+	for _, b := range append(simulated, bug{name: "none"}) {
+		t.Run("simulation/"+b.name, func(t *testing.T) {
+			faults := faultsToCatch
+			if b.edits == nil {
+				faults = 200
+			}
+			b.requireCaught(t, simulation, "-test.run=TestSimulation", "-test.v", fmt.Sprint("-faults=", faults))
+		})
+	}
+	for _, b := range []bug{unsyncedLog, {name: "none"}} {
+		t.Run("processes/"+b.name, func(t *testing.T) {
+			b.requireCaught(t, jepsen, "--out", t.TempDir(), "--time=10s", "--seed=1", "--workloads=commits", "--faults=power-cut")
+		})
+	}
+}
+
+func (b bug) requireCaught(t *testing.T, program string, args ...string) {
+	t.Parallel()
+	command := exec.Command(program, args...)
+	command.Env = append(os.Environ(), "PLANTED_BUG="+b.name, "TMPDIR="+t.TempDir())
+	if strings.HasPrefix(args[0], "-test") {
+		command.Env = append(command.Env, "GOMAXPROCS=1") // One run at a time, since one is mostly enough.
+	}
+	printed, err := command.CombinedOutput()
+	if b.edits == nil {
+		require.NoError(t, err, "%.5000s", printed)
+		return
+	}
+	require.Error(t, err, "it was not caught")
+	require.Regexp(t, `FAIL  [^:]*`+b.caughtBy+`|(: |\\n)`+b.caughtBy+`:`, string(printed))
+	t.Logf("caught after %s", regexp.MustCompile(`\d+ faults`).Find(printed))
+}
+
+func writeOverlay(t *testing.T, bugs []bug) (path string) {
+	root, err := filepath.Abs(root)
+	require.NoError(t, err)
+	dir, sources := t.TempDir(), map[string]string{}
+	for _, bug := range bugs {
+		for _, e := range bug.edits {
+			path := filepath.Join(root, e.file)
+			if sources[path] == "" {
+				original, err := os.ReadFile(path)
+				require.NoError(t, err)
+				sources[path] = strings.Replace(string(original), "\nimport ", `
+import (plantedos "os"; plantedbytes "bytes"; plantedtime "time"); import `, 1) +
+					"\nvar _, _, _ = plantedos.Args, plantedbytes.MinRead, plantedtime.Second\n"
+			}
+			require.Equal(t, 1, strings.Count(sources[path], e.old), "%s no longer has the place for %s", e.file, bug.name)
+			planted := strings.ReplaceAll(e.new, "PLANTED", fmt.Sprintf(`(plantedos.Getenv("PLANTED_BUG") == %q)`, bug.name))
+			sources[path] = strings.Replace(sources[path], e.old, planted, 1)
+		}
+	}
+	replaced := map[string]string{}
+	for path, source := range sources {
+		replaced[path] = filepath.Join(dir, fmt.Sprint(len(replaced), ".go"))
+		require.NoError(t, os.WriteFile(replaced[path], []byte(source), 0o666))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replaced})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o666))
+	return filepath.Join(dir, "overlay.json")
+}
