@@ -12,7 +12,7 @@ import (
 )
 
 // dateSlack allows for a client reading its two clocks at different moments.
-const dateSlack = 100 * time.Millisecond
+const dateSlack = 10 * time.Millisecond
 
 // These are the kinds of operation.
 type (
