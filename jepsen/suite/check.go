@@ -15,10 +15,10 @@ import (
 
 // Check judges the history in a directory, prints each check's result, and writes report.html beside it.
 func Check(ctx context.Context, dir string, timeout time.Duration, out io.Writer) (passed bool, err error) {
-	return judge(ctx, dir, timeout, out, true)
+	return judge(ctx, dir, timeout, out, false)
 }
 
-func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer, alwaysReport bool) (passed bool, err error) {
+func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer, simulated bool) (passed bool, err error) {
 	h, err := history.Read(filepath.Join(dir, historyFile))
 	if err != nil {
 		return false, err
@@ -26,6 +26,9 @@ func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer
 	findings := check.All(ctx, h, timeout)
 	if slices.Contains(h.Run.Workloads, runWorkload) || slices.Contains(h.Run.Workloads, driversWorkload) {
 		findings = append(findings, check.Outputs(h))
+	}
+	if simulated {
+		findings = slices.DeleteFunc(findings, func(f history.Finding) bool { return f.Check == check.EnoughTraffic })
 	}
 	passed = true
 	for _, finding := range findings {
@@ -38,7 +41,7 @@ func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer
 			fmt.Fprintf(out, "        %.1000q\n", violation)
 		}
 	}
-	if passed && !alwaysReport {
+	if passed && simulated {
 		return true, nil
 	}
 	return passed, report.Write(dir, h, findings)

@@ -67,7 +67,8 @@ func RunSimulated(ctx context.Context, s Simulated) error {
 	return recorder.Close()
 }
 
-// CheckSimulated is [Check], but writes a report only of a run that fails.
+// CheckSimulated is [Check] for one run of many. It writes a report only of a run that fails, and leaves it to the caller
+// to demand enough traffic of them all.
 func CheckSimulated(ctx context.Context, dir string, timeout time.Duration, out io.Writer) (passed bool, err error) {
-	return judge(ctx, dir, timeout, out, false)
+	return judge(ctx, dir, timeout, out, true)
 }

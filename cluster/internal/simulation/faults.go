@@ -261,8 +261,11 @@ func (s *simulation) shiftClock() *activeFault {
 	return &activeFault{detail: fmt.Sprint(victim.name, " by ", offset), undo: func() { victim.clockOffset.Store(0) }}
 }
 
+// grow waits for a leader, since no cluster is founded beside a server that expects none.
 func (s *simulation) grow() *activeFault {
-	if added := s.addServer(); added != nil {
+	if leader, _ := s.leader(); leader == nil {
+		return nil
+	} else if added := s.addServer(); added != nil {
 		return &activeFault{detail: added.name}
 	}
 	return nil

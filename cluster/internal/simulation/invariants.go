@@ -2,12 +2,14 @@ package simulation
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
@@ -74,7 +76,7 @@ func (c *checker) failf(format string, args ...any) {
 // require needs the lock.
 func (c *checker) require(holds bool, format string, args ...any) {
 	if !holds {
-		c.violations = append(c.violations, fmt.Errorf(format, args...))
+		c.violations = append(c.violations, fmt.Errorf("%s, at %s in the log", fmt.Sprintf(format, args...), time.Now().Format(logTime)))
 	}
 }
 
@@ -210,8 +212,8 @@ func (c *checker) checkSnapshot(contents disk.Contents) {
 	}
 }
 
-// checkServer compares what a server has in memory with its disk. In the middle of an access, the two may differ.
-func (c *checker) checkServer(status *gavelv1.GetStatusResponse, idle bool, d *disk.Disk) {
+// checkServer compares what a server has in memory with its disk. In an access, or after one that failed, the two may differ.
+func (c *checker) checkServer(status *gavelv1.GetStatusResponse, settled bool, d *disk.Disk) {
 	visible, synced := d.Contents()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -221,12 +223,12 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, idle bool, d *d
 		applied := c.entryAt(synced, index)
 		c.require(applied != nil, "nothing committed is lost: %s has applied entry %d, which is not synced on its disk", id, index)
 		if applied != nil && applied.includes(c.committed) && applied != c.committed {
-			c.counts[Commits] += int(applied.index - c.committed.lastIndex())
+			c.counts[Commits] += int(applied.index - cmp.Or(c.committed, &entry{}).index)
 			c.committed, c.committedIn = applied, status.GetTerm()
 		}
 		c.require(c.committed.includes(applied), "nothing committed is lost: %s has applied another entry %d than was committed", id, index)
 	}
-	if !idle || status.GetRole() == gavelv1.Role_ROLE_JOINING {
+	if !settled || status.GetRole() == gavelv1.Role_ROLE_JOINING {
 		return
 	}
 	c.require(status.GetTerm() >= c.terms[id], "terms only rise: %s is in term %d, after term %d", id, status.GetTerm(), c.terms[id])
@@ -239,13 +241,6 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, idle bool, d *d
 	want, _ := end.servers()
 	c.require(slices.Equal(believed, want), "members agree with the log: %s counts %v, and its log says %v", id, strings.Join(believed, " "), strings.Join(want, " "))
 	c.require(end.includes(c.entryAt(visible, snapshot.Index)), "log matching: the log of %s does not follow from its snapshot at %d", id, snapshot.Index)
-}
-
-func (e *entry) lastIndex() uint64 {
-	if e == nil {
-		return 0
-	}
-	return e.index
 }
 
 // holders gives the servers whose disks would have an entry after a loss of power.
@@ -267,20 +262,20 @@ func (c *checker) holders(of func() *entry) (ids []string, held *entry) {
 	return ids, held
 }
 
-// checkCommittedIsOnAMajority takes the voters at that entry, or those of a later change, under which it may have been committed.
+// checkCommittedIsOnAMajority takes any voters under whom the entry may have been committed: those just before it, or
+// those of a change from there on.
 func (c *checker) checkCommittedIsOnAMajority() {
 	holders, committed := c.holders(func() *entry { return c.committed })
 	if committed == nil {
 		return
 	}
+	isHeld := func(under *entry) bool {
+		_, voters := under.servers()
+		return 2*len(slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !slices.Contains(holders, id) })) > len(voters)
+	}
 	c.locked(func() {
-		c.require(slices.ContainsFunc(slices.Concat([]*entry{committed.members}, c.changes), func(change *entry) bool {
-			if change != committed.members && !change.includes(committed) {
-				return false
-			}
-			_, voters := change.servers()
-			return 2*len(slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !slices.Contains(holders, id) })) > len(voters)
-		}), "nothing committed is lost: entry %d is synced only on %v", committed.lastIndex(), holders)
+		held := isHeld(committed.previous) || slices.ContainsFunc(c.changes, func(change *entry) bool { return change.includes(committed) && isHeld(change) })
+		c.require(held, "nothing committed is lost: entry %d is synced only on %v", committed.index, holders)
 	})
 }
 

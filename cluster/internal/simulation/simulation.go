@@ -38,6 +38,8 @@ const (
 	slowdown = 12
 	// lingerTime lets the goroutines that end on a timer do so. The bubble fails the test if any other is left.
 	lingerTime = 10 * time.Minute
+	// logTime is the minutes and seconds of the simulated clock.
+	logTime = "04:05.000000"
 )
 
 // Hooks reach what package cluster does not export.
@@ -152,7 +154,7 @@ func Run(hooks Hooks, seed uint64, dir string) (Counts, error) {
 }
 
 func newLogger(to io.Writer) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Output: to, TimeFormat: "04:05.000000"})
+	return hclog.New(&hclog.LoggerOptions{Output: to, TimeFormat: logTime})
 }
 
 func machine(kind, number int) netip.Addr {
@@ -205,7 +207,7 @@ func (s *simulation) step() error {
 	for _, server := range s.servers {
 		synctest.Wait()
 		if node := server.node(); node != nil {
-			s.checker.checkServer(node.Status(), server.process.mount.Idle(), server.disk)
+			s.checker.checkServer(node.Status(), server.process.mount.Settled(), server.disk)
 		}
 	}
 	s.checker.checkCommittedIsOnAMajority()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gavel/gavel/jepsen/internal/history"
+	"github.com/gavel/gavel/jepsen/internal/workload"
 )
 
 // These are about a twentieth of what a healthy cluster gives, since faults stop it for half the time and CI is slow.
@@ -44,9 +45,12 @@ func progressAfterHealing(h *history.History) history.Finding {
 	return finding
 }
 
+// EnoughTraffic names the check of that.
+const EnoughTraffic = "enough traffic and faults"
+
 // enoughTraffic fails a run that was too quiet to show anything.
 func enoughTraffic(h *history.History) history.Finding {
-	finding := history.Finding{Check: "enough traffic and faults"}
+	finding := history.Finding{Check: EnoughTraffic}
 	var counts []string
 	demand := func(what string, count, least int) {
 		counts = append(counts, fmt.Sprint(count, " ", what))
@@ -57,15 +61,16 @@ func enoughTraffic(h *history.History) history.Finding {
 	onePer := func(interval time.Duration) int { return max(1, int(h.Run.Faulty/interval)) }
 	slowdown := time.Duration(max(1, h.Run.Slowdown))
 	demand("faults", len(h.Faults), 1)
-	for _, workload := range []string{"commits", "hosts"} {
-		if slices.Contains(h.Run.Workloads, workload) {
-			replies, grants := trafficBeforeHealing(h, workload)
-			demand("replies to "+workload+" before healing", replies, onePer(faultyTimePerReply*slowdown))
-			demand("grants to "+workload, grants, onePer(faultyTimePerGrant*slowdown))
+	for _, name := range []string{"commits", "hosts"} {
+		if slices.Contains(h.Run.Workloads, name) {
+			replies, grants := trafficBeforeHealing(h, name)
+			demand("replies to "+name+" before healing", replies, onePer(faultyTimePerReply*slowdown))
+			demand("grants to "+name, grants, onePer(faultyTimePerGrant*slowdown))
 		}
 	}
 	if slices.Contains(h.Run.Workloads, "run") {
-		demand("published outputs", len(h.Outputs), onePer(faultyTimePerOutput))
+		ofRun := slices.DeleteFunc(slices.Clone(h.Outputs), func(o history.Output) bool { return strings.HasPrefix(o.Job, workload.DriversPrefix) })
+		demand("published outputs", len(ofRun), onePer(faultyTimePerOutput))
 	}
 	finding.Summary = strings.Join(counts, ", ")
 	return finding

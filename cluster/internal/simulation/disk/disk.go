@@ -120,8 +120,8 @@ type Mount struct {
 	// Bolt makes one write at a time, and so does each snapshot's last step.
 	database, snapshots chan struct{}
 	// The disk's lock guards these.
-	dead     bool
-	accesses int
+	dead, failed bool
+	accesses     int
 }
 
 // Mount must be called inside the bubble, once the last one has crashed or is no longer used.
@@ -148,10 +148,10 @@ func (m *Mount) Close() error {
 	return nil
 }
 
-// Idle tells whether no access is under way.
-func (m *Mount) Idle() (idle bool) {
-	m.disk.change(func() { idle = m.accesses == 0 })
-	return idle
+// Settled tells whether every access has ended, and none has failed.
+func (m *Mount) Settled() (settled bool) {
+	m.disk.change(func() { settled = m.accesses == 0 && !m.failed })
+	return settled
 }
 
 // read takes no time unless reads were made slow. The contents are those at its end.
@@ -207,7 +207,7 @@ func (m *Mount) step(kind Kind, do func()) (err error) {
 			err = errUnmounted
 			return
 		} else if d.full > 0 {
-			err = syscall.ENOSPC
+			m.failed, err = true, syscall.ENOSPC
 			return
 		}
 		if do(); d.trap != nil && d.trap.Kind == kind {
