@@ -7,10 +7,30 @@ import gavel.spark.rule.Target.Mode;
 /** The verdicts where only the user can know: what a setting says to do, or else a stop that names the setting. */
 record Doubts(Target target, Choices choices) {
   static final String COULD_DOUBLE = "Skipping it could lose rows, and running it could double them";
+  private static final String CHOSEN = Choices.CHANGED_WRITE + " says so";
 
   Verdict changed(Difference difference, String danger) {
     String how = difference.describe();
     return changed(difference.earlier, (how.isEmpty() ? "" : ", but " + how) + ". " + danger);
+  }
+
+  /**
+   * For a write that is known to be the finished one, and that a later write keeps from being made again. The stop offers
+   * neither {@code replace} nor {@code run}, under which that later write would apply its change twice.
+   */
+  Verdict unrepeatable(Difference difference, Remains remains, String reason, String danger) {
+    Finished earlier = difference.earlier;
+    // To run an append as another write would add its rows to themselves.
+    boolean runsAppend = choices.onChangedWrite() == Choice.RUN && target.mode() == Mode.APPEND;
+    if (runsAppend && !remains.holdsRows()) {
+      return Verdict.run(earlier, Role.REDONE, CHOSEN);
+    } else if (!runsAppend && choices.onChangedWrite() != Choice.FAIL) {
+      return changed(difference, danger);
+    } else if (!remains.inPlace() && !difference.onlyGained()) {
+      return missing(earlier, remains, danger + ". ");
+    }
+    return Verdict.stop("the job has already finished this write, as write-" + earlier.number() + ", but " + reason + ". "
+        + danger + ". Undo what is new, or set " + Choices.CHANGED_WRITE + "=skip to keep the earlier rows without it");
   }
 
   Verdict noEvidence(Finished earlier) {
@@ -19,12 +39,11 @@ record Doubts(Target target, Choices choices) {
   }
 
   private Verdict changed(Finished earlier, String why) {
-    String chosen = Choices.CHANGED_WRITE + " says so";
     return switch (choices.onChangedWrite()) {
-      case SKIP -> Verdict.skip(earlier, chosen);
-      case RUN -> target.mode() == Mode.APPEND ? Verdict.run(null, Role.FIRST, chosen)
-          : Verdict.run(earlier, target.overwrites() ? Role.CHANGED : Role.REDONE, chosen);
-      case REPLACE -> Verdict.run(earlier, Role.REDONE, chosen);
+      case SKIP -> Verdict.skip(earlier, CHOSEN);
+      case RUN -> target.mode() == Mode.APPEND ? Verdict.run(null, Role.FIRST, CHOSEN)
+          : Verdict.run(earlier, target.overwrites() ? Role.CHANGED : Role.REDONE, CHOSEN);
+      case REPLACE -> Verdict.run(earlier, Role.REDONE, CHOSEN);
       case FAIL -> Verdict.stop("the job has already finished write-" + earlier.number() + " there" + why + ". Set "
           + Choices.CHANGED_WRITE + "=skip to keep the earlier rows, =replace to put this write's in their place, or =run if "
           + "this is another write");

@@ -130,15 +130,19 @@ final class Repetition {
     if (computed == null) {
       return Verdict.run(earlier, role, reason);
     }
-    return obstacle(role).map(obstacle -> doubts.changed(difference, obstacle)).orElse(Verdict.run(earlier, role, reason));
+    Downstream downstream = new Downstream(earlier, !identicalRows(), timeline, listing);
+    Optional<String> blocked = downstream.fedBack()
+        .map(later -> "If it ran again, " + later.describe() + " would have to, but this job has changed that one's input");
+    if (blocked.isPresent() && role == Role.REDONE) {
+      return doubts.unrepeatable(difference, remains, reason, blocked.get());
+    }
+    return blocked.or(() -> obstacle(role, downstream)).map(obstacle -> doubts.changed(difference, obstacle))
+        .orElse(Verdict.run(earlier, role, reason));
   }
 
-  /** Why publishing the rows that were computed could be wrong. */
-  private Optional<String> obstacle(Role role) {
-    Downstream downstream = new Downstream(earlier, !identicalRows(), timeline, listing);
-    return downstream.fedBack()
-        .map(later -> "If it ran again, " + later.describe() + " would have to, but this job has changed that one's input")
-        .or(() -> leftoverPartitions(role))
+  /** Why else publishing the rows that were computed could be wrong. */
+  private Optional<String> obstacle(Role role, Downstream downstream) {
+    return leftoverPartitions(role)
         .or(() -> role == Role.REDONE ? Optional.empty() : readOwnEffect().or(() -> downstream.append()
             .map(append -> append.describe() + " has appended rows that came from it, which may or may not be outdated")));
   }

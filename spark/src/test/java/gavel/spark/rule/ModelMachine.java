@@ -23,6 +23,9 @@ final class ModelMachine implements Machine, Listing {
 
   static final Decider STOCK = (write, computed, history, listing, choices) -> Verdict.NEW;
 
+  /** The one setting that is part of the model's queries. It changes no row. */
+  static final String TIME_ZONE = "spark.sql.session.timeZone";
+
   private record Content(List<String> rows, long time) {}
 
   private final Decider decider;
@@ -33,6 +36,7 @@ final class ModelMachine implements Machine, Listing {
   final List<List<String>> computedRows = new ArrayList<>();
   private History history;
   private Choices choices;
+  private String timeZone;
   private long clock;
 
   ModelMachine(Decider decider) {
@@ -42,6 +46,7 @@ final class ModelMachine implements Machine, Listing {
   @Override
   public void submit(Map<String, String> settings) {
     choices = Choices.read(settings::getOrDefault);
+    timeZone = settings.getOrDefault(TIME_ZONE, "");
     history = new History();
     finished.forEach(history::add);
   }
@@ -103,8 +108,8 @@ final class ModelMachine implements Machine, Listing {
     }
     String directory = "/" + save.place();
     Query query = new Query(Map.of(Part.CONSTANTS, save.code() + save.sources().stream().map(Source::partition).toList(),
-        Part.OPERATORS, "" + save.driverRows().isEmpty()), save.driverRows().isEmpty() ? Visibility.WHOLE : Visibility.PARTIAL,
-            Set.of());
+        Part.OPERATORS, "" + save.driverRows().isEmpty(), Part.SETTINGS, timeZone),
+        save.driverRows().isEmpty() ? Visibility.WHOLE : Visibility.PARTIAL, Set.of());
     Kind kind = !Step.isTable(save.place()) ? Kind.DIRECTORY
         : save.mode() == Mode.APPEND && exists(directory) ? Kind.TABLE : Kind.NEW_TABLE;
     return new Write("", directory, new Target(directory, directory, save.mode(), kind), query,

@@ -53,6 +53,20 @@ class MatchingIT extends OneJvm {
   }
 
   @Test
+  void anAppendUnderAnotherSettingIsNotTakenForAnotherWrite() throws Exception {
+    Write append = Write.of("append", path("out"), ids(0));
+    Write total = Write.of("append", path("out"), "SELECT sum(id) AS id FROM json.`" + path("out") + "`");
+    driver.write(append).succeeds();
+    driver.write(total).succeeds();
+    submit("spark.sql.session.timeZone", "Pacific/Chatham", Choices.CHANGED_WRITE, "run");
+    driver.write(append).fails(Choices.CHANGED_WRITE + "=skip");
+    driver.sql("SET " + Choices.CHANGED_WRITE + "=skip");
+    driver.write(append).succeeds();
+    driver.write(total).succeeds();
+    driver.assertHolds(append, ids(0), "SELECT 45L");
+  }
+
+  @Test
   void namelessWritesAreNotMatchedByOrderOnceOneHasFailed() throws Exception {
     driver.write(blind("append", 0), FAIL, 0).fails("stopped by the gate");
     driver.write(blind("append", 10)).succeeds();
