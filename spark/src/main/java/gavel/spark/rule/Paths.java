@@ -10,13 +10,13 @@ import java.util.TreeSet;
 import java.util.stream.Collectors;
 
 /** Paths as text, with no slash at the end. */
-final class Paths {
+public final class Paths {
   private static final int NAMED_IN_A_MESSAGE = 3;
   private static final int CHARACTERS_EACH = 150;
 
   private Paths() {}
 
-  static String parent(String path) {
+  public static String parent(String path) {
     return path.substring(0, Math.max(0, path.lastIndexOf('/')));
   }
 

@@ -149,9 +149,12 @@ final class Repetition {
 
   /** A dynamic overwrite that now fills other partitions leaves its earlier rows in the rest. */
   private Optional<String> leftoverPartitions(Role role) {
+    if (write.target().mode() != Mode.DYNAMIC_OVERWRITE) {
+      return Optional.empty();
+    }
     Set<String> leftovers = new TreeSet<>(remains.directories());
     leftovers.removeAll(computed.directories());
-    if (write.target().mode() != Mode.DYNAMIC_OVERWRITE || leftovers.isEmpty()) {
+    if (leftovers.isEmpty()) {
       return Optional.empty();
     }
     // They can be removed only if they are surely this write's, and it overwrote nothing there.

@@ -11,6 +11,7 @@ import gavel.spark.rule.Write;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Collectors;
@@ -50,21 +51,22 @@ final class FileWrite {
   private Integer step;
 
   /** Takes the query as it was analyzed, and the plan of Spark's own command. */
-  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, LogicalPlan query, SparkPlan command)
+  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output, LogicalPlan query, SparkPlan command)
       throws IOException {
     this.insert = insert;
+    this.output = output;
     this.command = command;
     job = SessionJob.of(session);
     ledger = job.run().ledger();
-    output = new Output(session, insert);
     listing = new HadoopListing(output.hadoop());
     variation = new Variation(query);
     observations = new Observations(query);
     Sources sources = new Sources(session, query, command);
     QueryDigest digest = new QueryDigest(insert, query, session.sessionState().conf());
+    Set<Long> caches = sources.cachesWith(variation);
     write = new Write(job.session(), Ledger.place(output.path()), output.target(),
-        digest.query(sources.cachesWith(variation), job.run().lease().finished()), sources.roots(), sources.files(),
-        sources.reads(job.run()), digest.samples() || !sources.cachesWith(variation).isEmpty());
+        digest.query(caches, job.run().lease().finished()), sources.roots(), sources.files(),
+        sources.reads(job.run()), digest.samples() || !caches.isEmpty());
   }
 
   /** The write whose command this thread runs, or null. */
@@ -134,9 +136,9 @@ final class FileWrite {
     Layout layout = Layout.of(output.path(), entry.stage.tag());
     output.store().makeDirectories(layout.staging());
     Fingerprint fingerprint = Fingerprint.of(writeFiles, spec.description());
+    Set<Integer> generated = variation.generatedColumns();
     Staged staged = Staged.of(new Tasks(job.run(), entry, output.store(), layout, output.path())
-        .complete(Tally.under(writeFiles, variation.generatedColumns()), spec, fingerprint), layout,
-            variation.generatedColumns().isEmpty());
+        .complete(Tally.under(writeFiles, generated), spec, fingerprint), layout, generated.isEmpty());
     Metrics metrics = new Metrics(partitionCount(staged), observations.take(writeFiles));
     metrics.set(spec, staged);
 

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Paths;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.ArrayList;
@@ -22,7 +23,7 @@ record Layout(String output, String tag) implements Serializable {
 
   /** Beside the output, which must not exist too soon: save modes and catalogs go by whether it does. */
   String staging() {
-    return Store.parent(output) + "/" + STAGING + tag;
+    return Paths.parent(output) + "/" + STAGING + tag;
   }
 
   String staging(Attempt attempt) {

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Paths;
 import gavel.spark.rule.Rows;
 import java.io.IOException;
 import java.util.Map;
@@ -23,8 +24,8 @@ record Manifest(Map<String, Long> files, int sparkStageAttempt, Rows rows) {
     for (String file : Layout.files(store, directory, "")) {
       store.sync(directory + "/" + file);
       sizes.put(file, store.size(directory + "/" + file));
-      for (String up = directory + "/" + file; !up.equals(directory); up = Store.parent(up)) {
-        directories.add(Store.parent(up));
+      for (String up = directory + "/" + file; !up.equals(directory); up = Paths.parent(up)) {
+        directories.add(Paths.parent(up));
       }
     }
     if (sizes.containsValue(Store.MISSING)) {

@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.rule.DataFile;
+import gavel.spark.rule.Paths;
 import gavel.spark.rule.Target;
 import gavel.spark.rule.Target.Kind;
 import gavel.spark.rule.Target.Mode;
@@ -101,15 +102,17 @@ final class Output {
   List<String> removals(Layout layout, List<String> files, Set<String> tags) throws IOException {
     Set<String> removals = new TreeSet<>();
     Set<String> cleared = clearsScope() ? Set.of(scope()) : Set.of();
-    for (String directory : mode() == Mode.DYNAMIC_OVERWRITE ? directories(files) : cleared) {
-      for (String above = directory; !above.isEmpty(); above = Store.parent(above)) {
+    Set<String> overwritten = mode() == Mode.DYNAMIC_OVERWRITE ? directories(files) : cleared;
+    for (String directory : overwritten) {
+      for (String above = directory; !above.isEmpty(); above = Paths.parent(above)) {
         if (store.isLink(layout.published(above))) {
           throw new IOException(layout.published(above) + " is a link, and Gavel removes no file through one");
         }
       }
       removals.addAll(layout.files(store, directory));
     }
-    if (!tags.isEmpty()) {
+    // An overwrite of the whole output has listed the tagged files already.
+    if (!tags.isEmpty() && !overwritten.contains("")) {
       layout.files(store, "").stream().filter(file -> tags.contains(DataFile.tagOf(file))).forEach(removals::add);
     }
     // Never a path that publishing creates.
@@ -153,7 +156,7 @@ final class Output {
   }
 
   static Set<String> directories(Collection<String> files) {
-    return files.stream().map(Store::parent).collect(Collectors.toCollection(TreeSet::new));
+    return files.stream().map(Paths::parent).collect(Collectors.toCollection(TreeSet::new));
   }
 
   /** Applications catch Spark's AnalysisException, which Java holds to be checked. */

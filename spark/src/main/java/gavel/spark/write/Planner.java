@@ -54,7 +54,10 @@ final class Planner extends SparkStrategy {
     if (plan instanceof ReturnAnswer root) {
       Writes.current().readLog().note(session, root.child());
     } else if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
-      return insert.getTagValue(COVERED).isEmpty() && covers(insert) ? List.of(cover(insert)) : List.of();
+      if (insert.getTagValue(COVERED).isEmpty()) {
+        Output output = new Output(session, insert);
+        return covers(insert, output) ? List.of(cover(insert, output)) : List.of();
+      }
     } else if (!Uncovered.warnIfConnector(plan, session.sessionState().conf()) && TableCreation.isCreation(plan) && !inStream()) {
       return List.of(new Command("GavelCreateTable", new ExecutedCommandExec((RunnableCommand) plan),
           new TableCreation(session, plan)::run));
@@ -63,8 +66,7 @@ final class Planner extends SparkStrategy {
   }
 
   /** {@link JobProtocol} warns of the writes that this leaves to Spark, unless the session has replaced it. */
-  private boolean covers(InsertIntoHadoopFsRelationCommand insert) throws IOException {
-    Output output = new Output(session, insert);
+  private boolean covers(InsertIntoHadoopFsRelationCommand insert, Output output) {
     if (!session.sessionState().conf().fileCommitProtocolClass().equals(JobProtocol.class.getName())) {
       Uncovered.warn(output.path() + ", since the session sets " + JobProtocol.KEY);
       return false;
@@ -85,7 +87,7 @@ final class Planner extends SparkStrategy {
     return STREAM_PROPERTIES.stream().anyMatch(key -> session.sparkContext().getLocalProperty(key) != null);
   }
 
-  private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert) {
+  private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert, Output output) {
     // Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode.
     InsertIntoHadoopFsRelationCommand append = new InsertIntoHadoopFsRelationCommand(insert.outputPath(),
         insert.staticPartitions(), false, insert.partitionColumns(), insert.bucketSpec(), insert.fileFormat(),
@@ -93,7 +95,7 @@ final class Planner extends SparkStrategy {
         insert.outputColumnNames());
     append.setTagValue(COVERED, true);
     LogicalPlan query = insert.getTagValue(ANALYZED_QUERY).getOrElse(() -> ((WriteFiles) insert.query()).child());
-    return new Command("GavelWrite", planLater(append), command -> new FileWrite(session, insert, query, command).run());
+    return new Command("GavelWrite", planLater(append), command -> new FileWrite(session, insert, output, query, command).run());
   }
 
   static SparkPlan addTasksNode(SparkPlan plan) {

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.rule.Paths;
 import gavel.spark.write.Stage.Winner;
 import java.io.IOException;
 import java.util.Collection;
@@ -40,7 +41,7 @@ final class Publisher {
     store.makeDirectories(own);
     store.write(own + "/" + Layout.SUCCESS, new byte[0]);
     store.sync(layout.staging());
-    store.sync(Store.parent(layout.staging()) + "/");
+    store.sync(Paths.parent(layout.staging()) + "/");
     LOG.debug("Sealing {}", layout.output());
     Plan plan = stage.seal(proposed);
     fenceEarlierDrivers();
@@ -71,7 +72,7 @@ final class Publisher {
       throw failure("write " + Layout.SUCCESS);
     }
     store.sync(layout.output());
-    store.sync(Store.parent(layout.output()) + "/");
+    store.sync(Paths.parent(layout.output()) + "/");
     stage.end(plan.receipt());
     LOG.debug("Ended {}", layout.output());
     sweep(store, layout);
@@ -124,7 +125,7 @@ final class Publisher {
         String source = layout.staging(winner.attempt()) + "/" + file.getKey();
         String target = layout.published(file.getKey());
         if (!store.rename(source, target) && store.size(target) != file.getValue()) {
-          makeDirectory(Store.parent(file.getKey()));
+          makeDirectory(Paths.parent(file.getKey()));
           if (!store.rename(source, target) && store.size(target) != file.getValue()) {
             throw failure("move " + source);
           }
@@ -147,7 +148,7 @@ final class Publisher {
   private static Set<String> ancestors(Collection<String> files) {
     Set<String> directories = new TreeSet<>(Comparator.reverseOrder());
     for (String file : files) {
-      for (String directory = Store.parent(file); !directory.isEmpty(); directory = Store.parent(directory)) {
+      for (String directory = Paths.parent(file); !directory.isEmpty(); directory = Paths.parent(directory)) {
         directories.add(directory);
       }
     }

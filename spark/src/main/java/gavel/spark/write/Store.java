@@ -14,10 +14,6 @@ interface Store {
     return "file".equals(output.toUri().getScheme()) ? new LocalStore() : new HadoopStore(output.getFileSystem(conf));
   }
 
-  static String parent(String path) {
-    return path.substring(0, Math.max(0, path.lastIndexOf('/')));
-  }
-
   static String name(String path) {
     return path.substring(path.lastIndexOf('/') + 1);
   }
