@@ -5,8 +5,10 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 tools=$(mktemp -d)
-trap 'rm -rf "$tools"' EXIT
+trap 'wait; rm -rf "$tools"' EXIT
 export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS:-}"
+# PySpark's drivers end before the optimizing compiler would pay for itself.
+export SPARK_SUBMIT_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${SPARK_SUBMIT_OPTS:-}"
 
 step() {
   echo "== at ${SECONDS}s: $*"
@@ -22,14 +24,27 @@ step ruff format --no-cache --check python
 step mypy --strict --ignore-missing-imports --cache-dir "$tools/mypy" python
 step mvn --batch-mode --quiet "$@" checkstyle:check
 
-step mvn --batch-mode --no-transfer-progress "$@" verify
 # The lines differ in a thin layer, so unless arguments ask for more, the older one runs the cases that lean on it.
-step mvn --batch-mode --no-transfer-progress -Pspark3 "${@:--Dit.test=WritesIT,ResumeIT,GeneratedIT}" verify
+spark3_options=("$@")
+spark3_cases=()
+if [ $# -eq 0 ]; then
+  spark3_options=(-Dgroups=sample -Dapplications=3)
+  spark3_cases=(loader_appends delta_through_tables keys_are_kept random_split observation
+    queries_of_every_kind_are_skipped append_creates_the_table tables_are_created_once new_rows_and_their_audit
+    hive_table_dies_empty)
+fi
 
-for line in 4 3; do
-  step env SPARK_LINE=$line ./run.sh resubmission
-done
+# The tests below leave a core idle while they wait out leases and timeouts.
+(SPARK_LINE=4 nice ./run.sh install && SPARK_LINE=3 nice ./run.sh install) &
+installing=$!
+step mvn --batch-mode --no-transfer-progress "$@" verify
+step mvn --batch-mode --no-transfer-progress -Pspark3 "${spark3_options[@]}" verify
+step wait "$installing"
+
+step env SPARK_LINE=4 ./run.sh resubmission
+step env SPARK_LINE=3 ./run.sh resubmission "${spark3_cases[@]}"
 step ./run.sh connect
 if [ $# -gt 0 ]; then
   step env SPARK_LINE=3 ./run.sh connect
 fi
+echo "== passed in ${SECONDS}s"

@@ -21,6 +21,8 @@
     <build.root>${project.basedir}/target</build.root>
     <build.dir>${build.root}</build.dir>
     <skipped.tags>slow</skipped.tags>
+    <!-- How many of the generated applications GeneratedIT plays. -->
+    <applications>10</applications>
   </properties>
 
   <dependencies>
@@ -169,6 +171,7 @@
             <gavel.repo>${project.basedir}/..</gavel.repo>
             <gavel.build>${project.build.directory}</gavel.build>
             <gavel.scala>${scala.line}</gavel.scala>
+            <applications>${applications}</applications>
           </systemPropertyVariables>
         </configuration>
         <executions>
@@ -200,6 +203,7 @@
       <id>slow</id>
       <properties>
         <skipped.tags>none</skipped.tags>
+        <applications>20</applications>
       </properties>
     </profile>
   </profiles>

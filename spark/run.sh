@@ -5,9 +5,9 @@
 set -euo pipefail
 
 case ${1:-} in
-example | benchmark | functions | resubmission | connect) ;;
+example | benchmark | functions | resubmission | connect | install) ;;
 *)
-  echo "usage: $0 example | benchmark [--smoke] | functions | resubmission | connect" >&2
+  echo "usage: $0 example | benchmark [--smoke] | functions | resubmission [CASE...] | connect | install" >&2
   exit 2
   ;;
 esac
@@ -24,12 +24,16 @@ case ${SPARK_LINE:-4} in
 esac
 spark=${PYSPARK_VERSION:-$spark}
 
-echo "Building, and installing PySpark $spark the first time."
-mvn --batch-mode --quiet "$profile" -Dbuild.root="$root" -Dmaven.test.skip package
+echo "Installing PySpark $spark, if this is the first time."
 [ -x "$build/venv/bin/pip" ] || python3 -m venv "$build/venv"
-"$build/venv/bin/pip" install --quiet --disable-pip-version-check "pyspark==$spark"
+"$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "pyspark==$spark"
+[ "$1" != install ] || exit 0
+
+echo "Building."
+mvn --batch-mode --quiet "$profile" -Dbuild.root="$root" -Dmaven.test.skip package
 if [ "$1" = connect ]; then
-  "$build/venv/bin/pip" install --quiet --disable-pip-version-check "pyspark[connect]==$spark" setuptools 'pandas<3' 'pyarrow<22'
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "pyspark[connect]==$spark" \
+    setuptools 'pandas<3' 'pyarrow<22'
   # Spark 3.5 comes without the server.
   [ "$scala" = 2.13 ] || mvn --batch-mode --quiet dependency:copy -Dartifact=org.apache.spark:spark-connect_2.12:3.5.7 \
     -DoutputDirectory="$(echo "$build"/venv/lib/*/site-packages/pyspark/jars)"

@@ -15,7 +15,7 @@ def main(names: list[str]) -> None:
         with here.submit("local[2]", "cases", "again", *names, script=CASES) as second:
             second.until(lambda: second.popen.poll() == 0)
         started, passed = first.find(r"case: (\w+) starts"), second.find(r"case: (\w+) passed")
-        failed = [name for name in started if name not in passed or not first.find(f"case: {name} died")]
+        failed = [name for name in names or started if name not in passed or not first.find(f"case: {name} died")]
         for name in failed:
             for driver in (first, second):
                 print(*driver.find(rf"(?s)case: {name} starts.*?(?=case: \w+ starts|\Z)"), sep="\n")

@@ -11,8 +11,10 @@ import org.apache.logging.log4j.core.Appender;
 import org.apache.logging.log4j.core.Logger;
 import org.apache.logging.log4j.core.appender.WriterAppender;
 import org.apache.spark.SparkConf;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
+@Tag("sample")
 class JobNameTest {
   private static final String KEY = "spark.gavel.job";
   private static final String APPLICATION = "application_1798156800000_0007";

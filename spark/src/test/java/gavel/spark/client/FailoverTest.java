@@ -19,11 +19,13 @@ import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import org.apache.commons.lang3.SerializationUtils;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
 /** No try can time out within these tests, so a call that leaves a server does so for a new leader. */
 @Timeout(value = 120, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
+@Tag("sample")
 class FailoverTest {
   private static final Duration NEVER = Duration.ofHours(1);
   private static final String PROBE = "Batch";

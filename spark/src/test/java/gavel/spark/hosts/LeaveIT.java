@@ -19,6 +19,18 @@ class LeaveIT {
 
   @Test
   void afterANotice() throws Exception {
+    try (GavelCluster gavel = new GavelCluster();
+        Standalone cluster = new Standalone();
+        Remote driver = cluster.driver(LeaveSteps.class, gavel)) {
+      driver.run("noFetchRetries");
+      driver.run("beginUnderGavel");
+      assertReadersUndisturbed(leave(cluster, driver, true));
+    }
+  }
+
+  @Test
+  @Tag("slow")
+  void afterANoticeBesideStockSpark() throws Exception {
     assertReadersUndisturbed(compare(true, false));
   }
 
@@ -30,8 +42,12 @@ class LeaveIT {
 
   private static void assertReadersUndisturbed(Pair runs) {
     assertTrue(runs.stock.counted >= 1, runs.toString());
-    assertEquals(1, runs.gavel.reduceAttempts);
-    assertEquals(0, runs.gavel.counted);
+    assertReadersUndisturbed(runs.gavel);
+  }
+
+  private static void assertReadersUndisturbed(Run run) {
+    assertEquals(1, run.reduceAttempts);
+    assertEquals(0, run.counted);
   }
 
   @Test

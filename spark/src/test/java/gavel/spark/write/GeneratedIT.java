@@ -16,9 +16,10 @@ import org.junit.jupiter.api.Test;
 /** The model's random applications on real Spark. {@code -Dfirst=100 -Dapplications=200} plays others, and more. */
 class GeneratedIT extends OneJvm {
   private static final int FIRST = Integer.getInteger("first", 0);
-  private static final int APPLICATIONS = Integer.getInteger("applications", 20);
+  private static final int APPLICATIONS = Integer.getInteger("applications", 10);
 
   @Test
+  @Tag("sample")
   void aResubmissionEndsAsAnUndisturbedRunOrStops() throws Exception {
     Map<End, Integer> ends = new EnumMap<>(End.class);
     for (long seed = FIRST; seed < FIRST + APPLICATIONS; seed++) {

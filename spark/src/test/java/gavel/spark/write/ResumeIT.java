@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /** When an unfinished write's old output is kept, and when it must not be. */
@@ -48,6 +49,7 @@ class ResumeIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void plansOnTheAllowListResume() throws Exception {
     Write input = write("input", rows(0)).as("parquet").partitioned();
     driver.write(input).succeeds();
@@ -70,6 +72,7 @@ class ResumeIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void otherPlansAreRecomputed() throws Exception {
     driver.sql("SET " + COALESCE + "=false");
     String ids = "range(0, 800, 1, 8)";
@@ -171,6 +174,7 @@ class ResumeIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void aWinnerFromAnAbandonedStageAttemptIsNotMixedIn() throws Exception {
     Write write = write("out", "SELECT /*+ REPARTITION_BY_RANGE(4, id) */ id FROM range(800)");
     driver.write(write, FETCH_FAILURE_AFTER_COMMIT, 0).succeeds().logs("a part must be redone");

@@ -19,6 +19,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.apache.commons.io.FileUtils;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /** Every kind of write, and what a resubmitted application does about those that finished. */
@@ -38,6 +39,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void everyKindOfWriteEndsAsInStockSpark() throws Exception {
     submit("spark.sql.warehouse.dir", path("gavel/warehouse"));
     int logStart = driver.process.output().length();
@@ -105,6 +107,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void aResubmittedApplicationSkipsFinishedWritesAndGoesOn() throws Exception {
     Write append = Write.of("append", path("a"), few(0));
     Write timed = Write.of("append", path("t"), "SELECT /*+ REPARTITION(2, id) */ id, rand(), now() FROM range(9)");
@@ -186,6 +189,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void aSkippedOrResumedWriteReportsWhatAWholeOneDoes() throws Exception {
     String[] settings = {"spark.sql.adaptive.coalescePartitions.enabled", "false"};
     String grouped = "SELECT id, CAST(count(*) AS INT) AS p FROM (SELECT id % 800 AS id FROM range(1600)) GROUP BY id";
@@ -217,6 +221,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void aTableWhoseCreationWasCutShortIsCreatedOnce() throws Exception {
     String[] settings = {"spark.sql.warehouse.dir", path("warehouse"), Driver.KEEP_TABLES, ""};
     submit(settings[0], settings[1]);
@@ -280,6 +285,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void rddSavesCommitThroughGavelAndStartFromScratch() throws Exception {
     for (String api : List.of("rdd", "rdd-new-api")) {
       Write save = Write.of("", path(api), rows(0)).as(api);
@@ -292,6 +298,7 @@ class WritesIT extends OneJvm {
   }
 
   @Test
+  @Tag("sample")
   void otherWritesSaySoAndRunAsStock() throws Exception {
     String uncovered = "Gavel does not cover";
     driver.write(Write.of("append", path("connector"), few(0)).as("noop")).succeeds().logs(uncovered + " the write to noop");
