@@ -34,7 +34,7 @@ func TestServerNeverLeadsWithTwoVotesOfFive(t *testing.T) {
 // The leader has given up on the entries, which are still being written.
 func TestSnapshotIsExaminedAfterTheEntriesBeforeIt(t *testing.T) {
 	bareAndGuarded(t, func(r *rig) bool {
-		held, release := r.holdAt(disk.Append)
+		held, release := r.holdAt(disk.AppendMany)
 		go r.acceptsEntries(2, founding, growing(), 1)
 		<-held
 		time.AfterFunc(time.Second, release)

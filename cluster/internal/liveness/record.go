@@ -22,7 +22,7 @@ func (d *Detector) recordNews(tenure context.Context) {
 		recorded := d.Log.State.Agents()
 		heard := d.Reports.list(recorded)
 		d.record(tenure, newsOf(heard, recorded, d.Pool))
-		if reports, through := d.newsOfSecondAgents(heard, recorded, relayed); d.record(tenure, reports) {
+		if reports, through := d.Reports.newsOfSecondAgents(heard, recorded, relayed, d.Pool.Ping); d.record(tenure, reports) {
 			relayed = through
 		}
 		select {
@@ -56,7 +56,10 @@ func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gos
 
 // newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed and through have,
 // by name, the sequence that the state has had, before and after.
-func (d *Detector) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm.RecordedAgent, relayed map[string]uint64) (reports []*storedv1.AgentReport, through map[string]uint64) {
+//
+// Such an agent must answer a ping. Gossip goes on telling of one that has died, and its last notice would replace its
+// successor's for good.
+func (r *Reports) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm.RecordedAgent, relayed map[string]uint64, ping func(gossip.Member) bool) (reports []*storedv1.AgentReport, through map[string]uint64) {
 	through = map[string]uint64{}
 	for _, h := range heard {
 		name, current := h.agent().GetName(), recorded[h.host()]
@@ -64,15 +67,21 @@ func (d *Detector) newsOfSecondAgents(heard []heardAgent, recorded map[string]fs
 		switch {
 		case current.GetName() == name:
 			through[name] = current.GetSequence()
-		case h.stopped() || h.startedAfter(current) || d.Reports.silentFor(name) > lateAfter:
+		case h.stopped() || h.startedAfter(current) || r.silentFor(name) > lateAfter:
 		default:
 			through[name] = h.agent().GetSequence()
 			report := h.reportAs(agentAlive, current)
 			if report.NoticesOnly = true; !known { // Its "no notice" may be older than the other agent's notice.
 				report.Notices = slices.DeleteFunc(report.Notices, func(n *storedv1.AgentNotice) bool { return n.GetId() == 0 })
 			}
-			if through[name] > last && len(report.GetNotices()) > 0 {
+			switch {
+			case through[name] <= last || len(report.GetNotices()) == 0:
+			case ping(memberOf(h.agent())):
 				reports = append(reports, report)
+			case known:
+				through[name] = last
+			default:
+				delete(through, name)
 			}
 		}
 	}

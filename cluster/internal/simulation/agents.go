@@ -47,7 +47,7 @@ func (s *simulation) tendAgents() {
 		a.sockets = s.network.Start(a.ip)
 		var err error
 		if a.running, err = s.hooks.OpenAgent(cluster.AgentConfig{
-			Host: a.host, Join: addressesOf(s.servers[:s.plan.minVoters]), Bind: netip.AddrPortFrom(a.ip, gossipPort).String(), BootID: fmt.Sprint(a.boots),
+			Host: a.host, Join: addressesOf(s.servers[:s.plan.minServers]), Bind: netip.AddrPortFrom(a.ip, gossipPort).String(), BootID: fmt.Sprint(a.boots),
 			Notices: []notice.Source{cloud}, Logger: s.logger.Named(a.host),
 		}, a.sockets); err != nil {
 			s.checker.failf("the agent of %s does not start: %v", a.host, err)

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// snapshotPercent is the chance that a step begins a snapshot, beside those that the servers take themselves.
-	snapshotPercent = 2
 	// Faults come in bursts, between which the cluster gets some work done.
 	burstTime, calmTime = 6 * time.Second, time.Second
 )
@@ -41,12 +39,13 @@ type activeFault struct {
 }
 
 func faultKinds() []faultKind {
-	return []faultKind{
+	return append(memberChanges(), []faultKind{
 		{"kill", 2, func(s *simulation) *activeFault { return s.crash(false, s.victim()) }},
 		{"power-cut", 2, func(s *simulation) *activeFault { return s.crash(true, s.victim()) }},
 		{"power-cut-many", 1, func(s *simulation) *activeFault { return s.crash(true, s.someServers()...) }},
-		{"crash-in-write", 4, func(s *simulation) *activeFault { return s.crashInWrite(s.victim()) }},
-		{"crash-catching-up", 2, (*simulation).crashCatchingUp},
+		{"crash-in-write", 4, func(s *simulation) *activeFault {
+			return s.crashInWrite(s.victim(), oneOf(s.dice, disk.Append, disk.AppendMany, disk.Delete, disk.Value, disk.Value, disk.Snapshot))
+		}},
 		{"stop", 1, (*simulation).stop},
 		{"slow-disk", 3, (*simulation).slowDisk},
 		{"full-disk", 1, (*simulation).fullDisk},
@@ -56,30 +55,60 @@ func faultKinds() []faultKind {
 		{"bad-network", 2, (*simulation).badNetwork},
 		{"reset-connections", 2, (*simulation).resetConnections},
 		{"clock", 1, (*simulation).shiftClock},
-		{"add-server", 3, (*simulation).grow},
-		{"remove-server", 3, (*simulation).shrink},
 		{"wipe", 1, (*simulation).wipe},
 		{"transfer-leader", 1, (*simulation).transferLeader},
 		{"agent", 2, (*simulation).troubleAgent},
-	}
+	}...)
+}
+
+func memberChanges() []faultKind {
+	return []faultKind{{"add-server", 4, underSnapshot((*simulation).grow)}, {"remove-server", 4, underSnapshot((*simulation).shrink)}}
 }
 
 func (s *simulation) injectFaults() {
 	now := time.Now()
 	calm := time.Duration(now.UnixNano())%(burstTime+calmTime) >= burstTime
 	s.undoFaults(func(f *activeFault) bool { return calm || now.After(f.end) })
-	if node := s.victim().node(); s.dice.IntN(100) < snapshotPercent && node != nil && node.Status().GetTerm() > 0 {
-		keep := oneOf[uint64](s.dice, 0, 2, 20)
-		s.background.Go(func() { _ = s.hooks.Compact(node, keep) })
+	if s.dice.IntN(100) < s.plan.snapshotPercent {
+		s.snapshot(oneOf(s.dice, s.usedServers()...))
 	}
-	if calm || len(s.faults) >= s.plan.overlap || s.dice.IntN(100) >= s.plan.faultPercent || len(s.plan.kinds) == 0 {
+	if calm {
 		return
 	}
-	kind := oneOf(s.dice, s.plan.kinds...)
-	if f := kind.inject(s); f != nil {
-		f.kind, f.start, f.end = kind.name, now, now.Add(s.upTo(oneOf(s.dice, 200*time.Millisecond, time.Second, 4*time.Second)))
-		s.logger.Warn("fault", "kind", f.kind, "detail", f.detail, "for", f.end.Sub(now))
+	for _, restarted := range s.tendServers() {
+		if s.dice.IntN(100) < s.plan.relapsePercent {
+			s.begin("crash-catching-up", s.crashInWrite(restarted, disk.AppendMany))
+		}
+	}
+	if s.dice.IntN(100) < s.plan.changePercent {
+		kind := oneOf(s.dice, memberChanges()...)
+		s.begin(kind.name, kind.inject(s))
+	}
+	if len(s.faults) < s.plan.overlap && s.dice.IntN(100) < s.plan.faultPercent && len(s.plan.kinds) > 0 {
+		kind := oneOf(s.dice, s.plan.kinds...)
+		s.begin(kind.name, kind.inject(s))
+	}
+}
+
+func (s *simulation) begin(kind string, f *activeFault) {
+	if f != nil {
+		var length time.Duration
+		if f.undo != nil {
+			length = s.upTo(oneOf(s.dice, s.plan.lengths...))
+		}
+		f.kind, f.start, f.end = kind, time.Now(), time.Now().Add(length)
+		s.logger.Warn("fault", "kind", kind, "detail", f.detail, "for", length)
 		s.faults = append(s.faults, f)
+	}
+}
+
+func (s *simulation) snapshot(on *server) {
+	if node := on.node(); node != nil && node.Status().GetTerm() > 0 && !on.process.compacting.Swap(true) {
+		p, keep := on.process, oneOf[uint64](s.dice, 0, 2, 20)
+		s.background.Go(func() {
+			_ = s.hooks.Compact(node, keep)
+			p.compacting.Store(false)
+		})
 	}
 }
 
@@ -98,14 +127,13 @@ func (s *simulation) undoFaults(due func(*activeFault) bool) {
 	})
 }
 
-// victim is the leader more often than any other server.
+// victim is the leader more often than any other server, unless the plan spares it.
 func (s *simulation) victim() *server {
-	if s.dice.IntN(4) == 0 {
-		if leader, _ := s.leader(); leader != nil {
-			return leader
-		}
+	leader, _ := s.leader()
+	if leader != nil && !s.plan.sparesLeader && s.dice.IntN(4) == 0 {
+		return leader
 	}
-	return oneOf(s.dice, s.usedServers()...)
+	return oneOf(s.dice, slices.DeleteFunc(s.usedServers(), func(used *server) bool { return used == leader && s.plan.sparesLeader })...)
 }
 
 // someServers are at least two, and may be all.
@@ -145,38 +173,34 @@ func (s *simulation) crash(powerCut bool, victims ...*server) *activeFault {
 	}}
 }
 
-// crashInWrite cuts the power at one step of a write to come. The server stays down for the rest of the fault.
-func (s *simulation) crashInWrite(victim *server) *activeFault {
+// crashInWrite strikes at one step of a write to come. The server stays down for the rest of the fault.
+func (s *simulation) crashInWrite(victim *server, kind disk.Kind) *activeFault {
 	p, d := victim.process, victim.disk
 	if p == nil || p.ended.Load() {
 		return nil
 	}
 	var struck atomic.Bool
-	trap := &disk.Trap{Kind: oneOf(s.dice, disk.Append, disk.Append, disk.Delete, disk.Value, disk.Value, disk.Snapshot), Run: func() {
-		struck.Store(true)
-		p.kill(true)
-	}}
-	if trap.Skip = s.dice.IntN(3); trap.Kind == disk.Value {
-		trap.Skip = s.dice.IntN(4 * 3) // Through a start, a term and both parts of a vote.
+	powerCut := s.dice.IntN(4) > 0
+	restore := s.network.Add(network.Rule{Cut: powerCut, Matches: func(l network.Link) bool { return struck.Load() && (l.From == victim.ip || l.To == victim.ip) }})
+	// Three writes cover a term and both parts of a vote. The step after the sync comes before the answer.
+	write, step := s.dice.IntN(3), oneOf(s.dice, 0, 1, 2, 2)
+	if kind != disk.Append && kind != disk.Value { // These are rare.
+		write = 0
 	}
-	detail := fmt.Sprintf("%s, at step %d of writes of kind %d", victim.name, trap.Skip, trap.Kind)
 	victim.downFor++
-	d.SetTrap(trap)
-	return &activeFault{detail: detail, missed: func() bool { return !struck.Load() }, undo: func() {
-		victim.downFor--
-		d.SetTrap(nil)
-	}}
-}
-
-// crashCatchingUp brings back a server that is down, and crashes it again in one of its first writes.
-func (s *simulation) crashCatchingUp() *activeFault {
-	for _, victim := range s.usedServers() {
-		if victim.downFor > 0 && victim.process != nil && victim.process.ended.Load() {
-			s.start(victim)
-			return s.crashInWrite(victim)
-		}
+	d.SetTrap(&disk.Trap{Kind: kind, Skip: 3*write + step, Run: func() {
+		struck.Store(true)
+		p.kill(powerCut)
+	}})
+	return &activeFault{
+		detail: fmt.Sprintf("%s, at step %d of write %d of kind %s, by a power cut: %v", victim.name, step, write, kind, powerCut),
+		missed: func() bool { return !struck.Load() },
+		undo: func() {
+			victim.downFor--
+			d.SetTrap(nil)
+			restore()
+		},
 	}
-	return nil
 }
 
 func (s *simulation) stop() *activeFault {
@@ -192,7 +216,7 @@ func (s *simulation) stop() *activeFault {
 
 func (s *simulation) slowDisk() *activeFault {
 	victim, delay := s.victim(), oneOf(s.dice, 20*time.Millisecond, 300*time.Millisecond, 3*time.Second)
-	kinds := oneOf(s.dice, []disk.Kind{disk.Append, disk.Delete, disk.Value, disk.Snapshot}, []disk.Kind{disk.Append}, []disk.Kind{disk.Snapshot}, []disk.Kind{disk.Read})
+	kinds := oneOf(s.dice, []disk.Kind{disk.Append, disk.AppendMany, disk.Delete, disk.Value, disk.Snapshot}, []disk.Kind{disk.Append, disk.AppendMany}, []disk.Kind{disk.Snapshot}, []disk.Kind{disk.Read})
 	return &activeFault{detail: fmt.Sprintf("%s, by up to %v for kinds %v", victim.name, delay, kinds), undo: victim.disk.Slow(delay, kinds...)}
 }
 
@@ -259,6 +283,17 @@ func (s *simulation) shiftClock() *activeFault {
 	victim, offset := s.victim(), oneOf(s.dice, time.Minute, time.Hour, 400*24*time.Hour)*oneOf[time.Duration](s.dice, 1, -1)
 	victim.clockOffset.Store(int64(offset))
 	return &activeFault{detail: fmt.Sprint(victim.name, " by ", offset), undo: func() { victim.clockOffset.Store(0) }}
+}
+
+// underSnapshot has the leader begin a snapshot just before half of the changes of members.
+func underSnapshot(change func(*simulation) *activeFault) func(*simulation) *activeFault {
+	return func(s *simulation) *activeFault {
+		f := change(s)
+		if leader, _ := s.leader(); f != nil && leader != nil && s.dice.IntN(2) == 0 {
+			s.snapshot(leader)
+		}
+		return f
+	}
 }
 
 // grow waits for a leader, since no cluster is founded beside a server that expects none.

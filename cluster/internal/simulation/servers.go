@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -45,7 +46,8 @@ type process struct {
 	// node is nil until it has opened.
 	node atomic.Pointer[cluster.Node]
 	// ended is set when it was killed, or has stopped.
-	ended atomic.Bool
+	ended      atomic.Bool
+	compacting atomic.Bool
 }
 
 func (p *process) kill(powerCut bool) {
@@ -76,10 +78,10 @@ func addressesOf(servers []*server) (addresses []string) {
 }
 
 func (s *simulation) addServers() {
-	for i := range s.plan.maxVoters {
+	for i := range s.plan.maxServers {
 		s.servers = append(s.servers, &server{name: fmt.Sprint("s", i+1), ip: machine(1, i+1)})
 	}
-	founders := s.servers[:s.plan.minVoters]
+	founders := s.servers[:s.plan.minServers]
 	for _, founder := range founders {
 		founder.config = cluster.Config{Join: addressesOf(founders), Expect: len(founders)}
 		s.giveBlankDisk(founder)
@@ -105,7 +107,7 @@ func (s *simulation) addresses() []string {
 }
 
 // tendServers starts those that should run, and replaces those that the cluster cannot do without.
-func (s *simulation) tendServers() {
+func (s *simulation) tendServers() (started []*server) {
 	for _, server := range s.servers {
 		if server.removed.Swap(false) {
 			server.process.kill(false)
@@ -113,11 +115,13 @@ func (s *simulation) tendServers() {
 		}
 		if server.used.Load() && server.downFor == 0 && (server.process == nil || server.process.ended.Load()) {
 			s.start(server)
+			started = append(started, server)
 		}
 	}
-	if len(s.usedServers()) < s.plan.minVoters {
+	if len(s.usedServers()) < s.plan.minServers {
 		s.addServer()
 	}
+	return started
 }
 
 // addServer returns nil if every machine is used.
@@ -174,30 +178,31 @@ func (s *simulation) leader() (leader *server, status *gavelv1.GetStatusResponse
 	return leader, status
 }
 
-// removable gives the member that a server is, unless another removal is under way.
+// removable gives the member that a server is, unless another removal is under way or the voters would be too few.
 func (s *simulation) removable(victim *server) (id string) {
-	select {
-	case <-s.removal:
-		_, status := s.leader()
-		if id = s.checker.idOn(victim.disk); !victim.removed.Load() && slices.ContainsFunc(status.GetMembers(), func(m *gavelv1.Member) bool { return m.GetId() == id }) {
-			return id
-		}
-	default:
+	_, status := s.leader()
+	id = s.checker.idOn(victim.disk)
+	i := slices.IndexFunc(status.GetMembers(), func(m *gavelv1.Member) bool { return m.GetId() == id })
+	if s.removing.Load() || victim.removed.Load() || i < 0 || status.GetMembers()[i].GetVoter() && countVoters(status) <= s.plan.minVoters {
+		return ""
 	}
-	return ""
+	return id
+}
+
+func countVoters(status *gavelv1.GetStatusResponse) int {
+	return len(slices.DeleteFunc(slices.Clone(status.GetMembers()), func(m *gavelv1.Member) bool { return !m.GetVoter() }))
 }
 
 // remove is an operator who insists. The cluster may refuse for as long as it would lose its quorum.
 func (s *simulation) remove(id string, then func()) {
-	done := make(chan struct{})
-	s.removal = done
+	s.removing.Store(true)
 	s.background.Go(func() {
-		defer close(done)
+		defer s.removing.Store(false)
 		for ; s.life.Err() == nil; time.Sleep(100 * time.Millisecond) {
 			ctx, cancel := context.WithTimeout(s.life, 2*time.Second)
 			_, err := s.operator.RemoveMember(ctx, &gavelv1.RemoveMemberRequest{Id: id})
 			if cancel(); err == nil {
-				time.Sleep(time.Second) // A server that was removed may run on for a while.
+				time.Sleep(rand.N(500 * time.Millisecond)) // A server that was removed may run on for a while.
 				then()
 				return
 			} else if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND { // Its admission was not committed.
@@ -211,15 +216,12 @@ func (s *simulation) remove(id string, then func()) {
 func (s *simulation) checkServersSettled() error {
 	leader, status := s.leader()
 	used := s.usedServers()
-	select {
-	case <-s.removal:
-	default:
+	if s.removing.Load() {
 		return errors.New("a member cannot be removed")
-	}
-	if leader == nil {
+	} else if leader == nil {
 		return errors.New("there is no leader")
-	} else if voters := slices.DeleteFunc(status.GetMembers(), func(m *gavelv1.Member) bool { return !m.GetVoter() }); len(voters) != len(used) || len(used) < s.plan.minVoters {
-		return fmt.Errorf("%d servers run, and %d vote", len(used), len(voters))
+	} else if voters := countVoters(status); voters != len(used) || len(used) < s.plan.minServers {
+		return fmt.Errorf("%d servers run, and %d vote", len(used), voters)
 	}
 	for _, server := range used {
 		if node := server.node(); node == nil || server.removed.Load() || node.Status().GetLeader() != leader.address() {

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -77,41 +78,12 @@ type simulation struct {
 	agents  []*agent
 	// operator is the client of whoever changes the members.
 	operator *client.Client
-	// removal is closed when the last removal of a member has ended.
-	removal chan struct{}
-	faults  []*activeFault
+	// removing is set while the operator removes a member.
+	removing atomic.Bool
+	faults   []*activeFault
 
 	life       context.Context
 	background sync.WaitGroup
-}
-
-// plan is what sets a run apart from the others.
-type plan struct {
-	// The cluster is founded by minVoters servers, and may grow to maxVoters.
-	minVoters, maxVoters int
-	electionTimeout      time.Duration
-	// snapshotDelay is the most that each snapshot takes.
-	snapshotDelay time.Duration
-	// kinds may name one several times, which makes it more frequent.
-	kinds []faultKind
-	// Each step begins a fault with a chance of faultPercent, unless overlap of them are in force.
-	faultPercent, overlap int
-}
-
-func newPlan(dice *rand.Rand) plan {
-	voters := oneOf(dice, [2]int{3, 3}, [2]int{5, 5}, [2]int{3, 5}, [2]int{3, 5})
-	p := plan{
-		minVoters: voters[0], maxVoters: voters[1], faultPercent: oneOf(dice, 8, 20, 40), overlap: 3 + dice.IntN(5),
-		electionTimeout: oneOf(dice, 150*time.Millisecond, 250*time.Millisecond, cluster.DefaultElectionTimeout),
-		snapshotDelay:   oneOf(dice, 0, time.Second, 4*time.Second),
-	}
-	// Leaving some kinds out lets the others reach states that a steady mix of all would break up.
-	for _, kind := range faultKinds() {
-		for range kind.weight * oneOf(dice, 0, 1, 1, 3) {
-			p.kinds = append(p.kinds, kind)
-		}
-	}
-	return p
 }
 
 func oneOf[T any](dice *rand.Rand, choices ...T) T {
@@ -129,8 +101,7 @@ func Run(hooks Hooks, seed uint64, dir string) (Counts, error) {
 		return nil, err
 	}
 	dice := rand.New(rand.NewPCG(seed, 0))
-	s := &simulation{hooks: hooks, dice: dice, logger: newLogger(logs), network: network.New(), plan: newPlan(dice), removal: make(chan struct{})}
-	close(s.removal)
+	s := &simulation{hooks: hooks, dice: dice, logger: newLogger(logs), network: network.New(), plan: newPlan(dice)}
 	s.checker = newChecker()
 	s.network.NewTap = s.checker.tapVotes
 	s.addServers()
@@ -166,7 +137,7 @@ var clientMachine = machine(3, 1)
 // inject returns once every fault is undone, and the cluster has recovered.
 func (s *simulation) inject(ctx context.Context, journal suite.Journal) error {
 	s.journal = journal
-	s.logger.Info("the plan", "voters", fmt.Sprint(s.plan.minVoters, " to ", s.plan.maxVoters), "election timeout", s.plan.electionTimeout)
+	s.logger.Info("the plan", "plan", hclog.Fmt("%+v", s.plan))
 	for end := time.Now().Add(faultyTime); time.Now().Before(end) && ctx.Err() == nil; {
 		s.injectFaults()
 		if s.step() != nil {

@@ -18,17 +18,18 @@ const minSync = 200 * time.Microsecond
 var errUnmounted = errors.New("the process has died")
 
 // Kind is a kind of access.
-type Kind int
+type Kind string
 
 // The kinds of access. All but Read are writes.
 const (
-	Append Kind = iota
-	Delete
+	// Append is one entry. AppendMany is more, as when a follower catches up.
+	Append     Kind = "append"
+	AppendMany Kind = "append-many"
+	Delete     Kind = "delete"
 	// Value is a term, a part of a vote, or the identity.
-	Value
-	Snapshot
-	Read
-	kinds
+	Value    Kind = "value"
+	Snapshot Kind = "snapshot"
+	Read     Kind = "read"
 )
 
 // Contents is what a disk holds at one moment.
@@ -60,7 +61,7 @@ type Disk struct {
 
 	mu              sync.Mutex
 	visible, synced Contents
-	delays          [kinds]time.Duration
+	delays          map[Kind]time.Duration
 	full            int
 	trap            *Trap
 }
@@ -68,7 +69,7 @@ type Disk struct {
 // New gives a blank one.
 func New() *Disk {
 	blank := Contents{Log: &btree.Map[uint64, *raft.Log]{}, Values: map[string][]byte{}}
-	return &Disk{visible: blank, synced: blank}
+	return &Disk{visible: blank, synced: blank, delays: map[Kind]time.Duration{}}
 }
 
 // Contents gives what a process would read, and what would survive a loss of power. Neither changes afterwards.

@@ -45,7 +45,11 @@ func (m *Mount) StoreLog(entry *raft.Log) error {
 
 // StoreLogs is one write.
 func (m *Mount) StoreLogs(entries []*raft.Log) error {
-	return m.write(Append, func(c *Contents) {
+	kind := Append
+	if len(entries) > 1 {
+		kind = AppendMany
+	}
+	return m.write(kind, func(c *Contents) {
 		c.Log = c.Log.Copy()
 		for _, entry := range entries {
 			c.Log.Set(entry.Index, new(*entry))
