@@ -23,7 +23,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 var (
@@ -38,7 +38,7 @@ var (
 
 // Reason gives the cause of a refusal, and ERROR_REASON_UNSPECIFIED for any other error.
 func Reason(err error) gavelv1.ErrorReason {
-	return wire.Refusal(err).GetReason()
+	return protocol.Refusal(err).GetReason()
 }
 
 // Config describes a client.
@@ -131,15 +131,15 @@ func (c *Client) Close() error {
 // ClusterID names the cluster that first answered this client, which then accepts no other. It is empty until then.
 // A cluster that is restored or recovered in its place has the same one, and the client moves on to it.
 func (c *Client) ClusterID() string {
-	return wire.Lineage(c.backend.ClusterID())
+	return protocol.Lineage(c.backend.ClusterID())
 }
 
 func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (none Response, _ error) {
-	result, err := c.answer(ctx, wire.NewCall(proto.Clone(request)))
+	result, err := c.answer(ctx, protocol.NewCall(proto.Clone(request)))
 	if err != nil {
 		return none, err
 	}
-	response, ok := wire.Unwrap(result).(Response)
+	response, ok := protocol.Unwrap(result).(Response)
 	if !ok {
 		return none, errWrongReply
 	}
@@ -179,7 +179,7 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 		if c.life.Err() == nil {
 			if err == nil {
 				return result, nil
-			} else if refusal := wire.Refusal(err); refusal != nil {
+			} else if refusal := protocol.Refusal(err); refusal != nil {
 				return none, refusal
 			}
 		}
@@ -202,7 +202,7 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 // whyEnded keeps another call's refusal, with which an errgroup ends its context, from passing for this call's.
 func whyEnded(ctx context.Context) error {
 	cause := context.Cause(ctx)
-	if wire.Refusal(cause) != nil {
+	if protocol.Refusal(cause) != nil {
 		return fmt.Errorf("%w after %q", ctx.Err(), cause.Error())
 	}
 	return cause

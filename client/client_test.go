@@ -25,6 +25,7 @@ import (
 	"github.com/gavel/gavel/api/gavel/v1/gavelv1connect"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -41,7 +42,7 @@ func grantAll(calls []*gavelv1.Call) []*gavelv1.Result {
 	var results []*gavelv1.Result
 	for _, call := range calls {
 		slot := &gavelv1.Slot{Partition: call.GetCommit().GetPartition(), Manifest: call.GetCommit().GetManifest()}
-		results = append(results, wire.NewResult(&gavelv1.CommitResponse{Verdict: gavelv1.Verdict_VERDICT_GRANTED, Slot: slot}))
+		results = append(results, protocol.NewResult(&gavelv1.CommitResponse{Verdict: gavelv1.Verdict_VERDICT_GRANTED, Slot: slot}))
 	}
 	return results
 }
@@ -85,7 +86,7 @@ func TestNoAnswerIsUnknownAndIsRetriedWithJitter(t *testing.T) {
 			if len(pauses)%2 == 0 {
 				return nil, errors.New("the disk is on fire")
 			}
-			return []*gavelv1.Result{wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "the disk is on fire"))}, nil
+			return []*gavelv1.Result{protocol.NewResult(protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "the disk is on fire"))}, nil
 		}))
 		defer c.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -104,7 +105,7 @@ func TestRefusalIsNotRetried(t *testing.T) {
 	tries := 0
 	c := client.InProcess(backendFunc(func(context.Context, []*gavelv1.Call) ([]*gavelv1.Result, error) {
 		tries++
-		return []*gavelv1.Result{wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "no"))}, nil
+		return []*gavelv1.Result{protocol.NewResult(protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "no"))}, nil
 	}))
 	defer c.Close()
 	_, err := c.RenewJob(t.Context(), &gavelv1.RenewJobRequest{Job: "j"})
@@ -119,7 +120,7 @@ func TestRefusalIsNotRetried(t *testing.T) {
 func TestAnotherCallsRefusalDoesNotPassForThisOnes(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	c := client.InProcess(backendFunc(func(life context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
-		cancel(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "a neighbour failed"))
+		cancel(protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "a neighbour failed"))
 		<-life.Done()
 		return grantAll(calls), nil
 	}))
@@ -137,7 +138,7 @@ func TestWholeStageIsNotTornByAStopBetweenPages(t *testing.T) {
 		if state == gavelv1.StageState_STAGE_STATE_SEALED {
 			page.Slots, page.NextPageToken, state = []*gavelv1.Slot{{}}, "more", gavelv1.StageState_STAGE_STATE_PUBLISHED
 		}
-		return []*gavelv1.Result{wire.NewResult(page)}, nil
+		return []*gavelv1.Result{protocol.NewResult(page)}, nil
 	}))
 	defer c.Close()
 	whole, err := c.GetWholeStage(t.Context(), &gavelv1.GetStageRequest{Job: "j", Stage: "s"})
@@ -150,7 +151,7 @@ func TestLongWatchIsMadeOfShortOnes(t *testing.T) {
 	var waits []time.Duration
 	c := client.InProcess(backendFunc(func(_ context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
 		waits = append(waits, calls[0].GetGetJob().GetWait().AsDuration())
-		return []*gavelv1.Result{wire.NewResult(&gavelv1.GetJobResponse{Revision: uint64(len(waits))})}, nil
+		return []*gavelv1.Result{protocol.NewResult(&gavelv1.GetJobResponse{Revision: uint64(len(waits))})}, nil
 	}))
 	defer c.Close()
 	job, err := c.GetJob(t.Context(), &gavelv1.GetJobRequest{Job: "j", AfterRevision: 1, Wait: durationpb.New(time.Hour)})
@@ -266,7 +267,7 @@ func TestClientLeavesASilentServerForANewerLeaderOnly(t *testing.T) {
 		return "6"
 	})
 	c := testcluster.Client(t, silent, other)
-	calls := []*gavelv1.Call{wire.NewCall(commitOf(0, nil))}
+	calls := []*gavelv1.Call{protocol.NewCall(commitOf(0, nil))}
 	for range 2 {
 		_, err := c.Batch(testcluster.Context(t), &gavelv1.BatchRequest{Calls: calls})
 		require.NoError(t, err)
@@ -308,7 +309,7 @@ func TestBrokenConnectionIsNoReasonToLeaveAServer(t *testing.T) {
 		assert.Zero(t, calls)
 		return "0"
 	})
-	_, err := testcluster.Client(t, breaking, other).Batch(testcluster.Context(t), &gavelv1.BatchRequest{Calls: []*gavelv1.Call{wire.NewCall(commitOf(0, nil))}})
+	_, err := testcluster.Client(t, breaking, other).Batch(testcluster.Context(t), &gavelv1.BatchRequest{Calls: []*gavelv1.Call{protocol.NewCall(commitOf(0, nil))}})
 	require.NoError(t, err)
 }
 

@@ -9,7 +9,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/codec"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // AcquireJob makes the caller the job's driver, under a new epoch, if no other driver has a live lease.
@@ -162,7 +162,7 @@ func (c *Client) Batch(ctx context.Context, r *gavelv1.BatchRequest) (*gavelv1.B
 	}
 	calls := proto.CloneOf(r).GetCalls()
 	if size := proto.Size(r); size > fsm.MaxRequestBytes {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, "the batch has %d bytes, and the limit is %d", size, fsm.MaxRequestBytes)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, "the batch has %d bytes, and the limit is %d", size, fsm.MaxRequestBytes)
 	} else if len(calls) == 0 {
 		return &gavelv1.BatchResponse{}, nil
 	}

@@ -16,6 +16,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -197,7 +198,7 @@ func (s *servers) try(ctx context.Context, wait time.Duration, movable bool, sen
 func (s *servers) answered(target string, reply wire.Origin) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.clusterID != "" && s.clusterID != reply.ClusterID && !wire.Replaces(reply.ClusterID, s.clusterID) { // Two first tries raced.
+	if s.clusterID != "" && s.clusterID != reply.ClusterID && !protocol.Replaces(reply.ClusterID, s.clusterID) { // Two first tries raced.
 		return fmt.Errorf("%s is of cluster %q, not of cluster %q", target, reply.ClusterID, s.clusterID)
 	}
 	if s.clusterID != reply.ClusterID {

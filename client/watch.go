@@ -10,7 +10,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // maxWatchTry is short, since a watch that is sent to a frozen server is lost for its whole length.
@@ -20,7 +20,7 @@ const maxWatchTry = 3 * time.Second
 func (c *Client) watchInTurns(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
 	for left := fsm.Wait(call); ; left -= maxWatchTry {
 		turn := proto.CloneOf(call)
-		request := wire.Unwrap(turn).ProtoReflect()
+		request := protocol.Unwrap(turn).ProtoReflect()
 		request.Set(request.Descriptor().Fields().ByName("wait"), protoreflect.ValueOfMessage(durationpb.New(min(left, maxWatchTry)).ProtoReflect()))
 		result, err := c.repeat(ctx, turn)
 		if err != nil || left <= maxWatchTry || showsChange(call, result) {
@@ -30,7 +30,7 @@ func (c *Client) watchInTurns(ctx context.Context, call *gavelv1.Call) (*gavelv1
 }
 
 func showsChange(call *gavelv1.Call, result *gavelv1.Result) bool {
-	watch, byRevision := wire.Unwrap(call).(interface{ GetAfterRevision() uint64 })
-	response, hasRevision := wire.Unwrap(result).(interface{ GetRevision() uint64 })
+	watch, byRevision := protocol.Unwrap(call).(interface{ GetAfterRevision() uint64 })
+	response, hasRevision := protocol.Unwrap(result).(interface{ GetRevision() uint64 })
 	return byRevision && (!hasRevision || response.GetRevision() > watch.GetAfterRevision())
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gavel/gavel/cluster/internal/agent"
 	"github.com/gavel/gavel/internal/credentials"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/notice"
 )
 
@@ -64,7 +64,7 @@ func (c AgentConfig) withDefaults() AgentConfig {
 		id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Without it, reboots go unnoticed.
 		c.BootID = strings.TrimSpace(string(id))
 	}
-	c.Host, c.Join, c.Bind = wire.HostName(c.Host), slices.Clone(c.Join), cmp.Or(c.Bind, "127.0.0.1:0")
+	c.Host, c.Join, c.Bind = protocol.HostName(c.Host), slices.Clone(c.Join), cmp.Or(c.Bind, "127.0.0.1:0")
 	c.Logger, c.network = cmp.Or(c.Logger, hclog.NewNullLogger()), cmp.Or[network](c.network, sockets{})
 	return c
 }

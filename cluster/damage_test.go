@@ -18,7 +18,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 var damageTries = flag.Int("damage", 150, "how many damaged copies of a data directory to open")
@@ -154,7 +154,7 @@ func TestRecoveryThatWasCutShortServesNothingUntilItIsRunAgain(t *testing.T) {
 func TestRecoveryDropsATailThatASnapshotOverruled(t *testing.T) {
 	t.Parallel()
 	config := Config{DataDir: t.TempDir()}
-	data, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1 << 20, Calls: []*gavelv1.Call{wire.NewCall(&gavelv1.AcquireJobRequest{Job: "overruled", Driver: "d"})}})
+	data, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1 << 20, Calls: []*gavelv1.Call{protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "overruled", Driver: "d"})}})
 	require.NoError(t, err)
 	alter(t, config, func(d *datadir.Dir) error {
 		require.NoError(t, d.Found([]string{d.Identity.GetId()}))

@@ -18,6 +18,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/transport"
@@ -41,7 +42,7 @@ func newLimited(t *testing.T, lower func(*transport.Limits)) limited {
 }
 
 func (l limited) try(ctx context.Context, request proto.Message) error {
-	_, _, err := l.remote.Batch(ctx, wire.Target{Address: l.node.Address()}, []*gavelv1.Call{wire.NewCall(request)})
+	_, _, err := l.remote.Batch(ctx, wire.Target{Address: l.node.Address()}, []*gavelv1.Call{protocol.NewCall(request)})
 	return err
 }
 
@@ -54,7 +55,7 @@ func (l limited) awaitRefusal(limit string, try func() error) {
 	var err error
 	testcluster.WaitFor(l.t, "a refusal", func() bool {
 		err = try()
-		return wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED
+		return protocol.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED
 	})
 	require.ErrorContains(l.t, err, "unavailable: this server is at its limit of "+limit+": retry")
 }

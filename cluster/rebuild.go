@@ -14,7 +14,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/backup"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -113,6 +113,6 @@ func (r *Rebuilt) supersede(state *fsm.State, formerID string, floor uint64) err
 	if err := state.Supersede(r.Floor, now.UnixNano()); err != nil {
 		return fmt.Errorf("the floor of the new epochs is too low, since %w: set the clock, or give a far higher --floor", err)
 	}
-	r.ClusterID, r.Unfinished = wire.Successor(formerID, r.Floor), slices.Collect(state.Unfinished())
+	r.ClusterID, r.Unfinished = protocol.Successor(formerID, r.Floor), slices.Collect(state.Unfinished())
 	return nil
 }

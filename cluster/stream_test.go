@@ -15,6 +15,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
@@ -84,7 +85,7 @@ func TestStreamAnswersFramesAndNamesWhatIsWrongWithThem(t *testing.T) {
 func TestStreamIsHeldToTheLimitsOnlyWhileItCarriesABatch(t *testing.T) {
 	l := newLimited(t, func(limits *transport.Limits) { limits.Bytes = 1 << 20 })
 	stream := func(manifestBytes int) error {
-		call := wire.NewCall(&gavelv1.CommitRequest{Job: "j", Stage: "s", Partition: int32(min(manifestBytes, 1)), Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, manifestBytes)})
+		call := protocol.NewCall(&gavelv1.CommitRequest{Job: "j", Stage: "s", Partition: int32(min(manifestBytes, 1)), Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, manifestBytes)})
 		_, _, err := l.remote.Stream(testcluster.Context(t), wire.Target{Address: l.node.Address()}, []*gavelv1.Call{call})
 		return err
 	}
@@ -106,8 +107,8 @@ func TestOpenStreamKeepsToItsRoleAndEndsWithItsToken(t *testing.T) {
 	remote, to := wire.NewRemote(s.store("driver")), wire.Target{Address: s.nodes[0].Address()}
 	defer remote.Close()
 	calls := []*gavelv1.Call{
-		wire.NewCall(&gavelv1.CommitRequest{Job: "etl/x", Stage: "s", Attempt: &gavelv1.Attempt{}}),
-		wire.NewCall(&gavelv1.CommitRequest{Job: "other", Stage: "s", Attempt: &gavelv1.Attempt{}}),
+		protocol.NewCall(&gavelv1.CommitRequest{Job: "etl/x", Stage: "s", Attempt: &gavelv1.Attempt{}}),
+		protocol.NewCall(&gavelv1.CommitRequest{Job: "other", Stage: "s", Attempt: &gavelv1.Attempt{}}),
 	}
 	_, err := s.nodes[0].Client().ListJobs(testcluster.Context(t), &gavelv1.ListJobsRequest{})
 	require.NoError(t, err)
@@ -117,7 +118,7 @@ func TestOpenStreamKeepsToItsRoleAndEndsWithItsToken(t *testing.T) {
 	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, results[1].GetError().GetReason())
 
 	_, _, err = remote.Stream(testcluster.Context(t), wire.Target{Address: to.Address, ClusterID: "another"}, calls)
-	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, wire.ReasonOf(err))
+	require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, protocol.ReasonOf(err))
 	_, _, err = remote.Stream(testcluster.Context(t), to, calls)
 	require.NoError(t, err)
 

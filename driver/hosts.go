@@ -12,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Hosts is a job's live view of where tasks may go. It is safe for concurrent use.
@@ -64,7 +64,7 @@ func (j *Job) Hosts() *Hosts {
 func (h *Hosts) Get(name string) *gavelv1.Host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return proto.CloneOf(h.get(wire.HostName(name)))
+	return proto.CloneOf(h.get(protocol.HostName(name)))
 }
 
 func (h *Hosts) get(name string) *gavelv1.Host {
@@ -160,7 +160,7 @@ func (h *Hosts) keepReleasing() error {
 	own, _ := os.Hostname() // With no name, it is not among the hosts.
 	for {
 		changed := h.Changed()
-		for calls := range slices.Chunk(h.letGo(wire.HostName(own)), fsm.MaxBatchCalls) {
+		for calls := range slices.Chunk(h.letGo(protocol.HostName(own)), fsm.MaxBatchCalls) {
 			// A call is refused only if the driver is fenced, which it learns in any case.
 			if _, err := h.job.client.Batch(h.job.ctx, &gavelv1.BatchRequest{Calls: calls}); err != nil {
 				return err
@@ -186,7 +186,7 @@ func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
 			continue
 		}
 		h.released[name] = host.GetDrainId()
-		calls = append(calls, wire.NewCall(&gavelv1.ReleaseHostRequest{
+		calls = append(calls, protocol.NewCall(&gavelv1.ReleaseHostRequest{
 			Job: h.job.name, Epoch: h.job.epoch, Host: name, DrainId: host.GetDrainId(), KeepOutputs: true,
 		}))
 	}

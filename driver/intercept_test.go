@@ -12,7 +12,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // intercept returns a client that shows each call to a function, before another client makes it. Its watches never
@@ -35,13 +35,13 @@ func (i interceptor) Batch(ctx context.Context, calls []*gavelv1.Call) (results 
 			return nil, ctx.Err()
 		}
 		i.before(call)
-		request := wire.Unwrap(call)
+		request := protocol.Unwrap(call)
 		method := reflect.ValueOf(i.Client).MethodByName(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"))
 		out := method.Call([]reflect.Value{reflect.ValueOf(ctx), reflect.ValueOf(request)})
 		if err, _ := out[1].Interface().(error); err == nil {
-			results = append(results, wire.NewResult(out[0].Interface().(proto.Message)))
-		} else if refusal := wire.Refusal(err); refusal != nil {
-			results = append(results, wire.NewResult(refusal))
+			results = append(results, protocol.NewResult(out[0].Interface().(proto.Message)))
+		} else if refusal := protocol.Refusal(err); refusal != nil {
+			results = append(results, protocol.NewResult(refusal))
 		} else {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -54,7 +54,7 @@ type Job struct {
 	epoch, runID uint64
 	logger       hclog.Logger
 
-	policy           wire.Policy
+	policy           protocol.Policy
 	excludeOnFailure *ExcludeOnFailure
 	hosts            *Hosts
 
@@ -143,7 +143,7 @@ func sleep(ctx context.Context, d time.Duration) error {
 func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.AcquireJobResponse, options Options) *Job {
 	j := &Job{
 		client: c, name: name, epoch: reply.GetEpoch(), runID: reply.GetRunId(), logger: options.Logger,
-		policy: wire.PolicyOf(options.Settings), excludeOnFailure: options.ExcludeOnFailure, nextStageAttempts: map[string]int32{},
+		policy: protocol.PolicyOf(options.Settings), excludeOnFailure: options.ExcludeOnFailure, nextStageAttempts: map[string]int32{},
 	}
 	j.hosts = newHosts(j)
 	j.ctx, j.end = context.WithCancelCause(ctx)

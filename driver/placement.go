@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Executor is a process that runs tasks. Reaching it is up to the driver.
@@ -18,7 +18,7 @@ type Executor struct {
 }
 
 func (e Executor) canonical() Executor {
-	return Executor{Host: wire.HostName(e.Host), ID: e.ID}
+	return Executor{Host: protocol.HostName(e.Host), ID: e.ID}
 }
 
 // executor is one that was added. given is how the driver spelt it.

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Shuffle is a stage whose outputs stay on the hosts that made them, for later stages to fetch. It runs when a reader
@@ -198,7 +198,7 @@ func (j *Job) reportFetchFailure(stage Stage, r *round, failure *FetchError) err
 		return fmt.Errorf("%w: stage %q has had %d attempts, of which %d count; the last: %w", ErrExhausted, stage.Name, r.stageAttempt+1, reply.GetFailures(), failure)
 	}
 	if j.excludeOnFailure != nil && j.excludeOnFailure.FetchFailure && output.GetHost() != "" {
-		j.hosts.bar(Executor{Host: wire.HostName(output.GetHost())}, "a fetch from it failed")
+		j.hosts.bar(Executor{Host: protocol.HostName(output.GetHost())}, "a fetch from it failed")
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 // age keeps everything for an hour.
@@ -57,7 +57,7 @@ func TestOnlyUnusedHostsAreForgottenAndWatchersLearnOfIt(t *testing.T) {
 	watch := &gavelv1.ListHostsRequest{AfterRevision: m.must(&gavelv1.ListHostsRequest{}).GetListHosts().GetRevision()}
 
 	m.age(time.Hour, 59*time.Minute)
-	require.True(t, m.Unchanged(wire.NewCall(watch)))
+	require.True(t, m.Unchanged(protocol.NewCall(watch)))
 	require.False(t, m.must(watch).GetListHosts().GetComplete())
 	// With no restart, the job's index still names the idle host.
 	m.must(&gavelv1.ExcludeHostRequest{Host: "idle", Job: "j"})
@@ -90,7 +90,7 @@ func TestHostsAndTheirWithdrawnNoticesAreBounded(t *testing.T) {
 
 	entry := &fsm.Entry{}
 	for i := range fsm.MaxHosts - 1 {
-		entry.Calls = append(entry.Calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: fmt.Sprint(i)}))
+		entry.Calls = append(entry.Calls, protocol.NewCall(&gavelv1.ExcludeHostRequest{Host: fmt.Sprint(i)}))
 	}
 	m.apply(entry)
 	require.Contains(t, m.try(&gavelv1.DecommissionHostRequest{Host: "one more"}).GetError().GetMessage(), "100000 hosts, which is the limit")

@@ -4,7 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Answer is the outcome of a call. Building the reply to a commit costs more than deciding it, so that is left to
@@ -29,7 +29,7 @@ func answer(response proto.Message, err *gavelv1.Error) Answer {
 // Result is the answer as it goes to the caller.
 func (a *Answer) Result() *gavelv1.Result {
 	if a.message != nil {
-		return wire.NewResult(a.message)
+		return protocol.NewResult(a.message)
 	}
 	m := &struct { // One allocation.
 		result   gavelv1.Result

@@ -6,7 +6,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // BenchmarkDecisions fills a stage of a million partitions, 256 commits to an entry, each with a 100-byte manifest.
@@ -19,7 +19,7 @@ func BenchmarkDecisions(b *testing.B) {
 	for partition := range int32(partitions) {
 		for number := int32(0); number == 0 || number == 1 && partition%10 == 0; number++ {
 			decisions++
-			calls = append(calls, wire.NewCall(&gavelv1.CommitRequest{
+			calls = append(calls, protocol.NewCall(&gavelv1.CommitRequest{
 				Job: "nightly/2026-12-25", Stage: "write", Partition: partition, Host: "worker-17",
 				Attempt: &gavelv1.Attempt{Epoch: 1, Number: number}, Manifest: bytes.Repeat([]byte("m"), 100),
 			}))
@@ -33,8 +33,8 @@ func BenchmarkDecisions(b *testing.B) {
 		}
 	}
 	opening, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1 << 40, Calls: []*gavelv1.Call{
-		wire.NewCall(&gavelv1.AcquireJobRequest{Job: "nightly/2026-12-25", Driver: "d"}),
-		wire.NewCall(&gavelv1.StartStageRequest{Job: "nightly/2026-12-25", Epoch: 1, Stage: "write", Partitions: partitions}),
+		protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "nightly/2026-12-25", Driver: "d"}),
+		protocol.NewCall(&gavelv1.StartStageRequest{Job: "nightly/2026-12-25", Epoch: 1, Stage: "write", Partitions: partitions}),
 	}})
 	if err != nil {
 		b.Fatal(err)
@@ -55,7 +55,7 @@ func BenchmarkDecisions(b *testing.B) {
 					}
 				}
 			}
-			job := state.Read(wire.NewCall(&gavelv1.GetJobRequest{Job: "nightly/2026-12-25"}))
+			job := state.Read(protocol.NewCall(&gavelv1.GetJobRequest{Job: "nightly/2026-12-25"}))
 			if committed := job.Result().GetGetJob().GetCommitted(); committed != partitions {
 				b.Fatalf("%d of %d partitions are committed", committed, partitions)
 			}

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 const defaultJobBarTimeout = time.Hour
@@ -43,7 +43,7 @@ func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavel
 		timeout = defaultJobBarTimeout
 		j.barredHosts.Insert(h.name)
 	}
-	bar.DeadlineUnixNanos = after(bar.GetStartedUnixNanos(), wire.DurationOr(r.GetTimeout(), timeout))
+	bar.DeadlineUnixNanos = after(bar.GetStartedUnixNanos(), protocol.DurationOr(r.GetTimeout(), timeout))
 	// A job's bar is never extended.
 	if !exists || j == nil && (old.GetDeadlineUnixNanos() != bar.GetDeadlineUnixNanos() || old.GetReason() != bar.GetReason()) {
 		h.blacklist.Set(key, bar)

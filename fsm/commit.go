@@ -2,7 +2,7 @@ package fsm
 
 import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // canCommit asks to hold a slot, for an attempt that will then write in place.
@@ -57,7 +57,7 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 		if err := s.checkQuota(entry); err != nil {
 			return Answer{message: err}
 		}
-		if claim.host != s.mentioned && wire.HostName(claim.host) != "" {
+		if claim.host != s.mentioned && protocol.HostName(claim.host) != "" {
 			s.mention(claim.host)
 			s.mentioned = claim.host
 		}

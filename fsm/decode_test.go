@@ -14,11 +14,11 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/codec"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 func fullCommit() *gavelv1.Call {
-	return wire.NewCall(&gavelv1.CommitRequest{
+	return protocol.NewCall(&gavelv1.CommitRequest{
 		Job: "job", Stage: "stage", Partition: -1, Host: "host", HostGeneration: 3, Manifest: []byte("manifest"),
 		Attempt: &gavelv1.Attempt{Epoch: math.MaxUint64, StageAttempt: math.MaxInt32, Number: 7},
 	})
@@ -32,7 +32,7 @@ func marshal(t require.TestingT, m proto.Message) []byte {
 
 func TestCommitsAreDecodedWithoutAllocating(t *testing.T) {
 	decoder := &codec.CallDecoder{}
-	for _, call := range []*gavelv1.Call{fullCommit(), wire.NewCall(&gavelv1.CanCommitRequest{Job: "job", Attempt: &gavelv1.Attempt{}})} {
+	for _, call := range []*gavelv1.Call{fullCommit(), protocol.NewCall(&gavelv1.CanCommitRequest{Job: "job", Attempt: &gavelv1.Attempt{}})} {
 		data := marshal(t, call)
 		require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = decodeCall(decoder, data) }))
 	}
@@ -41,7 +41,7 @@ func TestCommitsAreDecodedWithoutAllocating(t *testing.T) {
 // FuzzCalls holds decodeCall to proto.Unmarshal, and applies whatever is valid.
 func FuzzCalls(f *testing.F) {
 	for _, request := range []proto.Message{
-		wire.Unwrap(fullCommit()),
+		protocol.Unwrap(fullCommit()),
 		&gavelv1.CommitRequest{},
 		&gavelv1.CanCommitRequest{Job: "j", Stage: "s", Partition: 1, Host: "h", HostGeneration: 2, Attempt: &gavelv1.Attempt{Epoch: 1}},
 		&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: 1, Reset_: true},
@@ -55,7 +55,7 @@ func FuzzCalls(f *testing.F) {
 		&gavelv1.ListHostsRequest{Job: "j", AfterRevision: 1, PageSize: 1, PageToken: "1:aA"},
 		&gavelv1.ReportFetchFailureRequest{Job: "j", Epoch: 1, Stage: "s", StageAttempt: math.MaxInt32, SourceStage: "m", Attempt: &gavelv1.Attempt{Epoch: 1}},
 	} {
-		f.Add(marshal(f, wire.NewCall(request)))
+		f.Add(marshal(f, protocol.NewCall(request)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		decoder, call := &codec.CallDecoder{}, &gavelv1.Call{}
@@ -69,11 +69,11 @@ func FuzzCalls(f *testing.F) {
 		require.True(t, proto.Equal(call, decoded), "want %v, got %v", call, decoded)
 
 		entry, err := EncodeEntry(&Entry{QuotaBytes: 1 << 30, Calls: []*gavelv1.Call{
-			wire.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d"}),
-			wire.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 2}),
-			wire.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "m", Partitions: 2, Shuffle: true}),
-			wire.NewCall(&gavelv1.CommitRequest{Job: "j", Stage: "m", Host: "h", Attempt: &gavelv1.Attempt{Epoch: 1}}),
-			wire.NewCall(&gavelv1.DecommissionHostRequest{Host: "h", NoticeId: "n"}),
+			protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d"}),
+			protocol.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 2}),
+			protocol.NewCall(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "m", Partitions: 2, Shuffle: true}),
+			protocol.NewCall(&gavelv1.CommitRequest{Job: "j", Stage: "m", Host: "h", Attempt: &gavelv1.Attempt{Epoch: 1}}),
+			protocol.NewCall(&gavelv1.DecommissionHostRequest{Host: "h", NoticeId: "n"}),
 			call,
 		}})
 		if err == nil {
@@ -92,7 +92,7 @@ func TestFieldsOfANewerVersionAreRefusedAndNeverSkipped(t *testing.T) {
 		m.ProtoReflect().SetUnknown(newer)
 	}
 	entries := []*Entry{entry}
-	for _, c := range []*gavelv1.Call{commit, call, wire.NewCall(renew), wire.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d", Settings: settings})} {
+	for _, c := range []*gavelv1.Call{commit, call, protocol.NewCall(renew), protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d", Settings: settings})} {
 		require.Contains(t, Validate(c).GetMessage(), "newer than this version")
 		entries = append(entries, &Entry{Calls: []*gavelv1.Call{c}})
 	}

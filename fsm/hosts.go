@@ -9,8 +9,8 @@ import (
 	"github.com/tidwall/btree"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -77,7 +77,7 @@ func (h *host) deadline() int64 {
 
 // findHost returns nil for one that was never mentioned.
 func (s *State) findHost(name string) *host {
-	h, _ := s.hosts.Get(wire.HostName(name))
+	h, _ := s.hosts.Get(protocol.HostName(name))
 	return h
 }
 
@@ -98,7 +98,7 @@ func (s *State) peek(name string) *host {
 }
 
 func newHost(name string) *host {
-	return &host{name: wire.HostName(name), state: active, generation: 1}
+	return &host{name: protocol.HostName(name), state: active, generation: 1}
 }
 
 // mention finds a host, or adds it as active.
@@ -160,7 +160,7 @@ func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.D
 	} else if h.notices.Len() >= MaxSources {
 		return nil, pastLimit("host %q has notices from %d sources, which is the limit", h.name, MaxSources)
 	}
-	n.DeadlineUnixNanos = after(n.GetStartedUnixNanos(), wire.DurationOr(r.GetTimeout(), defaultNoticeTimeout))
+	n.DeadlineUnixNanos = after(n.GetStartedUnixNanos(), protocol.DurationOr(r.GetTimeout(), defaultNoticeTimeout))
 	if s.giveNotice(h, n) {
 		s.hostChanged(h)
 	}

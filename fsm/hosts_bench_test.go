@@ -12,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // BenchmarkLosingHosts times the one entry in which 100 hosts go, taking 10,000 outputs of a shuffle stage and leaving
@@ -57,7 +57,7 @@ func timeLoss(b *testing.B, lost, elsewhere int32) time.Duration {
 			request.Host = fmt.Sprint("goes-", leaving%hosts)
 			leaving++
 		}
-		if calls = append(calls, wire.NewCall(request)); len(calls) == fsm.MaxBatchCalls || partition == partitions-1 {
+		if calls = append(calls, protocol.NewCall(request)); len(calls) == fsm.MaxBatchCalls || partition == partitions-1 {
 			m.apply(&fsm.Entry{Calls: calls})
 			calls = nil
 		}
@@ -68,7 +68,7 @@ func timeLoss(b *testing.B, lost, elsewhere int32) time.Duration {
 	require.Equal(b, partitions, committed())
 
 	for host := range hosts {
-		calls = append(calls, wire.NewCall(&gavelv1.DecommissionHostRequest{Host: fmt.Sprint("goes-", host), Timeout: durationpb.New(0)}))
+		calls = append(calls, protocol.NewCall(&gavelv1.DecommissionHostRequest{Host: fmt.Sprint("goes-", host), Timeout: durationpb.New(0)}))
 	}
 	entry, err := fsm.EncodeEntry(&fsm.Entry{UnixNanos: m.now, QuotaBytes: m.quota, Calls: calls})
 	require.NoError(b, err)

@@ -14,8 +14,8 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 const (
@@ -125,7 +125,7 @@ func (w *hostWorld) onBoth(event proto.Message) *gavelv1.Result {
 	case *fsm.Lease:
 		entry.Lapsed = append(entry.Lapsed, e)
 	default:
-		entry.Calls = append(entry.Calls, wire.NewCall(e))
+		entry.Calls = append(entry.Calls, protocol.NewCall(e))
 	}
 	data, err := fsm.EncodeEntry(entry)
 	require.NoError(w.t, err)
@@ -143,7 +143,7 @@ func (w *hostWorld) onBoth(event proto.Message) *gavelv1.Result {
 
 // read skips Validate, which would take most of the test's time.
 func (w *hostWorld) read(request proto.Message) *gavelv1.Result {
-	answer := w.steady.Read(wire.NewCall(request))
+	answer := w.steady.Read(protocol.NewCall(request))
 	return answer.Result()
 }
 
@@ -169,7 +169,7 @@ func (w *hostWorld) randomEvent() proto.Message {
 		slot := pick(r, slots.GetSlots()...)
 		partition, attempt = slot.GetPartition(), slot.GetAttempt()
 	}
-	known := w.hosts[wire.HostName(host)]
+	known := w.hosts[protocol.HostName(host)]
 	generation := pick(r, 0, 1, known.GetGeneration(), known.GetGeneration())
 	timeout := pick(r, nil, durationpb.New(0), durationpb.New(-1), durationpb.New(20*time.Second), durationpb.New(2*time.Minute), durationpb.New(10*time.Minute))
 	source, id := pick(r, "", "yarn"), pick(r, "", fmt.Sprint(len(w.history)/20), fmt.Sprint(len(w.history)))
@@ -214,7 +214,7 @@ func (w *hostWorld) randomEvent() proto.Message {
 	case n < 177:
 		return &gavelv1.IncludeHostRequest{Host: host, Job: barred, Executor: executor}
 	}
-	return w.randomReport(host, wire.DurationOr(timeout, -time.Second))
+	return w.randomReport(host, protocol.DurationOr(timeout, -time.Second))
 }
 
 func (w *hostWorld) randomSettings() *gavelv1.JobSettings {
@@ -232,7 +232,7 @@ func (w *hostWorld) randomReport(host string, timeout time.Duration) *storedv1.A
 	r, now := w.world, uint64(len(w.history))
 	agent := &storedv1.Agent{Name: fmt.Sprint("agent ", now), GossipAddress: "unused", Boot: pick[uint64](r, 0, 1, 1, 2)}
 	for name, last := range w.steady.Agents() {
-		if name == wire.HostName(host) && w.random.IntN(4) > 0 {
+		if name == protocol.HostName(host) && w.random.IntN(4) > 0 {
 			agent.Name, agent.Boot = last.GetName(), last.GetBoot()
 		}
 	}
@@ -264,7 +264,7 @@ func (w *hostWorld) checkWatcher(job string, watcher *hostWatcher, event proto.M
 		*watcher = hostWatcher{}
 		return
 	}
-	asleep := w.steady.Unchanged(wire.NewCall(&gavelv1.ListHostsRequest{Job: job, AfterRevision: watcher.revision}))
+	asleep := w.steady.Unchanged(protocol.NewCall(&gavelv1.ListHostsRequest{Job: job, AfterRevision: watcher.revision}))
 	changed, revision := w.list(job, watcher.revision)
 	require.Equal(w.t, asleep, len(changed) == 0, "a watcher wakes exactly when there is something to list")
 	for name, h := range fresh {
@@ -283,8 +283,8 @@ func (w *hostWorld) checkWatcher(job string, watcher *hostWatcher, event proto.M
 	watcher.hosts, watcher.revision = fresh, revision
 }
 
-func (w *hostWorld) policy(job string) wire.Policy {
-	return wire.PolicyOf(w.read(&gavelv1.GetJobRequest{Job: job}).GetGetJob().GetSettings())
+func (w *hostWorld) policy(job string) protocol.Policy {
+	return protocol.PolicyOf(w.read(&gavelv1.GetJobRequest{Job: job}).GetGetJob().GetSettings())
 }
 
 func gone(h *gavelv1.Host) bool {
@@ -326,7 +326,7 @@ func (w *hostWorld) checkNotices(old, h *gavelv1.Host, event proto.Message) {
 			w.ended[k] = true
 		}
 	}
-	if r, ok := event.(*gavelv1.DecommissionHostRequest); ok && wire.HostName(r.GetHost()) == h.GetHost() && w.ended[key(r.GetSource(), r.GetNoticeId())] {
+	if r, ok := event.(*gavelv1.DecommissionHostRequest); ok && protocol.HostName(r.GetHost()) == h.GetHost() && w.ended[key(r.GetSource(), r.GetNoticeId())] {
 		w.seen["late notice"]++
 	}
 }
@@ -366,7 +366,7 @@ func (w *hostWorld) checkSlots(event proto.Message, result *gavelv1.Result) {
 				w.slots[key] = slot
 				require.False(w.t, w.ended[outputKey(key, slot)], "%v brought back a lost output", event)
 				switch {
-				case !slot.GetCommitted() || !gone(w.hosts[wire.HostName(slot.GetHost())]):
+				case !slot.GetCommitted() || !gone(w.hosts[protocol.HostName(slot.GetHost())]):
 				case stage == plainStage:
 					w.seen["plain winner on a gone host"]++
 				default:
@@ -388,7 +388,7 @@ func (w *hostWorld) checkSlots(event proto.Message, result *gavelv1.Result) {
 
 	switch r := event.(type) {
 	case *gavelv1.CommitRequest:
-		if result.GetCommit().GetVerdict() == gavelv1.Verdict_VERDICT_FAILED && gone(w.hosts[wire.HostName(r.GetHost())]) {
+		if result.GetCommit().GetVerdict() == gavelv1.Verdict_VERDICT_FAILED && gone(w.hosts[protocol.HostName(r.GetHost())]) {
 			w.seen["commit from a gone host"]++
 		}
 	case *gavelv1.ReportFetchFailureRequest:

@@ -6,7 +6,7 @@ import (
 	"github.com/tidwall/btree"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // DefaultTTL is a lease's length when AcquireJob gives none.
@@ -43,8 +43,8 @@ func (j *job) finished() bool {
 	return j.outcome != gavelv1.Outcome_OUTCOME_UNSPECIFIED
 }
 
-func (j *job) policy() wire.Policy {
-	return wire.PolicyOf(j.settings)
+func (j *job) policy() protocol.Policy {
+	return protocol.PolicyOf(j.settings)
 }
 
 func (j *job) retire(driver string) {
@@ -59,9 +59,9 @@ func (s *State) currentJob(name string, epoch uint64) (*job, *gavelv1.Error) {
 	j, ok := s.jobs.Get(name)
 	switch {
 	case !ok:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "fenced: there is no job %q", name)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED, "fenced: there is no job %q", name)
 	case j.epoch != epoch:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED,
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_FENCED,
 			"fenced: job %q is at epoch %d under driver %q, not at epoch %d", name, j.epoch, j.driver, epoch)
 	}
 	return j, nil
@@ -93,12 +93,12 @@ func (s *State) acquireJob(entry *Entry, r *gavelv1.AcquireJobRequest) (*gavelv1
 }
 
 func (s *State) startEpoch(j *job, r *gavelv1.AcquireJobRequest) {
-	if !j.policy().Cleanup && wire.PolicyOf(r.GetSettings()).Cleanup {
+	if !j.policy().Cleanup && protocol.PolicyOf(r.GetSettings()).Cleanup {
 		s.discardOutputsOnGoneHosts(j)
 	}
 	s.epoch++
 	j.epoch, j.driver, j.settings = s.epoch, r.GetDriver(), r.GetSettings()
-	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, wire.DurationOr(r.GetTtl(), DefaultTTL), 0
+	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, protocol.DurationOr(r.GetTtl(), DefaultTTL), 0
 	s.jobChanged(j)
 }
 
@@ -122,7 +122,7 @@ func (s *State) renewJob(r *gavelv1.RenewJobRequest) (*gavelv1.RenewJobResponse,
 	case j.finished():
 		return nil, j.errFinished()
 	case j.lease == gavelv1.LeaseState_LEASE_STATE_RELEASED:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_RELEASED, "job %q was released", j.name)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_RELEASED, "job %q was released", j.name)
 	}
 	s.renew(j)
 	return &gavelv1.RenewJobResponse{}, nil
@@ -170,7 +170,7 @@ func (s *State) deleteJob(r *gavelv1.DeleteJobRequest) (*gavelv1.DeleteJobRespon
 		return &gavelv1.DeleteJobResponse{}, nil
 	}
 	if j.lease == gavelv1.LeaseState_LEASE_STATE_LIVE {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LEASE_LIVE, "job %q is held by driver %q", j.name, j.driver)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_LEASE_LIVE, "job %q is held by driver %q", j.name, j.driver)
 	}
 	if err := j.checkNoneSealed(); err != nil {
 		return nil, err
@@ -193,7 +193,7 @@ func (s *State) forget(j *job) {
 func (j *job) checkNoneSealed() *gavelv1.Error {
 	for _, st := range j.authorizedCommittersByStage.Scan {
 		if st.state == gavelv1.StageState_STAGE_STATE_SEALED {
-			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_SEALED,
+			return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_SEALED,
 				"stage %q of job %q is sealed: finish publishing it, or abort it", st.name, j.name)
 		}
 	}
@@ -201,5 +201,5 @@ func (j *job) checkNoneSealed() *gavelv1.Error {
 }
 
 func (j *job) errFinished() *gavelv1.Error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED, "job %q has finished", j.name)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED, "job %q has finished", j.name)
 }

@@ -15,8 +15,8 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 func acquireWith(settings *gavelv1.JobSettings) *gavelv1.AcquireJobRequest {
@@ -145,12 +145,12 @@ func TestPagesOfSlotsAreBoundedAndKeepTheFirstRevision(t *testing.T) {
 	second := m.must(&gavelv1.GetStageRequest{Job: "j", Stage: "s", PageToken: first.GetNextPageToken()}).GetGetStage()
 	require.EqualValues(t, 6, second.GetSlots()[0].GetPartition())
 	watch := &gavelv1.GetStageRequest{Job: "j", Stage: "s", AfterRevision: second.GetRevision()}
-	require.False(t, m.Unchanged(wire.NewCall(watch)))
+	require.False(t, m.Unchanged(protocol.NewCall(watch)))
 	changes := m.must(watch).GetGetStage()
 	require.Len(t, changes.GetSlots(), 1)
 	require.EqualValues(t, 0, changes.GetSlots()[0].GetPartition())
 	watch.AfterRevision = changes.GetRevision()
-	require.True(t, m.Unchanged(wire.NewCall(watch)))
+	require.True(t, m.Unchanged(protocol.NewCall(watch)))
 }
 
 func TestJobsAreListedInPagesByPrefix(t *testing.T) {
@@ -221,7 +221,7 @@ func TestBarsOfOneHostAreLimited(t *testing.T) {
 	m.open(1)
 	var calls []*gavelv1.Call
 	for executor := range fsm.MaxBars - 1 {
-		calls = append(calls, wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j", Executor: fmt.Sprint(executor)}))
+		calls = append(calls, protocol.NewCall(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j", Executor: fmt.Sprint(executor)}))
 	}
 	m.apply(&fsm.Entry{Calls: calls})
 	seen := m.must(&gavelv1.ExcludeHostRequest{Host: "h", Job: "j"}).GetExcludeHost().GetHost()
@@ -241,9 +241,9 @@ func TestJobCannotPassTheQuotaThroughHosts(t *testing.T) {
 	m.open(1)
 	m.quota = m.Bytes()
 	m.apply(&fsm.Entry{Calls: []*gavelv1.Call{
-		wire.NewCall(&gavelv1.ExcludeHostRequest{Host: "a", Job: "j"}),
-		wire.NewCall(&gavelv1.IncludeHostRequest{Host: "b", Job: "j"}),
-		wire.NewCall(&gavelv1.ReleaseHostRequest{Host: "c", Job: "j", Epoch: 1}),
+		protocol.NewCall(&gavelv1.ExcludeHostRequest{Host: "a", Job: "j"}),
+		protocol.NewCall(&gavelv1.IncludeHostRequest{Host: "b", Job: "j"}),
+		protocol.NewCall(&gavelv1.ReleaseHostRequest{Host: "c", Job: "j", Epoch: 1}),
 	}})
 	require.Equal(t, m.quota, m.Bytes())
 }

@@ -12,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 func hostNames(page *gavelv1.ListHostsResponse) (names []string) {
@@ -35,22 +35,22 @@ func TestPagesOfHostsKeepTheFirstRevision(t *testing.T) {
 	second := m.must(&gavelv1.ListHostsRequest{PageSize: 2, PageToken: first.GetNextPageToken()}).GetListHosts()
 	require.Equal(t, []string{"c", "d"}, hostNames(second))
 	next := &gavelv1.ListHostsRequest{PageSize: 2, PageToken: second.GetNextPageToken(), Wait: durationpb.New(time.Minute)}
-	require.Zero(t, fsm.Wait(wire.NewCall(next)), "only a first page waits")
+	require.Zero(t, fsm.Wait(protocol.NewCall(next)), "only a first page waits")
 	last := m.must(next).GetListHosts()
 	require.Equal(t, []string{"e:1"}, hostNames(last))
 	require.Empty(t, last.GetNextPageToken())
 	require.Equal(t, first.GetRevision(), last.GetRevision())
 
 	watch := &gavelv1.ListHostsRequest{AfterRevision: last.GetRevision(), Wait: durationpb.New(time.Minute)}
-	require.Equal(t, time.Minute, fsm.Wait(wire.NewCall(watch)))
-	require.False(t, m.Unchanged(wire.NewCall(watch)))
+	require.Equal(t, time.Minute, fsm.Wait(protocol.NewCall(watch)))
+	require.False(t, m.Unchanged(protocol.NewCall(watch)))
 	changes := m.must(watch).GetListHosts()
 	require.Equal(t, []string{"a"}, hostNames(changes))
 	watch.AfterRevision = changes.GetRevision()
 	m.open(1)
-	require.True(t, m.Unchanged(wire.NewCall(watch)))
+	require.True(t, m.Unchanged(protocol.NewCall(watch)))
 	watch.Job = "nobody"
-	require.False(t, m.Unchanged(wire.NewCall(watch)), "an error must not wait")
+	require.False(t, m.Unchanged(protocol.NewCall(watch)), "an error must not wait")
 }
 
 func TestPagesOfHostsAreBoundedInBytes(t *testing.T) {

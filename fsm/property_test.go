@@ -11,7 +11,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // TestProperties makes random calls, and late copies of earlier ones, on two replicas. One of them restarts from a
@@ -173,7 +173,7 @@ func (w *world) checkCounters(result *gavelv1.Result) {
 			w.lastEpoch, w.barred[key] = acquired.GetEpoch(), true
 		}
 	}
-	if response, ok := wire.Unwrap(result).(interface{ GetVerdict() gavelv1.Verdict }); ok {
+	if response, ok := protocol.Unwrap(result).(interface{ GetVerdict() gavelv1.Verdict }); ok {
 		w.seen[response.GetVerdict().String()]++
 	}
 }

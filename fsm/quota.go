@@ -4,7 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // What each item counts against the quota, beyond its names and payloads. These decide which calls are refused, so
@@ -28,7 +28,7 @@ func (s *State) checkQuota(entry *Entry) *gavelv1.Error {
 	if s.bytes < entry.GetQuotaBytes() {
 		return nil
 	}
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED,
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED,
 		"the state takes %d bytes and its quota is %d: finish or delete jobs, or raise the servers' --quota",
 		s.bytes, entry.GetQuotaBytes())
 }

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -84,7 +84,7 @@ func (s *State) Read(call *gavelv1.Call) Answer {
 func (s *State) findJob(name string) (*job, *gavelv1.Error) {
 	j, ok := s.jobs.Get(name)
 	if !ok {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND, "there is no job %q", name)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND, "there is no job %q", name)
 	}
 	return j, nil
 }
@@ -96,7 +96,7 @@ func (s *State) findStage(jobName, stageName string) (*job, *stage, *gavelv1.Err
 	}
 	st, ok := j.authorizedCommittersByStage.Get(stageName)
 	if !ok {
-		return nil, nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND, "job %q has no stage %q", jobName, stageName)
+		return nil, nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND, "job %q has no stage %q", jobName, stageName)
 	}
 	return j, st, nil
 }

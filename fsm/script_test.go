@@ -13,9 +13,9 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/script"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 func TestScripts(t *testing.T) {
@@ -84,7 +84,7 @@ func (m *machine) Report(report *storedv1.AgentReport) {
 
 func (m *machine) call(call *gavelv1.Call) *gavelv1.Result {
 	if err := fsm.Validate(call); err != nil {
-		return wire.NewResult(err)
+		return protocol.NewResult(err)
 	}
 	if fsm.IsRead(call) {
 		answer := m.Read(call)
@@ -94,7 +94,7 @@ func (m *machine) call(call *gavelv1.Call) *gavelv1.Result {
 }
 
 func (m *machine) try(request proto.Message) *gavelv1.Result {
-	return m.call(wire.NewCall(request))
+	return m.call(protocol.NewCall(request))
 }
 
 func (m *machine) must(request proto.Message) *gavelv1.Result {

@@ -10,7 +10,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // loggable collects the fields and enum values that a message can hold, apart from reads, which never reach the log.
@@ -55,7 +55,7 @@ func TestNeedsFindsNestedFieldsAndEnumValues(t *testing.T) {
 		2: {Attempt: &gavelv1.Attempt{Number: 1}},
 		3: {Attempt: &gavelv1.Attempt{Number: 1}, Reason: gavelv1.Reason_REASON_KILLED},
 	} {
-		level, _ := next.Needs(&fsm.Entry{Calls: []*gavelv1.Call{wire.NewCall(request)}})
+		level, _ := next.Needs(&fsm.Entry{Calls: []*gavelv1.Call{protocol.NewCall(request)}})
 		require.Equal(t, want, level)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // shuffle is the partitions of one shuffle stage that one host holds or has won. With it, losing a host takes time in
@@ -39,7 +39,7 @@ func (s *State) indexOutput(j *job, st *stage, sl *slot) {
 
 // unindexOutput leaves no empty set behind: a restored replica would lack it, and the two must act alike.
 func (s *State) unindexOutput(j *job, st *stage, sl *slot) {
-	name := wire.HostName(sl.host)
+	name := protocol.HostName(sl.host)
 	partitions, ok := st.partitionsByHost.Get(name)
 	if !ok {
 		return
@@ -148,7 +148,7 @@ func (s *State) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) (*gavel
 	case source == nil:
 		return nil, errNotOpen(r.GetSourceStage(), nil)
 	case !source.shuffle:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE, "stage %q is not a shuffle", source.name)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE, "stage %q is not a shuffle", source.name)
 	case !source.hasPartition(r.GetPartition()):
 		return nil, source.errOutOfRange(r.GetPartition())
 	}

@@ -10,7 +10,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 func TestCommitsGoOnWhileASnapshotIsSaved(t *testing.T) {
@@ -43,7 +43,7 @@ func smallSnapshot(t require.TestingT) []byte {
 }
 
 func TestEveryCutAndEveryFlippedBitIsFound(t *testing.T) {
-	entry, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1, Calls: []*gavelv1.Call{wire.NewCall(commitOf(0, []byte("manifest")))}})
+	entry, err := fsm.EncodeEntry(&fsm.Entry{QuotaBytes: 1, Calls: []*gavelv1.Call{protocol.NewCall(commitOf(0, []byte("manifest")))}})
 	require.NoError(t, err)
 	for name, kind := range map[string]struct {
 		data []byte

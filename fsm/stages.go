@@ -7,7 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 type shape struct {
@@ -93,13 +93,13 @@ func (s *State) startStage(entry *Entry, r *gavelv1.StartStageRequest) (*gavelv1
 		return &gavelv1.StartStageResponse{State: st.state}, nil
 	case r.GetReset_() && st.started.before(this):
 		if holders := st.slots.count[held]; holders > 0 {
-			return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_SLOT_HELD,
+			return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_SLOT_HELD,
 				"stage %q cannot be reset while %d of its slots are held: report their holders failed first", st.name, holders)
 		}
 		s.forgetOutputs(j, st)
 		st.shape, st.resetAt, st.slots = wanted, this, st.slots.emptied(s.revision+1)
 	case st.shape != wanted:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_SHAPE_CHANGED,
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_SHAPE_CHANGED,
 			"stage %q was started with %s", st.name, st.difference(wanted))
 	}
 	if st.started.before(this) {
@@ -201,9 +201,9 @@ func (s *State) sealStage(r *gavelv1.SealStageRequest) (*gavelv1.SealStageRespon
 	case st == nil || !st.active():
 		return nil, errNotOpen(r.GetStage(), st)
 	case st.shuffle:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_IS_SHUFFLE, "stage %q is a shuffle: end it instead", st.name)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_IS_SHUFFLE, "stage %q is a shuffle: end it instead", st.name)
 	case st.slots.count[committed] != st.partitions:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_INCOMPLETE,
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_INCOMPLETE,
 			"only %d of the %d partitions of stage %q are committed", st.slots.count[committed], st.partitions, st.name)
 	case st.state == gavelv1.StageState_STAGE_STATE_OPEN:
 		st.state, st.plan = gavelv1.StageState_STAGE_STATE_SEALED, r.GetPlan()
@@ -248,13 +248,13 @@ func (s *State) stop(j *job, st *stage, final gavelv1.StageState) {
 }
 
 func (st *stage) errOutOfRange(partition int32) *gavelv1.Error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_PARTITION_OUT_OF_RANGE,
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_PARTITION_OUT_OF_RANGE,
 		"partition %d is out of range: stage %q has %d partitions, numbered from 0", partition, st.name, st.partitions)
 }
 
 func errNotOpen(name string, st *stage) *gavelv1.Error {
 	if st == nil {
-		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN, "stage %q was never started", name)
+		return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN, "stage %q was never started", name)
 	}
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN, "stage %q is not open: it is %s", name, st.state)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN, "stage %q is not open: it is %s", name, st.state)
 }

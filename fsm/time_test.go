@@ -8,7 +8,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 func TestLapsedLeaseLetsAnotherDriverInButFencesNobody(t *testing.T) {
@@ -30,7 +30,7 @@ func TestStalledLeaderExpiresNoHealthyLease(t *testing.T) {
 	m := newMachine(t)
 	epoch := m.open(1)
 	stale := m.Leases()
-	m.apply(&fsm.Entry{Lapsed: stale, Calls: []*gavelv1.Call{wire.NewCall(&gavelv1.RenewJobRequest{Job: "j", Epoch: epoch})}})
+	m.apply(&fsm.Entry{Lapsed: stale, Calls: []*gavelv1.Call{protocol.NewCall(&gavelv1.RenewJobRequest{Job: "j", Epoch: epoch})}})
 	require.Len(t, m.Leases(), 1)
 
 	m.must(&gavelv1.AcquireJobRequest{Job: "j", Driver: "next", ReplaceEpoch: epoch})

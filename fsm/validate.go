@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Limits on a call.
@@ -122,11 +122,11 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 }
 
 func badRequest(format string, args ...any) *gavelv1.Error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, format, args...)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, format, args...)
 }
 
 func pastLimit(format string, args ...any) *gavelv1.Error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, format, args...)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, format, args...)
 }
 
 func checkStage(r interface {
@@ -235,7 +235,7 @@ func checkAttemptLimit(field string, limit *int32) *gavelv1.Error {
 }
 
 func checkHost(name string) *gavelv1.Error {
-	return cmp.Or(checkText("host", name, MaxNameBytes), checkName("host", wire.HostName(name)))
+	return cmp.Or(checkText("host", name, MaxNameBytes), checkName("host", protocol.HostName(name)))
 }
 
 // checkKeyPart is for the first part of a pairKey.

@@ -10,6 +10,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -31,11 +32,11 @@ func authenticate(store *credentials.Store, request *http.Request) (caller, *gav
 	}
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return caller{}, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, `this cluster is secured: send a token, as "Authorization: Bearer TOKEN"`)
+		return caller{}, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, `this cluster is secured: send a token, as "Authorization: Bearer TOKEN"`)
 	}
 	grant, err := store.Verify(strings.TrimSpace(token))
 	if err != nil {
-		return caller{}, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, "%v", err)
+		return caller{}, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, "%v", err)
 	}
 	return caller{role: grant.Role, prefix: grant.Prefix}, nil
 }
@@ -46,7 +47,7 @@ func (c caller) checkCall(call *gavelv1.Call) *gavelv1.Error {
 	} else if r := call.GetCommit(); r != nil { // Too frequent for reflection.
 		return c.requireForJob(r.GetJob(), "Commit", credentials.RoleDriver)
 	}
-	return c.check(wire.Unwrap(call))
+	return c.check(protocol.Unwrap(call))
 }
 
 // check is the table of roles. A method that it does not name is for administrators.
@@ -63,7 +64,7 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 		return c.require(method, read)
 	case *gavelv1.ListJobsRequest:
 		if !strings.HasPrefix(r.GetPrefix(), c.prefix) {
-			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "this token is only for jobs whose names start with %q: list with that prefix", c.prefix)
+			return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "this token is only for jobs whose names start with %q: list with that prefix", c.prefix)
 		}
 		return c.require(method, read, driver)
 	case *gavelv1.GetJobRequest, *gavelv1.ListStagesRequest, *gavelv1.GetStageRequest, *gavelv1.GetStageMapRequest:
@@ -97,12 +98,12 @@ func (c caller) require(what string, roles ...credentials.Role) *gavelv1.Error {
 	if c.role == credentials.RoleAdmin || slices.Contains(roles, c.role) {
 		return nil
 	}
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "the role %q does not allow this: %s", c.role, what)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "the role %q does not allow this: %s", c.role, what)
 }
 
 func (c caller) requireForJob(job, what string, roles ...credentials.Role) *gavelv1.Error {
 	if err := c.require(what, roles...); err != nil || strings.HasPrefix(job, c.prefix) {
 		return err
 	}
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "this token is only for jobs whose names start with %q, and %q does not", c.prefix, job)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED, "this token is only for jobs whose names start with %q, and %q does not", c.prefix, job)
 }

@@ -17,6 +17,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -166,10 +167,10 @@ func (a *API) guard(next http.Handler) http.Handler {
 // A cluster that was rebuilt answers its predecessor's clients, whose drivers then learn that they are fenced.
 func (a *API) checkCluster(from caller, header http.Header) *gavelv1.Error {
 	wanted, own := header.Get(wire.ClusterHeader), a.node.ClusterID()
-	if wanted == "" || wanted == own || !from.forwarded && wire.Replaces(own, wanted) {
+	if wanted == "" || wanted == own || !from.forwarded && protocol.Replaces(own, wanted) {
 		return nil
 	}
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, "this server is of cluster %q, not of cluster %.64q", own, wanted)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_WRONG_CLUSTER, "this server is of cluster %q, not of cluster %.64q", own, wanted)
 }
 
 func (a *API) turnAway(w http.ResponseWriter, request *http.Request, err error) {

@@ -8,6 +8,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func (a *allowance) give(amount int64) {
 
 func (a *allowance) refuse() *gavelv1.Error {
 	a.refused.Inc()
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "this server is at its limit of %d %s: retry after a pause", a.limit, a.name)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "this server is at its limit of %d %s: retry after a pause", a.limit, a.name)
 }
 
 // share is one request's part of the allowance of bytes.

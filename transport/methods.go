@@ -15,6 +15,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -100,16 +101,16 @@ func (a *API) answer(ctx context.Context, from caller, received *body) (proto.Me
 		results, err := a.batch(ctx, from, request.GetCalls())
 		return &gavelv1.BatchResponse{Results: results}, err
 	}
-	results, err := a.batch(ctx, from, []*gavelv1.Call{wire.NewCall(received.message)})
+	results, err := a.batch(ctx, from, []*gavelv1.Call{protocol.NewCall(received.message)})
 	if err != nil {
 		return nil, err
 	}
 	if failure := results[0].GetError(); failure != nil {
 		return nil, failure
 	}
-	return wire.Unwrap(results[0]), nil
+	return protocol.Unwrap(results[0]), nil
 }
 
 func errUnreadable(cause error) error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", cause)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "the request cannot be read: %.500v", cause)
 }

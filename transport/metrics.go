@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // metrics take their labels from the schema, and never from a caller's names.
@@ -70,7 +70,7 @@ func (m *metrics) count(calls []*gavelv1.Call, results []*gavelv1.Result, err er
 func methodOf(call *gavelv1.Call) string {
 	if call.GetCommit() != nil { // Too frequent for reflection.
 		return "Commit"
-	} else if request := wire.Unwrap(call); request != nil {
+	} else if request := protocol.Unwrap(call); request != nil {
 		return nameOf(request)
 	}
 	return "unknown"

@@ -17,6 +17,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -101,7 +102,7 @@ func (r *Router) Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.R
 
 func (r *Router) batch(ctx context.Context, from caller, calls []*gavelv1.Call) (results []*gavelv1.Result, err error) {
 	if len(calls) > fsm.MaxBatchCalls {
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED,
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED,
 			"the batch has %d calls, and the limit is %d", len(calls), fsm.MaxBatchCalls)
 	}
 	started, wait := time.Now(), time.Duration(0)
@@ -112,7 +113,7 @@ func (r *Router) batch(ctx context.Context, from caller, calls []*gavelv1.Call) 
 	valid := make([]*gavelv1.Call, 0, len(calls))
 	for i, call := range calls {
 		if err := from.checkCall(call); err != nil {
-			results[i] = wire.NewResult(err)
+			results[i] = protocol.NewResult(err)
 		} else {
 			valid, wait = append(valid, call), max(wait, fsm.Wait(call))
 		}
@@ -157,8 +158,8 @@ func (r *Router) execute(ctx context.Context, from caller, calls []*gavelv1.Call
 			return err
 		},
 	})
-	if wire.Refusal(err) != nil { // The leader has refused this server, not its caller.
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the leader refuses this server: %v", err)
+	if protocol.Refusal(err) != nil { // The leader has refused this server, not its caller.
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the leader refuses this server: %v", err)
 	}
 	return results, err
 }
@@ -226,12 +227,12 @@ func (r *Router) route(ctx context.Context, e errand) error {
 		switch {
 		case err == nil:
 			return nil
-		case wire.Refusal(err) != nil || typed.GetReason() == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED:
+		case protocol.Refusal(err) != nil || typed.GetReason() == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED:
 			return typed
 		case e.forwarded && certainlyNotRun(err):
-			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "this server no longer leads")
+			return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "this server no longer leads")
 		case e.forwarded || ctx.Err() != nil || time.Since(started) > leaderPatience || !e.repeatable && !certainlyNotRun(err):
-			return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the outcome is unknown, ask again: %v", err)
+			return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_NO_LEADER, "the outcome is unknown, ask again: %v", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -266,5 +267,5 @@ func (r *Router) try(ctx context.Context, leader Leader, e errand) error {
 var errNoLeader = errors.New("there is no leader")
 
 func certainlyNotRun(err error) bool {
-	return errors.Is(err, errNoLeader) || wire.NeverSent(err) || wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER
+	return errors.Is(err, errNoLeader) || wire.NeverSent(err) || protocol.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER
 }

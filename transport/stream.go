@@ -15,6 +15,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/codec"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -34,7 +35,7 @@ func (a *API) serveStream(w http.ResponseWriter, request *http.Request) {
 		a.turnAway(w, request, err)
 		return
 	} else if request.Header.Get("Upgrade") != wire.StreamProtocol || request.ProtoMajor != 1 {
-		a.turnAway(w, request, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "this path is only for the Go client's protocol %s", wire.StreamProtocol))
+		a.turnAway(w, request, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "this path is only for the Go client's protocol %s", wire.StreamProtocol))
 		return
 	} else if !a.streams.TryAcquire(1) {
 		panic(http.ErrAbortHandler) // The server is stopping.
@@ -70,7 +71,7 @@ func (s *batchStream) serveNext() bool {
 	body := &io.LimitedReader{R: s.incoming, N: min(size, fsm.MaxRequestBytes+1)}
 	if err := s.serveBatch(body); err != nil {
 		_, _ = io.Copy(io.Discard, body) // A caller that is still sending would get a reset instead of the reason.
-		_ = s.send(nil, 0, &storedv1.StreamReply{Error: wire.Typed(err)})
+		_ = s.send(nil, 0, &storedv1.StreamReply{Error: protocol.Typed(err)})
 		return false
 	}
 	return true
@@ -82,7 +83,7 @@ func (s *batchStream) serveBatch(body *io.LimitedReader) error {
 	if refusal != nil {
 		return refusal
 	} else if size > fsm.MaxRequestBytes {
-		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, "the request is past the limit of %d bytes", fsm.MaxRequestBytes)
+		return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED, "the request is past the limit of %d bytes", fsm.MaxRequestBytes)
 	} else if err := s.requests.take(1); err != nil {
 		return err
 	}
@@ -140,7 +141,7 @@ func (s *batchStream) send(results []*gavelv1.Result, size int, rest *storedv1.S
 	if err = cmp.Or(err, s.conn.SetWriteDeadline(time.Now().Add(wire.StallTimeout))); err != nil {
 		return err
 	}
-	if _, err = s.conn.Write(wire.Seal(frame)); err != nil {
+	if _, err = s.conn.Write(wire.FinishFrame(frame)); err != nil {
 		_ = s.conn.Close() // Nothing may follow half a frame.
 	}
 	return err

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gavel/gavel/internal/hostctl"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/notice"
 )
 
@@ -45,7 +45,7 @@ It suits a shutdown script or a preStop hook. Only --wait asks the servers.`,
 			return cancelDrain(command, path)
 		}
 		// The file comes first: the host is leaving even if the wait cannot begin.
-		if err := hostctl.WriteDrainFile(path, wire.DurationOr(timeout.value, notice.DefaultTimeout), reason); err != nil {
+		if err := hostctl.WriteDrainFile(path, protocol.DurationOr(timeout.value, notice.DefaultTimeout), reason); err != nil {
 			return err
 		}
 		fmt.Fprintf(command.OutOrStdout(), "Wrote %s. The agent that watches it gives notice.\n", cell(path))
@@ -73,7 +73,7 @@ func awaitDrain(command *cobra.Command, remote *remote, host string) (err error)
 			return fmt.Errorf("give --host: %w", err)
 		}
 	}
-	host = wire.HostName(host)
+	host = protocol.HostName(host)
 	return remote.withHosts(warnings(command), func(c hostctl.Cluster) error {
 		if err := c.AwaitNotice(command.Context(), host); err != nil {
 			return err

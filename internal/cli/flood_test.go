@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
 )
@@ -41,14 +42,14 @@ func BenchmarkFlood(b *testing.B) {
 	var answered, refused atomic.Int64
 	var callers sync.WaitGroup
 	// It goes through the log, and leaves nothing in the state.
-	calls := []*gavelv1.Call{wire.NewCall(&gavelv1.CommitRequest{Job: "none", Stage: "s", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, floodManifest)})}
+	calls := []*gavelv1.Call{protocol.NewCall(&gavelv1.CommitRequest{Job: "none", Stage: "s", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, floodManifest)})}
 	for range floodCallers {
 		callers.Go(func() {
 			for ctx.Err() == nil {
 				if _, _, err := remote.Batch(ctx, wire.Target{Address: before.GetLeader()}, calls); err == nil {
 					answered.Add(1)
 				} else {
-					if wire.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED {
+					if protocol.ReasonOf(err) == gavelv1.ErrorReason_ERROR_REASON_OVERLOADED {
 						refused.Add(1)
 					}
 					time.Sleep(time.Second)

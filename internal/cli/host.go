@@ -12,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/hostctl"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 type hostCommands struct{ *remote }
@@ -133,7 +133,7 @@ func (h hostCommands) change(do func(context.Context, hostctl.Cluster, []string)
 // hostNames takes a,b as two hosts, as --servers does. As one name, it would drain nothing and report success.
 func hostNames(args []string) (names []string) {
 	for _, name := range splitList(strings.Join(args, ",")) {
-		names = append(names, wire.HostName(name))
+		names = append(names, protocol.HostName(name))
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

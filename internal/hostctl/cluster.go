@@ -13,10 +13,10 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
-// Cluster takes hosts' names in the form of wire.HostName.
+// Cluster takes hosts' names in the form of protocol.HostName.
 type Cluster struct {
 	Client *client.Client
 	// Patience bounds the wait for one answer, and never the wait for a drain.
@@ -49,7 +49,7 @@ type hostRequest interface {
 func (c Cluster) send(ctx context.Context, requests []hostRequest) (hosts []*gavelv1.Host, _ error) {
 	batch := &gavelv1.BatchRequest{}
 	for _, request := range requests {
-		call := wire.NewCall(request)
+		call := protocol.NewCall(request)
 		if err := fsm.Validate(call); err != nil {
 			return nil, fmt.Errorf("host %.100q: %w", request.GetHost(), err)
 		}
@@ -63,7 +63,7 @@ func (c Cluster) send(ctx context.Context, requests []hostRequest) (hosts []*gav
 	}
 	var refusals []error
 	for i, result := range response.GetResults() {
-		if answer, ok := wire.Unwrap(result).(interface{ GetHost() *gavelv1.Host }); ok {
+		if answer, ok := protocol.Unwrap(result).(interface{ GetHost() *gavelv1.Host }); ok {
 			hosts = append(hosts, answer.GetHost())
 		} else {
 			refusals = append(refusals, fmt.Errorf("host %q: %w", requests[i].GetHost(), result.GetError()))

@@ -12,7 +12,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/notice"
 )
 
@@ -63,7 +63,7 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 	known, listed, id := byName(list), map[string]bool{}, rand.Text()
 	var requests []hostRequest
 	for _, l := range leaving {
-		name := wire.HostName(l.Host)
+		name := protocol.HostName(l.Host)
 		if listed[name] = true; known[name] == nil {
 			outcome.Unknown = append(outcome.Unknown, name)
 		}

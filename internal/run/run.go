@@ -18,7 +18,7 @@ import (
 	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/paths"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -117,7 +117,7 @@ func (r *runner) connect(ctx context.Context) (disconnect func() error, err erro
 		}
 		first, cancel := context.WithTimeout(ctx, r.ConnectTimeout)
 		defer cancel()
-		if _, err := r.client.ListJobs(first, &gavelv1.ListJobsRequest{Prefix: r.Job, PageSize: 1}); wire.Refusal(err) != nil {
+		if _, err := r.client.ListJobs(first, &gavelv1.ListJobsRequest{Prefix: r.Job, PageSize: 1}); protocol.Refusal(err) != nil {
 			return nil, errors.Join(err, r.client.Close())
 		} else if err != nil {
 			return nil, errors.Join(fmt.Errorf("cannot reach the cluster within %v: %w", r.ConnectTimeout, err), r.client.Close())

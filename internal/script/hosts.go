@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // hostRequest gives nil unless the step is about hosts.
@@ -44,7 +44,7 @@ func (s *Script) hostRequest(w words) proto.Message {
 
 // hostOutcome is empty unless the result has hosts.
 func (s *Script) hostOutcome(w words, result *gavelv1.Result) string {
-	switch response := wire.Unwrap(result).(type) {
+	switch response := protocol.Unwrap(result).(type) {
 	case *gavelv1.ListHostsResponse:
 		var names []string
 		for _, h := range response.GetHosts() {

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // jobRequest gives nil unless the step is about a job or its stages.
@@ -88,7 +88,7 @@ func (w words) settings() *gavelv1.JobSettings {
 
 func (s *Script) outcome(result *gavelv1.Result) string {
 	yesNo := map[bool]string{true: "yes", false: "no"}
-	switch response := wire.Unwrap(result).(type) {
+	switch response := protocol.Unwrap(result).(type) {
 	case *gavelv1.Error:
 		return response.GetCode()
 	case *gavelv1.AcquireJobResponse:

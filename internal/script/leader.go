@@ -5,8 +5,8 @@ import (
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
-	"github.com/gavel/gavel/internal/wire"
 )
 
 // Start is where a Leader's clock must stand when a script begins, in Unix nanoseconds.
@@ -52,7 +52,7 @@ func (w words) agentReport() *storedv1.AgentReport {
 	if w.has("notice") {
 		report.Notices = []*storedv1.AgentNotice{{
 			Source: cmp.Or(w.options["source"], "cloud"), Id: uint64(number(w.options["notice"])),
-			TimeoutMillis: wire.DurationOr(w.duration("timeout"), time.Hour).Milliseconds(),
+			TimeoutMillis: protocol.DurationOr(w.duration("timeout"), time.Hour).Milliseconds(),
 		}}
 	}
 	return report

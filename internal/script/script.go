@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Script is one scenario, and how far it has run.
@@ -89,7 +89,7 @@ func (s *Script) run(command string, answer func(*gavelv1.Call) *gavelv1.Result)
 	if request == nil {
 		return "", nil, fmt.Errorf("unknown command %q, or one that needs a leader", command)
 	}
-	result := answer(wire.NewCall(request))
+	result := answer(protocol.NewCall(request))
 	if result.GetAcquireJob().GetAcquired() {
 		s.current[s.job(w)], s.epochs[w.at(1)] = w.at(1), result.GetAcquireJob().GetEpoch()
 	}

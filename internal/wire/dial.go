@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // HandshakeTimeout bounds the opening of a connection that was accepted.
@@ -74,7 +75,7 @@ func (c boundConn) Close() error {
 
 // Broke tells whether a try failed with a connection, and without the server's word.
 func Broke(err error) bool {
-	return err != nil && ReasonOf(err) == 0 && !NeverSent(err)
+	return err != nil && protocol.ReasonOf(err) == 0 && !NeverSent(err)
 }
 
 // NeverSent tells whether a try failed for want of a connection, so that it can have no effect.

@@ -1,3 +1,4 @@
+// Package wire carries calls between a client and a server, or between two servers.
 package wire
 
 import (
@@ -15,6 +16,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/api/gavel/v1/gavelv1connect"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -124,7 +126,7 @@ func (r *Remote) Manage(ctx context.Context, to Target, request proto.Message) (
 	case *gavelv1.TransferLeaderRequest:
 		return post[gavelv1.TransferLeaderResponse](ctx, r, to, gavelv1connect.ClusterServiceTransferLeaderProcedure, request)
 	}
-	return nil, Origin{}, Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "%T is not about members", request)
+	return nil, Origin{}, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST, "%T is not about members", request)
 }
 
 // Status asks one server for its own view. The request may be nil.

@@ -17,6 +17,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/codec"
+	"github.com/gavel/gavel/internal/protocol"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
@@ -34,11 +35,11 @@ const (
 	keptBufferBytes = 256 << 10
 )
 
-// FrameHeaderBytes is the room for a message's length, which [Seal] fills in.
+// FrameHeaderBytes is the room for a message's length, which [FinishFrame] fills in.
 const FrameHeaderBytes = 4
 
-// Seal takes a message after its header.
-func Seal(frame []byte) []byte {
+// FinishFrame takes a message after its header.
+func FinishFrame(frame []byte) []byte {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-FrameHeaderBytes))
 	return frame
 }
@@ -162,7 +163,7 @@ func (r *Remote) openStream(ctx context.Context, to Target) (*stream, error) {
 	if response.StatusCode != http.StatusSwitchingProtocols || !upgraded {
 		defer response.Body.Close()
 		err := fromHTTP(response)
-		if reason := ReasonOf(err); reason == 0 || reason == gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST {
+		if reason := protocol.ReasonOf(err); reason == 0 || reason == gavelv1.ErrorReason_ERROR_REASON_BAD_REQUEST {
 			err = errDeclined
 		}
 		return nil, err
@@ -175,7 +176,7 @@ func (s *stream) exchange(calls []*gavelv1.Call) (*storedv1.StreamReply, error) 
 	data, err := codec.AppendCalls(append(s.buffer[:0], make([]byte, FrameHeaderBytes)...), codec.BatchTag, calls)
 	if err != nil {
 		return nil, err
-	} else if _, err := s.conn.Write(Seal(data)); err != nil {
+	} else if _, err := s.conn.Write(FinishFrame(data)); err != nil {
 		return nil, err
 	}
 	size, err := ReadFrameSize(s.replies)

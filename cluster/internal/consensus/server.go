@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 )
 
 // ErrNotLeader means that nothing was changed. After any other error, the change may still take effect.
-var ErrNotLeader error = wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "this server does not lead")
+var ErrNotLeader error = protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "this server does not lead")
 
 // Config describes one server.
 type Config struct {

@@ -13,6 +13,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster/internal/datadir"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -184,7 +185,7 @@ func checkStillWanted(self *gavelv1.GetStatusResponse, others survey) error {
 	for address, other := range others {
 		if other.GetAskerRemoved() && other.GetClusterId() == self.GetClusterId() {
 			return errors.New("this server was removed from its cluster: to add it again, start it on an empty directory")
-		} else if other.GetLeader() != "" && wire.Replaces(other.GetClusterId(), self.GetClusterId()) {
+		} else if other.GetLeader() != "" && protocol.Replaces(other.GetClusterId(), self.GetClusterId()) {
 			return fmt.Errorf("its cluster was restored or recovered at %s, without it: to join that, set this directory aside and start on an empty one", address)
 		}
 	}
@@ -205,7 +206,7 @@ func (j *Joiner) forgetRemoved(self *gavelv1.GetStatusResponse) {
 func (j *Joiner) proveAlone(self *gavelv1.GetStatusResponse, others survey) error {
 	for address, other := range others {
 		// A former address may have gone to an unrelated cluster. A copy of this directory has this server's id.
-		rival := slices.Contains(j.Join, address) || wire.Lineage(other.GetClusterId()) == wire.Lineage(self.GetClusterId())
+		rival := slices.Contains(j.Join, address) || protocol.Lineage(other.GetClusterId()) == protocol.Lineage(self.GetClusterId())
 		if rival && other.GetClusterId() != "" && other.GetAddress() != self.GetAddress() {
 			return fmt.Errorf("it was restored or recovered, and %s still answers for another cluster. If that is the one to keep, "+
 				"set this directory aside and start on an empty one. Only if it is the one to replace, stop its servers", address)

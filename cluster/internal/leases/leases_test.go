@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 func TestOnlyAHangUpWithNoCallAfterItEndsALeaseEarly(t *testing.T) {
@@ -15,7 +15,7 @@ func TestOnlyAHangUpWithNoCallAfterItEndsALeaseEarly(t *testing.T) {
 	attend := func(job string) (hangUp, answer func()) {
 		ctx, cancel := context.WithCancel(t.Context())
 		t.Cleanup(cancel)
-		ended := a.Note(ctx, wire.NewCall(&gavelv1.AttendJobRequest{Job: job, Epoch: 1}))
+		ended := a.Note(ctx, protocol.NewCall(&gavelv1.AttendJobRequest{Job: job, Epoch: 1}))
 		return func() { cancel(); ended() }, ended
 	}
 	for name, c := range map[string]struct {
@@ -28,7 +28,7 @@ func TestOnlyAHangUpWithNoCallAfterItEndsALeaseEarly(t *testing.T) {
 		"it has already called again": {func(hangUp, _ func()) { attend("j"); hangUp() }, false},
 		"it renews": {func(hangUp, _ func()) {
 			hangUp()
-			a.Note(t.Context(), wire.NewCall(&gavelv1.RenewJobRequest{Job: "j", Epoch: 1}))
+			a.Note(t.Context(), protocol.NewCall(&gavelv1.RenewJobRequest{Job: "j", Epoch: 1}))
 		}, false},
 		"another job's driver names its epoch": {func(_, answer func()) {
 			answer()

@@ -18,7 +18,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/discovery"
 	"github.com/gavel/gavel/cluster/internal/replica"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Config is what a Manager works with.
@@ -71,7 +71,7 @@ func (m *Manager) Manage(ctx context.Context, request proto.Message) (proto.Mess
 }
 
 func errNoMember(id string) error {
-	return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND, "no member has the id %.64q", id)
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND, "no member has the id %.64q", id)
 }
 
 func (m *Manager) remove(ctx context.Context, id string) error {
@@ -85,7 +85,7 @@ func (m *Manager) remove(ctx context.Context, id string) error {
 	if all, healthy := rest.Voters(); !m.Raft.Leads() {
 		return consensus.ErrNotLeader
 	} else if rest.tolerance() < 0 {
-		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUORUM_AT_RISK,
+		return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUORUM_AT_RISK,
 			"removing %s would lose the quorum: it would leave %d voters, of which %d are healthy and %d are needed", id, all, healthy, all/2+1)
 	}
 	if id == m.Directory.Self.GetId() {
@@ -129,7 +129,7 @@ func (m *Manager) handOver(ctx context.Context, to string) (leader string, _ err
 	if !m.Raft.Leads() {
 		return "", consensus.ErrNotLeader
 	} else if len(fit) == 0 {
-		return "", wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUORUM_AT_RISK, "the lead can go only to another voter that is healthy: see the list of members")
+		return "", protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_QUORUM_AT_RISK, "the lead can go only to another voter that is healthy: see the list of members")
 	}
 	return m.Raft.HandOver(ctx, fit[0].GetId(), m.silenceAllowed())
 }

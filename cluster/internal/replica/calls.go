@@ -7,7 +7,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/codec"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // A reply closes once it is this large. Small calls can have large answers.
@@ -23,7 +23,7 @@ func (p *Proposer) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavel
 		if fsm.IsRead(call) {
 			continue
 		} else if err := p.State.checkLevel(call); err != nil {
-			results[i] = wire.NewResult(err)
+			results[i] = protocol.NewResult(err)
 		} else {
 			writes = append(writes, call)
 		}
@@ -39,11 +39,11 @@ func (p *Proposer) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavel
 		switch {
 		case results[i] != nil:
 			if p.State.checkLevel(call) == nil { // A new leader's state may be behind until an entry is applied.
-				results[i] = wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "the feature level has just risen: ask again"))
+				results[i] = protocol.NewResult(protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_NOT_LEADER, "the feature level has just risen: ask again"))
 			}
 			continue
 		case size > replyBytes:
-			results[i] = wire.NewResult(wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED,
+			results[i] = protocol.NewResult(protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED,
 				"the batch's reply is past %d bytes: ask this call again", replyBytes))
 			continue
 		case fsm.IsRead(call):

@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/consensus"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/codec"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -92,7 +92,7 @@ func (p *Proposer) submit(ctx context.Context, part *fsm.Entry) ([]fsm.Answer, e
 	select {
 	case queue <- waiting:
 	default:
-		return nil, wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "%d requests are waiting for the log, which is the limit: retry after a pause", maxWaitingProposals)
+		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_OVERLOADED, "%d requests are waiting for the log, which is the limit: retry after a pause", maxWaitingProposals)
 	}
 	select {
 	case <-waiting.done:

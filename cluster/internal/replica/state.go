@@ -16,7 +16,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 const (
@@ -92,7 +92,7 @@ func (s *State) checkLevel(part proto.Message) *gavelv1.Error {
 		return nil
 	}
 	if level, because := s.features.Needs(part); level > inForce {
-		return wire.Errorf(gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING,
+		return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING,
 			"%s needs feature level %d, and the cluster is at level %d until every member is upgraded", because, level, inForce)
 	}
 	return nil

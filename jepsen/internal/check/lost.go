@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
@@ -66,7 +66,7 @@ func marksOf(key keyOps) map[string][]mark {
 		if op.Result == nil {
 			continue
 		}
-		request, reply, refusal := wire.Unwrap(op.Call), wire.Unwrap(op.Result), op.Result.GetError().GetReason()
+		request, reply, refusal := protocol.Unwrap(op.Call), protocol.Unwrap(op.Result), op.Result.GetError().GetReason()
 		noJob := refusal == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND
 		if job, ok := reply.(interface {
 			GetEpoch() uint64
@@ -91,7 +91,7 @@ func marksOf(key keyOps) map[string][]mark {
 }
 
 func stageStateIn(op *history.Op) (state gavelv1.StageState, shown bool) {
-	switch reply := wire.Unwrap(op.Result).(type) {
+	switch reply := protocol.Unwrap(op.Result).(type) {
 	case interface{ GetState() gavelv1.StageState }:
 		return reply.GetState(), true
 	case *gavelv1.SealStageResponse:

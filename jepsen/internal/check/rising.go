@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
@@ -39,7 +39,7 @@ func noteEpochs(epochs *counter, op *history.Op) {
 }
 
 func noteTokens(tokens *counter, op *history.Op) {
-	request, _ := wire.Unwrap(op.Call).(interface{ GetStage() string })
+	request, _ := protocol.Unwrap(op.Call).(interface{ GetStage() string })
 	holder := func(partition int32, a *gavelv1.Attempt) owner {
 		return owner{op.Key, request.GetStage(), partition, a.GetEpoch(), a.GetStageAttempt(), a.GetNumber()}
 	}
@@ -54,7 +54,7 @@ func noteTokens(tokens *counter, op *history.Op) {
 			tokens.ask(issue{holder(r.GetPartition(), r.GetAttempt()), slot.GetFencingToken()}, op)
 		}
 	}
-	for _, slot := range history.Slots(wire.Unwrap(op.Result)) {
+	for _, slot := range history.Slots(protocol.Unwrap(op.Result)) {
 		if slot.GetAttempt() != nil {
 			tokens.see(issue{holder(slot.GetPartition(), slot.GetAttempt()), slot.GetFencingToken()}, op)
 		}
@@ -63,7 +63,7 @@ func noteTokens(tokens *counter, op *history.Op) {
 
 // grantIn returns the slot that a reply granted, or nil.
 func grantIn(op *history.Op) *gavelv1.Slot {
-	if r, ok := wire.Unwrap(op.Result).(interface {
+	if r, ok := protocol.Unwrap(op.Result).(interface {
 		GetVerdict() gavelv1.Verdict
 		GetSlot() *gavelv1.Slot
 	}); ok && r.GetVerdict() == gavelv1.Verdict_VERDICT_GRANTED {

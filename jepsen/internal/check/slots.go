@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
@@ -38,11 +38,11 @@ func sightings(key keyOps) (lists [][]sighting) {
 	byPlace := map[place][]sighting{}
 	for i := range key.ops {
 		op := &key.ops[i]
-		request, _ := wire.Unwrap(op.Call).(interface{ GetStage() string })
+		request, _ := protocol.Unwrap(op.Call).(interface{ GetStage() string })
 		if op.Result == nil || request == nil {
 			continue
 		}
-		for _, slot := range append(freeSlots(op.Result.GetGetStage()), history.Slots(wire.Unwrap(op.Result))...) {
+		for _, slot := range append(freeSlots(op.Result.GetGetStage()), history.Slots(protocol.Unwrap(op.Result))...) {
 			at := place{request.GetStage(), slot.GetPartition()}
 			byPlace[at] = append(byPlace[at], sighting{slot, op, at.stage})
 		}
@@ -91,7 +91,7 @@ func frees(key keyOps, op *history.Op, s sighting) bool {
 	names := func(stage string, partition int32, attempt *gavelv1.Attempt) bool {
 		return stage == s.stage && partition == s.GetPartition() && proto.Equal(attempt, s.GetAttempt())
 	}
-	switch r := wire.Unwrap(op.Call).(type) {
+	switch r := protocol.Unwrap(op.Call).(type) {
 	case *gavelv1.TaskCompletedRequest:
 		// Success frees a shuffle's holder if its output went with its host.
 		harmless := r.GetReason() == gavelv1.Reason_REASON_COMMIT_DENIED || r.GetReason() == gavelv1.Reason_REASON_SUCCESS && !isShuffle(key, s.stage)
@@ -101,7 +101,7 @@ func frees(key keyOps, op *history.Op, s sighting) bool {
 	case *gavelv1.StartStageRequest:
 		return r.GetReset_() && r.GetStage() == s.stage
 	case *gavelv1.DecommissionHostRequest:
-		return r.GetTimeout().AsDuration() >= 0 && wire.HostName(r.GetHost()) == wire.HostName(s.GetHost()) && isShuffle(key, s.stage)
+		return r.GetTimeout().AsDuration() >= 0 && protocol.HostName(r.GetHost()) == protocol.HostName(s.GetHost()) && isShuffle(key, s.stage)
 	case *gavelv1.ReportFetchFailureRequest:
 		return isShuffle(key, s.stage)
 	default:

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 )
 
 // Writes tells whether the call is of a kind that can change the state.
@@ -44,7 +44,7 @@ func Hosts(response proto.Message) []*gavelv1.Host {
 
 // String is one line, for people.
 func (op Op) String() string {
-	return fmt.Sprintf("%s (through s%d, %v to %v)", Describe(wire.Unwrap(op.Call), wire.Unwrap(op.Result)),
+	return fmt.Sprintf("%s (through s%d, %v to %v)", Describe(protocol.Unwrap(op.Call), protocol.Unwrap(op.Result)),
 		op.Server+1, op.Start.Round(time.Microsecond), op.End.Round(time.Microsecond))
 }
 

@@ -14,7 +14,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/jepsen/internal/history"
 	"github.com/gavel/gavel/jepsen/internal/model"
 )
@@ -58,14 +58,14 @@ func randomHistory(t *testing.T, seed uint64, trueClocks bool) (ops []history.Op
 		require.NoError(t, err)
 		return answers
 	}
-	apply(wire.NewCall(&gavelv1.AcquireJobRequest{Job: "anchor", Driver: "d"}))
+	apply(protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "anchor", Driver: "d"}))
 	for i := range randomCalls {
 		now += 2*time.Millisecond + oneOf(c, 0, time.Duration(c.Int64N(int64(2*time.Second))))
 		for !trueClocks && c.IntN(8) == 0 {
 			offset = oneOf(c, 0, 0, time.Second, time.Minute, time.Hour, 400*24*time.Hour) * oneOf[time.Duration](c, -1, 1)
 			apply()
 		}
-		op := history.Op{Start: now, End: now + time.Millisecond, Call: wire.NewCall(c.next(i)), HostDetails: c.IntN(20) > 0}
+		op := history.Op{Start: now, End: now + time.Millisecond, Call: protocol.NewCall(c.next(i)), HostDetails: c.IntN(20) > 0}
 		op.EndUnixNanos = origin.Add(op.End).UnixNano()
 		result := proto.CloneOf(apply(op.Call)[0].Result())
 		if op.Writes() && unknown < maxUnknown && c.IntN(12) == 0 {
@@ -96,7 +96,7 @@ func (c *caller) observe(op history.Op) {
 		c.epochs, c.runID = append(c.epochs, r.GetEpoch()), r.GetRunId()
 	}
 	c.hasStage = c.hasStage || op.Result.GetStartStage() != nil
-	for _, h := range history.Hosts(wire.Unwrap(op.Result)) {
+	for _, h := range history.Hosts(protocol.Unwrap(op.Result)) {
 		h.WaitingFor = slices.DeleteFunc(h.WaitingFor, func(wait *gavelv1.DrainWait) bool { return wait.GetJob() != "j" })
 		if op.HostDetails {
 			c.drainIDs = append(c.drainIDs, h.GetDrainId())

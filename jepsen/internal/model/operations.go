@@ -7,7 +7,7 @@ import (
 	"github.com/anishathalye/porcupine"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
@@ -44,11 +44,11 @@ func Operations(ops []history.Op, trueClocks bool) (operations []porcupine.Opera
 		if r := op.Call.GetAttendJob(); r != nil && !op.NeverSent {
 			attendances = append(attendances, porcupine.Operation{ClientId: op.Client, Input: attendance(r.GetEpoch()), Call: int64(op.Start), Return: int64(op.Start)})
 		}
-		in := &input{request: wire.Unwrap(op.Call), dates: anyDate, hostDetails: op.HostDetails}
+		in := &input{request: protocol.Unwrap(op.Call), dates: anyDate, hostDetails: op.HostDetails}
 		operation := porcupine.Operation{ClientId: op.Client, Input: in, Call: int64(op.Start), Metadata: &ops[i]}
 		switch {
 		case op.Result != nil:
-			operation.Output, operation.Return = modelled(wire.Unwrap(op.Result), op.HostDetails), int64(op.End)
+			operation.Output, operation.Return = modelled(protocol.Unwrap(op.Result), op.HostDetails), int64(op.End)
 		case op.Writes() && !op.NeverSent:
 			operation.Return = int64(last + 3)
 		default:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen"
 )
@@ -195,7 +196,7 @@ func (s *strike) leaveBehind() string {
 		snapshots[status.GetSnapshotIndex()] = true
 		// A commit to no job fills the log, and changes nothing.
 		ballast := make([]byte, min(max(status.GetStateBytes(), 64<<10), 1<<20))
-		_, _, _ = s.Remote.Batch(ctx, wire.Target{Address: leader.Address()}, []*gavelv1.Call{wire.NewCall(&gavelv1.CommitRequest{
+		_, _, _ = s.Remote.Batch(ctx, wire.Target{Address: leader.Address()}, []*gavelv1.Call{protocol.NewCall(&gavelv1.CommitRequest{
 			Job: "ballast", Stage: "ballast", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: ballast,
 		})})
 	}
@@ -230,7 +231,7 @@ func (s *strike) transferLeader() string {
 func (s *strike) asOperator(do func(context.Context) error) (outcome string) {
 	ctx, cancel := context.WithTimeout(s.ctx, 1500*time.Millisecond)
 	defer cancel()
-	if err := do(ctx); wire.Refusal(err) != nil {
+	if err := do(ctx); protocol.Refusal(err) != nil {
 		return ", refused"
 	} else if err != nil {
 		return ", unanswered"

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 )
 
@@ -20,7 +21,7 @@ func watchWinners(ctx context.Context, env Env, job string) map[int][]string {
 	for server := 0; ctx.Err() == nil; {
 		addresses := env.Addresses()
 		try, cancel := context.WithTimeout(ctx, time.Second)
-		results, _, err := env.Remote.Batch(try, wire.Target{Address: addresses[server%len(addresses)]}, []*gavelv1.Call{wire.NewCall(request)})
+		results, _, err := env.Remote.Batch(try, wire.Target{Address: addresses[server%len(addresses)]}, []*gavelv1.Call{protocol.NewCall(request)})
 		if cancel(); err != nil || results[0].GetError() != nil {
 			server++
 			time.Sleep(superviseInterval)

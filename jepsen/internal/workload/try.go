@@ -9,6 +9,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
@@ -24,13 +25,13 @@ const (
 var errThrownAway = errors.New("the workload threw the reply away")
 
 func isWrite(request proto.Message) bool {
-	return history.Op{Call: wire.NewCall(request)}.Writes()
+	return history.Op{Call: protocol.NewCall(request)}.Writes()
 }
 
 // try sends one copy of a call to one server, and records it. It returns the response or the refusal, or nil for neither.
 func (r *round) try(ctx context.Context, client, server int, request proto.Message) proto.Message {
 	recorder := r.env.Recorder
-	op := history.Op{Key: r.job.name, Client: client, Server: server, Call: wire.NewCall(request), Start: recorder.Now()}
+	op := history.Op{Key: r.job.name, Client: client, Server: server, Call: protocol.NewCall(request), Start: recorder.Now()}
 	reply, err := r.exchange(ctx, client, server, op.Call)
 	op.End, op.EndUnixNanos = recorder.Now(), time.Now().UnixNano()
 	r.silent[server].Store(err != nil)
@@ -46,7 +47,7 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 		op.HostDetails, err = r.script.trim(reply)
 	}
 	if err == nil {
-		op.Result = wire.NewResult(reply)
+		op.Result = protocol.NewResult(reply)
 		r.job.observe(request, reply)
 	} else {
 		reply, op.Failure, op.NeverSent = nil, err.Error(), wire.NeverSent(err)
@@ -68,7 +69,7 @@ func (r *round) exchange(ctx context.Context, client, server int, call *gavelv1.
 	}
 	results, _, err := send(ctx, wire.Target{Address: r.env.Addresses()[server]}, []*gavelv1.Call{call})
 	if err == nil {
-		switch response := wire.Unwrap(results[0]).(type) {
+		switch response := protocol.Unwrap(results[0]).(type) {
 		case nil:
 			err = errors.New("an empty result")
 		case *gavelv1.Error:
@@ -77,7 +78,7 @@ func (r *round) exchange(ctx context.Context, client, server int, call *gavelv1.
 			return response, nil
 		}
 	}
-	if refusal := wire.Refusal(err); refusal != nil {
+	if refusal := protocol.Refusal(err); refusal != nil {
 		// The message is for people, and would fill the history.
 		return &gavelv1.Error{Code: refusal.GetCode(), Reason: refusal.GetReason()}, nil
 	}

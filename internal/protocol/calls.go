@@ -1,5 +1,6 @@
-// Package wire holds what the client, the listeners and the state machine must agree on about messages in flight.
-package wire
+// Package protocol holds what the client, the listeners and the state machine must agree on about messages. It has no
+// network code.
+package protocol
 
 import (
 	"google.golang.org/protobuf/proto"
