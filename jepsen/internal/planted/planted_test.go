@@ -20,8 +20,14 @@ import (
 const (
 	root = "../../.."
 	// faultsToCatch is far more than the rarest bug has needed, since runs are random.
-	faultsToCatch = 3_000
+	faultsToCatch = 60_000
 )
+
+// sample has bugs of each kind that are quick to catch.
+var sample = []string{
+	"none", "leader-counts-unsynced-write", "follower-answers-before-its-write", "vote-not-stored", "term-not-stored", "reply-before-commit", "second-grant",
+	"snapshot-drops-blacklist", "snapshot-drops-releases", "deadlines-fire-early", "attend-accepts-deposed-epoch", "deposed-driver-marks-success",
+}
 
 // TestEveryPlantedBugIsCaught builds the simulation and gavel-jepsen with all the bugs, each behind a switch.
 func TestEveryPlantedBugIsCaught(t *testing.T) {
@@ -39,6 +45,9 @@ func TestEveryPlantedBugIsCaught(t *testing.T) {
 	// With no bug on, both must pass. The simulation is given nothing that depends on the bug, and stops at a violation.
 	for _, b := range append(simulated, bug{name: "none"}) {
 		t.Run("simulation/"+b.name, func(t *testing.T) {
+			if testing.Short() && !slices.Contains(sample, b.name) {
+				t.Skip("it is not in the sample")
+			}
 			faults := faultsToCatch
 			if b.edits == nil {
 				faults = 200
