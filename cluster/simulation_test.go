@@ -69,7 +69,7 @@ func TestSimulation(t *testing.T) {
 		return
 	}
 	// A cluster that is always down shows nothing. These are about a quarter of the usual counts.
-	for name, per100Faults := range map[string]int{simulation.Elections: 2, simulation.Commits: 150, simulation.Installs: 1, simulation.Changes: 1} {
+	for name, per100Faults := range map[string]int{simulation.Elections: 2, simulation.Commits: 150, simulation.Installs: 1, simulation.Changes: 2, simulation.Comparisons: 1000} {
 		require.GreaterOrEqual(t, 100*total[name], per100Faults*total[simulation.Faults], name)
 	}
 }

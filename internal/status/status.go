@@ -21,7 +21,7 @@ type Report struct {
 	Problem   string   `json:"problem"`
 	ClusterID string   `json:"clusterId"`
 	Servers   []Server `json:"servers"`
-	// Alarms are the leader's.
+	// Alarms are the leader's, and one for each server that disagrees with it about the voters.
 	Alarms []string `json:"alarms"`
 }
 
@@ -116,10 +116,36 @@ func summarize(answers map[string]*answer) Report {
 		report.Problem = fmt.Sprintf("%s are of different clusters", strings.Join(slices.Sorted(maps.Values(clusters)), " and "))
 	case best.GetRole() == gavelv1.Role_ROLE_LEADER:
 		report.Leader = best.GetAddress()
+		report.Alarms = append(report.Alarms, disagreements(best, byID)...)
 	default:
 		report.Problem = whyNoLeader(best, report.Servers)
 	}
 	return report
+}
+
+// maxLag is how many entries a follower may be behind, and still be expected to have the leader's voters.
+const maxLag = 1000
+
+// disagreements finds the servers on which the first release lost a change of members. One that has since taken a
+// snapshot keeps the wrong voters, and nothing on its own disk shows that.
+func disagreements(leader *gavelv1.GetStatusResponse, byID map[string]*gavelv1.GetStatusResponse) (alarms []string) {
+	for _, member := range leader.GetMembers() {
+		if own := byID[member.GetId()]; member.GetVoter() && own.GetTerm() == leader.GetTerm() && len(own.GetMembers()) > 0 &&
+			own.GetAppliedIndex()+maxLag > leader.GetAppliedIndex() && !slices.Equal(votersOf(own), votersOf(leader)) {
+			alarms = append(alarms, fmt.Sprintf("%s counts the voters %v, and the leader %v. Unless the members are changing now, replace whichever server is wrong",
+				own.GetAddress(), votersOf(own), votersOf(leader)))
+		}
+	}
+	return alarms
+}
+
+func votersOf(status *gavelv1.GetStatusResponse) (ids []string) {
+	for _, member := range status.GetMembers() {
+		if member.GetVoter() {
+			ids = append(ids, member.GetId())
+		}
+	}
+	return ids
 }
 
 // knowsBetter prefers a leader, then a server with a cluster, then a later term.

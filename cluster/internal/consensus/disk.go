@@ -77,8 +77,8 @@ func (d *haltingDisk) failed() bool {
 	return d.failure.Load() != nil
 }
 
-// GetLog halts the server at an entry that it cannot trust. The library would panic at an error, so it gets an entry that matches
-// none and cannot be applied. The transport sends nothing once the store has failed.
+// GetLog halts the server at an entry that it cannot trust. The library would panic at an error, so it gets an entry
+// that matches none and cannot be applied. The transport sends nothing once the disk has failed.
 func (d *haltingDisk) GetLog(index uint64, log *raft.Log) error {
 	err := d.Disk.GetLog(index, log)
 	if err == nil || errors.Is(err, raft.ErrLogNotFound) {

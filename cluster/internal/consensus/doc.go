@@ -12,10 +12,11 @@
 //	early_write.go   a leader's own write, which runs beside its followers'
 //	disk.go          the log, the term and the vote
 //	snapshots.go     snapshots, and the entries that one overrules
+//	machine.go       the state machine, whose restore drops those entries
 //
 // The library keeps in memory what it has derived from its log: the members, the last entry's index and term, and the
 // commit index. So the rule for a guard that keeps or drops an entry is that these must still agree with the disk
-// afterwards. Both such guards are in [inbox.installSnapshot].
+// afterwards. [inbox.installSnapshot] decides which it is, and [dropOverruled] does the dropping, also at each start.
 //
 // The other files (connections, followers, leader, succession, handover) decide only how soon things happen.
 //

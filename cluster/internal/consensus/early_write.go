@@ -15,7 +15,7 @@ const neverStored = math.MaxUint64
 // waits for. The library takes the entry for stored as soon as StoreLogs returns. That decides nothing by itself, because:
 //
 //   - it is done only while a majority needs a follower, and the library hears of no follower's copy before [earlyLog.await];
-//   - every other write waits for it, and a server writes a new term before it answers any other leader or candidate.
+//   - every other write waits for it, and a server writes a new term before it accepts another leader's entries, or votes.
 type earlyLog struct {
 	raft.LogStore
 	raft.StableStore

@@ -7,7 +7,7 @@ import (
 )
 
 // inbox mends the requests that the library would get wrong. It takes one only when the library has answered the last,
-// so the log and the applied index that it examines are those that the request will meet.
+// so no other request changes the log between examining one and delivering it. A leader's own entries still can.
 type inbox struct{ *Server }
 
 func (in inbox) serve() {
@@ -15,6 +15,8 @@ func (in inbox) serve() {
 		select {
 		case rpc := <-in.transport.NetworkTransport.Consumer():
 			in.handle(rpc)
+		case <-in.campaigns: // This skips the pre-vote, and no check of terms or logs.
+			in.deliver(raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: in.header()}})
 		case <-in.life.Done():
 			return
 		}
@@ -42,18 +44,19 @@ func (in inbox) handle(rpc raft.RPC) {
 }
 
 // deliver gives a request to the library's main loop, and waits for its answer.
-func (s *Server) deliver(rpc raft.RPC) raft.RPCResponse {
+func (in inbox) deliver(rpc raft.RPC) raft.RPCResponse {
 	answer := make(chan raft.RPCResponse, 1)
 	rpc.RespChan = answer
 	select {
-	case s.transport.requests <- rpc:
+	case in.transport.requests <- rpc:
 		return <-answer
-	case <-s.life.Done():
+	case <-in.life.Done():
 		return raft.RPCResponse{Error: raft.ErrTransportShutdown}
 	}
 }
 
-// applied is lower than the library's figure if that has lost track of its newest snapshot, so the leader can send another.
+// applied is cut to the library's last index. If the server's own snapshot ends at the same moment as a newer one from
+// the leader, the library may take the older for its newest, and the leader must be able to send the newer again.
 func (in inbox) applied() uint64 {
 	return min(in.raft.AppliedIndex(), in.raft.LastIndex())
 }
@@ -77,7 +80,8 @@ func skipApplied(request *raft.AppendEntriesRequest, applied uint64) {
 // installSnapshot leaves the server with its whole log or with none of it, as the Raft paper does.
 //
 // A server that has the snapshot's last entry keeps its log, since a leader may have counted the entries after it. It
-// must not install the snapshot too: the library would take the snapshot's members, and forget each later change.
+// must not install the snapshot too: the library would take the snapshot's members, and forget each later change. The
+// answer may come before this server stores the term or the entry, since a snapshot is committed already.
 //
 // Any other server's log is behind the snapshot or overruled by it, and [machine.Restore] drops it.
 func (in inbox) installSnapshot(rpc raft.RPC, request *raft.InstallSnapshotRequest) {
@@ -90,21 +94,28 @@ func (in inbox) installSnapshot(rpc raft.RPC, request *raft.InstallSnapshotReque
 		return
 	}
 	answer := in.deliver(rpc)
-	if response, _ := answer.Response.(*raft.InstallSnapshotResponse); response != nil && response.Success && own.Index != 0 {
-		in.resetLogEnd(request)
+	if response, _ := answer.Response.(*raft.InstallSnapshotResponse); response != nil && response.Success {
+		// An end in a later term is no overruled one: this server has won an election since the install.
+		if end := in.Status().LastTerm; end != request.LastLogTerm && end <= request.Term {
+			in.resetLogEnd(request)
+		}
 	}
 	rpc.RespChan <- answer
 }
 
 // resetLogEnd makes the library forget the end of an overruled log, by which it would go on voting. It has no call for
 // that, but it takes the last entry of any request for its new end, and [earlyLog.StoreLogs] does not store this one.
-//
-// Until then the server cannot lead, since the end that it would name lacks a committed entry. It can enter a new term,
-// and then refuses the request.
+// Until then the server cannot lead, since the end that it would name lacks a committed entry.
 func (in inbox) resetLogEnd(installed *raft.InstallSnapshotRequest) {
-	end := []*raft.Log{{Index: neverStored}, {Index: installed.LastLogIndex, Term: installed.LastLogTerm}}
-	for done := false; !done; {
-		answer := in.deliver(raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: installed.RPCHeader, Term: in.raft.CurrentTerm(), Entries: end}})
-		done = answer.Error != nil || answer.Response.(*raft.AppendEntriesResponse).Success
+	request := &raft.AppendEntriesRequest{
+		RPCHeader: installed.RPCHeader, Term: installed.Term,
+		Entries: []*raft.Log{{Index: neverStored}, {Index: installed.LastLogIndex, Term: installed.LastLogTerm}},
+	}
+	for {
+		if answer := in.deliver(raft.RPC{Command: request}); answer.Error != nil || answer.Response.(*raft.AppendEntriesResponse).Success {
+			return
+		}
+		// The server has entered a new term meanwhile, whose leader is not known.
+		request.Term, request.ID, request.Addr = in.raft.CurrentTerm(), nil, nil
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -95,6 +96,24 @@ func TestEntriesThatASnapshotOverruledAreDropped(t *testing.T) {
 
 func TestOverruledEntriesEarnNoCandidateAVote(t *testing.T) {
 	afterOverruling(t, []uint64{10, 15}, func(r *rig) bool { return r.votesFor("b", 4, at{16, 2}) })
+}
+
+// The inbox finds no entry 4, which the deposed leader then writes before it installs the snapshot.
+func TestDeposedLeaderGoesOnFromASnapshotThatOverrulesItsWaitingEntries(t *testing.T) {
+	withRig(t, false, func(r *rig) {
+		r.obey("b", nil)
+		require.True(r, r.wins())
+		held, release := r.holdAt(disk.Append)
+		r.raft.Apply(nil, 0)
+		<-held
+		for range 4 {
+			r.raft.Apply(nil, 0)
+		}
+		time.AfterFunc(time.Second, release)
+		synctest.Wait()
+		require.True(r, r.installs(at{4, 3}))
+		require.True(r, r.accepts(at{4, 3}, at{9, 3}, 9))
+	})
 }
 
 // These entries are of a later term than the snapshot, so only the one that the snapshot replaces shows them up.

@@ -56,6 +56,8 @@ type Server struct {
 	started chan struct{}
 	// transport is nil without a network.
 	transport *transport
+	// campaigns has the inbox start an election.
+	campaigns chan struct{}
 
 	leader atomic.Pointer[Leader]
 	// proposals counts the calls of Propose under way. While handingOver is set, new ones are refused.
@@ -71,7 +73,7 @@ type Server struct {
 
 // Start runs a server on what its disk holds.
 func Start(config Config) (*Server, error) {
-	s := &Server{config: config, started: make(chan struct{}), futures: semaphore.NewWeighted(math.MaxInt64)}
+	s := &Server{config: config, started: make(chan struct{}), campaigns: make(chan struct{}), futures: semaphore.NewWeighted(math.MaxInt64)}
 	s.disk = &haltingDisk{Disk: config.Disk, halt: config.Halt, seconds: config.LogWrites}
 	cached, err := raft.NewLogCache(cachedEntries, s.disk)
 	if err != nil {
@@ -143,7 +145,7 @@ func (s *Server) disconnect() {
 	}
 }
 
-// Close stops the server, with no handover. It leaves the disk open.
+// Close stops the server, with no handover. It leaves the disk open. Call it once.
 func (s *Server) Close() error {
 	s.disconnect() // First, or the library would wait for its calls to silent servers.
 	_ = s.futures.Acquire(context.Background(), math.MaxInt64)

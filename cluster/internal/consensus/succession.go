@@ -132,15 +132,10 @@ func (s *Server) campaignIfSupported(former *Leader, because string) {
 	}
 	if vacant() {
 		s.config.Logger.Warn("campaigning to replace the leader", "leader", former.ID, "because", because)
-		s.campaign(ctx)
-	}
-}
-
-// campaign starts an election at once. It skips the pre-vote, and no check of terms or logs.
-func (s *Server) campaign(ctx context.Context) {
-	select {
-	case s.transport.requests <- raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: s.header()}, RespChan: make(chan raft.RPCResponse, 1)}:
-	case <-ctx.Done():
+		select {
+		case s.campaigns <- struct{}{}:
+		case <-ctx.Done():
+		}
 	}
 }
 

@@ -54,8 +54,8 @@ func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gos
 	return reports
 }
 
-// newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed and through have,
-// by name, the sequence that the state has had, before and after.
+// newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed maps each
+// agent to the last of its reports that the state has seen, and through is that map once these are recorded.
 //
 // Such an agent must answer a ping. Gossip goes on telling of one that has died, and its last notice would replace its
 // successor's for good.

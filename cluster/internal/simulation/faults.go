@@ -223,10 +223,10 @@ func (s *simulation) slowDisk() *activeFault {
 func (s *simulation) fullDisk() *activeFault {
 	victim := s.victim()
 	victim.downFor++
-	empty := victim.disk.Fill()
+	makeRoom := victim.disk.Fill()
 	return &activeFault{detail: victim.name, undo: func() {
 		victim.downFor--
-		empty()
+		makeRoom()
 	}}
 }
 

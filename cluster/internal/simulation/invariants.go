@@ -212,12 +212,12 @@ func (c *checker) checkSnapshot(contents disk.Contents) {
 	}
 }
 
-// checkServer compares what a server has in memory with its disk. In an access, or after one that failed, the two may differ.
+// checkServer compares what a server has in memory with its disk. The two may differ while it writes or
+// installs a snapshot, and after a write has failed.
 func (c *checker) checkServer(status *gavelv1.GetStatusResponse, settled bool, d *disk.Disk) {
 	visible, synced := d.Contents()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.counts[Steps]++
 	id := status.GetId()
 	if index := status.GetAppliedIndex(); index > synced.Newest().Index {
 		applied := c.entryAt(synced, index)
@@ -228,9 +228,13 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, settled bool, d
 		}
 		c.require(c.committed.includes(applied), "nothing committed is lost: %s has applied another entry %d than was committed", id, index)
 	}
-	if !settled || status.GetRole() == gavelv1.Role_ROLE_JOINING {
+	if leader := c.leaders[status.GetTerm()]; status.GetRole() == gavelv1.Role_ROLE_LEADER {
+		c.require(leader == "" || leader == id, "one leader in a term: %s and %s have both led in term %d", leader, id, status.GetTerm())
+	}
+	if !settled || status.GetRole() == gavelv1.Role_ROLE_JOINING || visible.Newest().Index > status.GetAppliedIndex() {
 		return
 	}
+	c.counts[Comparisons]++
 	c.require(status.GetTerm() >= c.terms[id], "terms only rise: %s is in term %d, after term %d", id, status.GetTerm(), c.terms[id])
 	c.terms[id] = status.GetTerm()
 	var believed []string
@@ -241,6 +245,11 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, settled bool, d
 	want, _ := end.servers()
 	c.require(slices.Equal(believed, want), "members agree with the log: %s counts %v, and its log says %v", id, strings.Join(believed, " "), strings.Join(want, " "))
 	c.require(end.includes(c.entryAt(visible, snapshot.Index)), "log matching: the log of %s does not follow from its snapshot at %d", id, snapshot.Index)
+}
+
+func (c *checker) committedIndex() (index uint64) {
+	c.locked(func() { index = cmp.Or(c.committed, &entry{}).index })
+	return index
 }
 
 // holders gives the servers whose disks would have an entry after a loss of power.

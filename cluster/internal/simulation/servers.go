@@ -212,8 +212,8 @@ func (s *simulation) remove(id string, then func()) {
 	})
 }
 
-// checkServersSettled demands that the servers in use are the voters, and that all follow one leader.
-func (s *simulation) checkServersSettled() error {
+// checkServersSettled demands that the servers in use are the voters, and that all follow one leader past an entry.
+func (s *simulation) checkServersSettled(committed uint64) error {
 	leader, status := s.leader()
 	used := s.usedServers()
 	if s.removing.Load() {
@@ -224,7 +224,7 @@ func (s *simulation) checkServersSettled() error {
 		return fmt.Errorf("%d servers run, and %d vote", len(used), voters)
 	}
 	for _, server := range used {
-		if node := server.node(); node == nil || server.removed.Load() || node.Status().GetLeader() != leader.address() {
+		if node := server.node(); node == nil || server.removed.Load() || node.Status().GetLeader() != leader.address() || node.Status().GetAppliedIndex() < committed {
 			return fmt.Errorf("%s does not follow %s", server.name, leader.name)
 		}
 	}

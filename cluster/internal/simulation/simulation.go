@@ -56,12 +56,12 @@ type Counts map[string]int
 
 // The names in Counts, apart from the faults' own.
 const (
-	Faults    = "faults"
-	Elections = "elections"
-	Commits   = "committed entries"
-	Installs  = "snapshots sent"
-	Changes   = "changes of members"
-	Steps     = "steps"
+	Faults      = "faults"
+	Elections   = "elections"
+	Commits     = "committed entries"
+	Installs    = "snapshots sent"
+	Changes     = "changes of members"
+	Comparisons = "comparisons of a server with its disk"
 )
 
 // simulation is one run. Only the goroutine that takes its steps changes it, except where a field says otherwise.
@@ -148,10 +148,11 @@ func (s *simulation) inject(ctx context.Context, journal suite.Journal) error {
 	if err := s.checker.err(); err != nil {
 		return err
 	}
+	committed := s.checker.committedIndex()
 	for deadline := time.Now().Add(settleTimeout); ctx.Err() == nil; {
 		if err := s.step(); err != nil {
 			return err
-		} else if err := errors.Join(s.checkServersSettled(), s.checkAgentsSettled()); err == nil {
+		} else if err := errors.Join(s.checkServersSettled(committed), s.checkAgentsSettled()); err == nil {
 			break
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("%v after healing: %w", settleTimeout, err)

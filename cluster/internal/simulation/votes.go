@@ -20,12 +20,12 @@ const (
 )
 
 // tapVotes reads the votes on one of Raft's connections, as each is given.
-func (c *checker) tapVotes(_ netip.Addr, listener netip.AddrPort) network.Tap {
+func (c *checker) tapVotes(dialler netip.Addr, listener netip.AddrPort) network.Tap {
 	if listener.Port() != raftPort {
 		return nil
 	}
-	var voter *disk.Disk
-	c.locked(func() { voter = c.diskAt[listener.Addr()] })
+	var candidate, voter *disk.Disk
+	c.locked(func() { candidate, voter = c.diskAt[dialler], c.diskAt[listener.Addr()] })
 	var asked *raft.RequestVoteRequest
 	carriesSnapshot := false
 	return func(fromVoter bool, data []byte) {
@@ -41,6 +41,7 @@ func (c *checker) tapVotes(_ netip.Addr, listener netip.AddrPort) network.Tap {
 		case !fromVoter && data[0] == requestVote:
 			asked = &raft.RequestVoteRequest{}
 			c.decode(data[1:], asked)
+			c.checkCandidate(candidate, asked)
 		case !fromVoter && data[0] == installSnapshot:
 			carriesSnapshot = true
 			c.count(Installs)
@@ -57,12 +58,27 @@ func (c *checker) decode(data []byte, into ...any) {
 	}
 }
 
+// checkCandidate passes a request that is late, since a leader may have changed the candidate's log meanwhile.
+func (c *checker) checkCandidate(candidate *disk.Disk, request *raft.RequestVoteRequest) {
+	_, synced := candidate.Contents()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if holdsNumber(synced, "CurrentTerm", request.Term) && c.leaders[request.Term] == "" {
+		named := place{request.LastLogIndex, request.LastLogTerm}
+		c.require(c.entries[named] == c.end(synced), "log matching: %s asks for votes with %v, which is not the end of its log", idIn(synced), named)
+	}
+}
+
+func holdsNumber(contents disk.Contents, key string, number uint64) bool {
+	return bytes.Equal(contents.Values[key], binary.BigEndian.AppendUint64(nil, number))
+}
+
 func (c *checker) checkVote(voter *disk.Disk, request *raft.RequestVoteRequest) {
 	_, synced := voter.Contents()
 	id, candidate := idIn(synced), string(request.ID)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stored := bytes.Equal(synced.Values["LastVoteTerm"], binary.BigEndian.AppendUint64(nil, request.Term)) && string(synced.Values["LastVoteCand"]) == candidate
+	stored := holdsNumber(synced, "LastVoteTerm", request.Term) && string(synced.Values["LastVoteCand"]) == candidate
 	c.require(stored, "no vote is given twice: %s has voted in term %d, and would not remember it after a loss of power", id, request.Term)
 	if end := c.end(synced); end != nil && c.votes[voterInTerm{id, request.Term}] == "" && end.term < request.Term {
 		behind := cmp.Or(cmp.Compare(request.LastLogTerm, end.term), cmp.Compare(request.LastLogIndex, end.index)) < 0

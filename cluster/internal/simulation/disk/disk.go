@@ -3,6 +3,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"sync"
@@ -120,9 +121,10 @@ type Mount struct {
 	disk *Disk
 	// Bolt makes one write at a time, and so does each snapshot's last step.
 	database, snapshots chan struct{}
-	// The disk's lock guards these.
-	dead, failed bool
-	accesses     int
+	// The disk's lock guards these. left is what the disk held when the process died.
+	left     *Contents
+	failed   bool
+	accesses int
 }
 
 // Mount must be called inside the bubble, once the last one has crashed or is no longer used.
@@ -130,16 +132,17 @@ func (d *Disk) Mount() *Mount {
 	return &Mount{disk: d, database: make(chan struct{}, 1), snapshots: make(chan struct{}, 1)}
 }
 
-// Crash fails every later access. If the power stays on, what was not synced is kept, since a server syncs at its start.
+// Crash fails every later write, and shows later reads nothing new. If the power stays on, what was not synced is kept,
+// since a server syncs at its start.
 func (m *Mount) Crash(powerCut bool) {
 	d := m.disk
 	d.change(func() {
-		if m.dead {
+		if m.left != nil {
 			return
-		} else if m.dead = true; powerCut {
+		} else if powerCut {
 			d.visible = d.synced
 		}
-		d.synced = d.visible
+		d.synced, m.left = d.visible, new(d.visible)
 	})
 }
 
@@ -149,7 +152,7 @@ func (m *Mount) Close() error {
 	return nil
 }
 
-// Settled tells whether every access has ended, and none has failed.
+// Settled tells whether no write has failed, and no access is under way but the writing of a snapshot.
 func (m *Mount) Settled() (settled bool) {
 	m.disk.change(func() { settled = m.accesses == 0 && !m.failed })
 	return settled
@@ -167,16 +170,17 @@ func (m *Mount) read() Contents {
 		d.mu.Lock()
 		m.accesses--
 	}
-	return d.visible
+	return *cmp.Or(m.left, &d.visible)
 }
 
 func (m *Mount) write(kind Kind, apply func(*Contents)) error {
 	d, turn := m.disk, m.database
 	if kind == Snapshot {
 		turn = m.snapshots
+	} else {
+		d.change(func() { m.accesses++ })
+		defer d.change(func() { m.accesses-- })
 	}
-	d.change(func() { m.accesses++ })
-	defer d.change(func() { m.accesses-- })
 	turn <- struct{}{}
 	defer func() { <-turn }()
 	for _, step := range []func(){
@@ -204,7 +208,7 @@ func (m *Mount) step(kind Kind, do func()) (err error) {
 	time.Sleep(delay / 3)
 	var sprung *Trap
 	d.change(func() {
-		if m.dead {
+		if m.left != nil {
 			err = errUnmounted
 			return
 		} else if d.full > 0 {

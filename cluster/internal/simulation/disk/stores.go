@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 )
@@ -126,7 +127,7 @@ func (m *Mount) Create(version raft.SnapshotVersion, index, term uint64, servers
 }
 
 type sink struct {
-	bytes.Buffer
+	data  bytes.Buffer
 	mount *Mount
 	meta  raft.SnapshotMeta
 }
@@ -134,18 +135,30 @@ type sink struct {
 func (s *sink) ID() string  { return s.meta.ID }
 func (*sink) Cancel() error { return nil }
 
+func (s *sink) Write(data []byte) (n int, err error) {
+	d := s.mount.disk
+	d.change(func() {
+		if d.full > 0 {
+			s.mount.failed, err = true, syscall.ENOSPC
+		} else {
+			n, err = s.data.Write(data)
+		}
+	})
+	return n, err
+}
+
 func (s *sink) Close() error {
 	d := s.mount.disk
-	s.meta.Size = int64(s.Len())
+	s.meta.Size = int64(s.data.Len())
 	err := s.mount.write(Snapshot, func(c *Contents) {
-		c.Snapshots = append(slices.Clone(c.Snapshots), &Stored{s.meta, s.Bytes()})
+		c.Snapshots = append(slices.Clone(c.Snapshots), &Stored{s.meta, s.data.Bytes()})
 		slices.SortStableFunc(c.Snapshots, func(a, b *Stored) int { return cmp.Compare(a.Index, b.Index) })
 		if d.OnWrite != nil {
 			d.OnWrite(*c, nil)
 		}
 	})
 	d.change(func() {
-		if err == nil && !s.mount.dead { // Raft's store then removes the older ones.
+		if err == nil && s.mount.left == nil { // Raft's store then removes the older ones.
 			d.visible.Snapshots = slices.DeleteFunc(slices.Clone(d.visible.Snapshots), func(old *Stored) bool { return old.Index < d.synced.Newest().Index })
 		}
 	})
