@@ -2,7 +2,7 @@
 // simulated disks. It injects faults, and checks Raft's invariants after every step. Package suite judges what the
 // clients saw.
 //
-// A seed fixes the kind of run and the order of its faults. The Go scheduler and Raft's timers still vary, so a run is
+// A seed fixes the plan of a run. The Go scheduler and Raft's timers still vary, so a run is
 // not replayed exactly: one that fails leaves its history and its logs.
 package simulation
 

@@ -17,7 +17,7 @@ const consensus = "cluster/internal/consensus/"
 var consensusBugs = []bug{
 	{"two-of-five", "members agree with the log", []edit{
 		{consensus + "incoming.go", "&& own.Term == request.LastLogTerm {", "&& own.Term == request.LastLogTerm && !PLANTED {"},
-		{consensus + "incoming.go", "&& own.Index != 0 {", "&& own.Index != 0 && !PLANTED {"},
+		{consensus + "incoming.go", "&& end <= request.Term {", "&& end <= request.Term && !(PLANTED && own.Term == request.LastLogTerm) {"},
 	}},
 	{"leader-counts-unsynced-write", "nothing committed is lost", []edit{
 		{consensus + "outgoing.go", "err == nil && count > 0 {", "err == nil && count > 0 && !PLANTED {"},

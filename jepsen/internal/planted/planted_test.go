@@ -21,6 +21,7 @@ const (
 	root = "../../.."
 	// faultsToCatch is far more than the rarest bug has needed, since runs are random.
 	faultsToCatch = 60_000
+	tries         = 4
 )
 
 // sample has bugs of each kind that are quick to catch.
@@ -52,31 +53,43 @@ func TestEveryPlantedBugIsCaught(t *testing.T) {
 			if b.edits == nil {
 				faults = 200
 			}
-			b.requireCaught(t, simulation, "-test.run=TestSimulation", "-test.v", fmt.Sprint("-faults=", faults))
+			b.requireCaught(t, func(try int) *exec.Cmd {
+				run := exec.Command(simulation, "-test.run=TestSimulation", "-test.v", fmt.Sprint("-faults=", faults), fmt.Sprint("-seed=", 1+1000*try))
+				run.Env = append(os.Environ(), "GOMAXPROCS=1") // One run at a time, since one is mostly enough.
+				return run
+			})
 		})
 	}
 	for _, b := range []bug{unsyncedLog, {name: "none"}} {
 		t.Run("processes/"+b.name, func(t *testing.T) {
-			b.requireCaught(t, jepsen, "--out", t.TempDir(), "--time=10s", "--seed=1", "--workloads=commits", "--faults=power-cut")
+			b.requireCaught(t, func(int) *exec.Cmd {
+				return exec.Command(jepsen, "--out", t.TempDir(), "--time=10s", "--seed=1", "--workloads=commits", "--faults=power-cut")
+			})
 		})
 	}
 }
 
-func (b bug) requireCaught(t *testing.T, program string, args ...string) {
+// requireCaught runs a program, which must fail every time. Another check may notice first, so it has a few tries to
+// fail the one that the bug names.
+func (b bug) requireCaught(t *testing.T, command func(try int) *exec.Cmd) {
 	t.Parallel()
-	command := exec.Command(program, args...)
-	command.Env = append(os.Environ(), "PLANTED_BUG="+b.name, "TMPDIR="+t.TempDir())
-	if strings.HasPrefix(args[0], "-test") {
-		command.Env = append(command.Env, "GOMAXPROCS=1") // One run at a time, since one is mostly enough.
+	named := regexp.MustCompile(`FAIL  [^:]*` + b.caughtBy + `|(: |\\n)` + b.caughtBy + `:`)
+	var printed []byte
+	for try := range tries {
+		run := command(try)
+		run.Env = append(run.Environ(), "PLANTED_BUG="+b.name, "TMPDIR="+t.TempDir())
+		var err error
+		if printed, err = run.CombinedOutput(); b.edits == nil {
+			require.NoError(t, err, "%.5000s", printed)
+			return
+		}
+		require.Error(t, err, "it was not caught")
+		if named.Match(printed) {
+			t.Logf("caught at try %d, after %s", try+1, regexp.MustCompile(`\d+ faults`).Find(printed))
+			return
+		}
 	}
-	printed, err := command.CombinedOutput()
-	if b.edits == nil {
-		require.NoError(t, err, "%.5000s", printed)
-		return
-	}
-	require.Error(t, err, "it was not caught")
-	require.Regexp(t, `FAIL  [^:]*`+b.caughtBy+`|(: |\\n)`+b.caughtBy+`:`, string(printed))
-	t.Logf("caught after %s", regexp.MustCompile(`\d+ faults`).Find(printed))
+	t.Errorf("only other checks have failed: %.5000s", printed)
 }
 
 func writeOverlay(t *testing.T, bugs []bug) (path string) {
