@@ -60,13 +60,15 @@ type hostScript struct {
 	since    uint64
 }
 
-// opening leaves the quiet host with a second generation, a withdrawn notice, a drain that the job has released, and an
+// opening makes one commit. It leaves the quiet host with a second generation, a withdrawn notice, a released drain, and an
 // exclusion of each kind.
 func (h *hostScript) opening() iter.Seq[proto.Message] {
 	h.withdrawn = &gavelv1.DecommissionHostRequest{Host: h.quiet, Source: "spot", NoticeId: h.newName("n"), Timeout: durationpb.New(0)}
 	timeout := oneOf(h.dice, nil, durationpb.New(never), h.someDelay())
 	return func(yield func(proto.Message) bool) {
 		_ = yield(h.acquisition(longLease, 0)) &&
+			// All lanes open at once, so on a slow machine a short run might otherwise end before its first grant.
+			yield(h.startStage("a")) && yield(h.firstCommit()) &&
 			yield(h.withdrawn) &&
 			yield(&gavelv1.RecommissionHostRequest{Host: h.quiet, Source: "spot", NoticeId: h.withdrawn.GetNoticeId()}) &&
 			yield(&gavelv1.DecommissionHostRequest{Host: h.quiet, NoticeId: h.newName("n"), Reason: h.newName("r"), Timeout: timeout}) &&
@@ -76,19 +78,33 @@ func (h *hostScript) opening() iter.Seq[proto.Message] {
 	}
 }
 
+func (h *hostScript) startStage(stage string) proto.Message {
+	return &gavelv1.StartStageRequest{Job: h.name, Epoch: h.epoch(), Stage: stage, Partitions: 2, Shuffle: stage != readerStage}
+}
+
+func (h *hostScript) firstCommit() proto.Message {
+	attempt := h.someAttempt("a", 0, 0)
+	return h.commit("a", 0, attempt, h.hostOf(attempt), 0)
+}
+
+// hostOf keeps each attempt on one host.
+func (h *hostScript) hostOf(attempt *gavelv1.Attempt) string {
+	return h.hosts[int(attempt.GetNumber())%len(h.hosts)]
+}
+
 func (h *hostScript) next(bool) proto.Message {
 	if h.epoch() == 0 {
 		return h.acquisition(longLease, 0)
 	}
 	for _, stage := range stageNames {
 		if h.stages[stage].start == nil {
-			return &gavelv1.StartStageRequest{Job: h.name, Epoch: h.epoch(), Stage: stage, Partitions: 2, Shuffle: stage != readerStage}
+			return h.startStage(stage)
 		}
 	}
 	stage := oneOf(h.dice, stageNames...)
 	partition := h.somePartition(stage)
 	attempt := h.someAttempt(stage, partition, 20)
-	host := h.hosts[int(attempt.GetNumber())%len(h.hosts)] // An attempt runs on one host.
+	host := h.hostOf(attempt)
 	// No generation, the one last seen, or the first. None is ever ahead of the host's.
 	generation := oneOf(h.dice, 0, h.generations[host], h.generations[host], 1)
 	switch roll := h.dice.roll(); {
