@@ -245,6 +245,10 @@ func (c *checker) checkServer(status *gavelv1.GetStatusResponse, settled bool, d
 	want, _ := end.servers()
 	c.require(slices.Equal(believed, want), "members agree with the log: %s counts %v, and its log says %v", id, strings.Join(believed, " "), strings.Join(want, " "))
 	c.require(end.includes(c.entryAt(visible, snapshot.Index)), "log matching: the log of %s does not follow from its snapshot at %d", id, snapshot.Index)
+	visible.Log.Descend(snapshot.Index, func(index uint64, log *raft.Log) bool {
+		c.require(end.includes(c.entries[place{index, log.Term}]), "log matching: %s keeps entry %d, which its snapshot has overruled", id, index)
+		return false // Those before it are of the same history.
+	})
 }
 
 func (c *checker) committedIndex() (index uint64) {

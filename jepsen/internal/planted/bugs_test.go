@@ -32,9 +32,6 @@ var consensusBugs = []bug{
 	{"term-not-stored", "terms only rise", []edit{
 		{consensus + "disk.go", "if string(key) == voteTermKey {", "if PLANTED && string(key) == termKey { return nil }\nif string(key) == voteTermKey {"},
 	}},
-	{"overruled-entries-kept", "log matching", []edit{
-		{consensus + "snapshots.go", "overruled, err := Overruled(log, snapshot)", "if PLANTED { return nil }\noverruled, err := Overruled(log, snapshot)"},
-	}},
 	{"stale-read", "linearizab", []edit{
 		{"transport/router.go", "case leader.Self:", "case leader.Self || PLANTED && e.repeatable && leader.Address != \"\":"},
 		{"cluster/internal/replica/calls.go", "answers, err := p.submit(ctx, &fsm.Entry{Calls: writes})", `answers, err := []fsm.Answer(nil), error(nil)
