@@ -224,7 +224,11 @@ func (s *simulation) checkServersSettled(committed uint64) error {
 		return fmt.Errorf("%d servers run, and %d vote", len(used), voters)
 	}
 	for _, server := range used {
-		if node := server.node(); node == nil || server.removed.Load() || node.Status().GetLeader() != leader.address() || node.Status().GetAppliedIndex() < committed {
+		var own *gavelv1.GetStatusResponse
+		if node := server.node(); node != nil {
+			own = node.Status()
+		}
+		if server.removed.Load() || own.GetLeader() != leader.address() || own.GetAppliedIndex() < committed {
 			return fmt.Errorf("%s does not follow %s", server.name, leader.name)
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gavel/gavel/internal/wire"
 )
 
 // newsDelay is how much longer a woken driver's other connections stay held. They bring the news that it was deposed,
@@ -98,13 +100,12 @@ func (l *driverLink) dial(ctx context.Context, network, address string) (net.Con
 	if err != nil {
 		return nil, err
 	}
-	return &driverConn{Conn: conn, link: l, forget: context.AfterFunc(l.life, func() { _ = conn.Close() })}, nil
+	return &driverConn{Conn: wire.CloseWith(l.life, conn), link: l}, nil
 }
 
 type driverConn struct {
 	net.Conn
-	link   *driverLink
-	forget func() bool
+	link *driverLink
 	// hit is set if the fault began with a request on this connection.
 	hit atomic.Bool
 }
@@ -142,9 +143,4 @@ func (c *driverConn) Read(data []byte) (int, error) {
 		return 0, cut
 	}
 	return n, err
-}
-
-func (c *driverConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
 }
