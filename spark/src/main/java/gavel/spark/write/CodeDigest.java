@@ -1,7 +1,11 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Fields;
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
+import gavel.spark.resume.Fingerprint.NotRepeatable;
+import gavel.spark.resume.UserCode;
 import gavel.spark.rule.Digest;
-import gavel.spark.write.Fingerprint.NotRepeatable;
 import java.io.UncheckedIOException;
 import java.util.List;
 import java.util.function.Supplier;

@@ -3,6 +3,8 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Lease;
 import gavel.spark.rule.Finished;
+import gavel.spark.stage.Codec;
+import gavel.spark.stage.Stage;
 import java.io.IOException;
 
 /** One write's stage, as the {@link Ledger} tracks it. Its fields are the ledger's, or the thread's that has claimed it. */

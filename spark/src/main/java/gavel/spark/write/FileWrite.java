@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.resume.Fingerprint;
 import gavel.spark.rule.Computed;
 import gavel.spark.rule.Decision;
 import gavel.spark.rule.Evidence;
@@ -8,6 +9,7 @@ import gavel.spark.rule.Query.Part;
 import gavel.spark.rule.Verdict;
 import gavel.spark.rule.Verdict.Action;
 import gavel.spark.rule.Write;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.UnaryNode;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import org.apache.spark.rdd.RDD;
@@ -33,12 +34,12 @@ final class GavelTasksExec extends UnaryNode {
   }
 
   @Override
-  SparkPlan child() {
+  protected SparkPlan child() {
     return child;
   }
 
   @Override
-  SparkPlan withChild(SparkPlan other) {
+  protected SparkPlan withChild(SparkPlan other) {
     return new GavelTasksExec(other);
   }
 }

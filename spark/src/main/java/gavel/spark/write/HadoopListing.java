@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Listing;
+import gavel.spark.store.Store;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.UncheckedIOException;

@@ -1,6 +1,8 @@
 package gavel.spark.write;
 
 import gavel.spark.rule.Paths;
+import gavel.spark.stage.Attempt;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.ArrayList;

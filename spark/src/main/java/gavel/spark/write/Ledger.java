@@ -6,6 +6,7 @@ import gavel.spark.client.Lease;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.net.URI;
 import java.util.List;

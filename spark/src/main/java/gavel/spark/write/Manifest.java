@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import gavel.spark.rule.Paths;
 import gavel.spark.rule.Rows;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.Map;
 import java.util.Set;

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
 import java.util.List;
 import java.util.Map;
 import org.apache.spark.SparkContext;

@@ -1,5 +1,8 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Fields;
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;

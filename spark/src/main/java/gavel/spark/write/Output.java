@@ -1,10 +1,12 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Paths;
 import gavel.spark.rule.Target;
 import gavel.spark.rule.Target.Kind;
 import gavel.spark.rule.Target.Mode;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;

@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.stage.Codec;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
 import java.util.UUID;

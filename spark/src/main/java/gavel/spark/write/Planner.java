@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.List;

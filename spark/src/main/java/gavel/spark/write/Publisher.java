@@ -1,7 +1,10 @@
 package gavel.spark.write;
 
 import gavel.spark.rule.Paths;
-import gavel.spark.write.Stage.Winner;
+import gavel.spark.stage.Codec;
+import gavel.spark.stage.Stage;
+import gavel.spark.stage.Stage.Winner;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.Collection;
 import java.util.Comparator;
@@ -43,10 +46,10 @@ final class Publisher {
     store.sync(layout.staging());
     store.sync(Paths.parent(layout.staging()) + "/");
     LOG.debug("Sealing {}", layout.output());
-    Plan plan = stage.seal(proposed);
+    Plan plan = stage.seal(proposed, Plan.class);
     fenceEarlierDrivers();
 
-    List<Winner> winners = stage.winners(Stage.SEALED);
+    List<Winner<Manifest>> winners = stage.winners(Stage.SEALED, Manifest.class);
     checkFiles(winners);
     List<String> removals = List.of(Codec.decode(store.read(layout.staging() + "/" + plan.removals()), String[].class));
     remove(Layout.SUCCESS);
@@ -96,8 +99,8 @@ final class Publisher {
     }
   }
 
-  private void checkFiles(List<Winner> winners) throws IOException {
-    for (Winner winner : winners) {
+  private void checkFiles(List<Winner<Manifest>> winners) throws IOException {
+    for (Winner<Manifest> winner : winners) {
       for (Map.Entry<String, Long> file : winner.manifest().files().entrySet()) {
         // In this order, since an earlier driver may move the file between the two looks.
         String staged = layout.staging(winner.attempt()) + "/" + file.getKey();
@@ -116,10 +119,10 @@ final class Publisher {
   }
 
   /** Gives the directories that hold the files, with all above them. */
-  private Set<String> move(List<Winner> winners) throws IOException {
+  private Set<String> move(List<Winner<Manifest>> winners) throws IOException {
     Set<String> directories = ancestors(List.of());
     makeDirectory("");
-    for (Winner winner : winners) {
+    for (Winner<Manifest> winner : winners) {
       LOG.debug("Moving partition {} to {}", winner.partition(), layout.output());
       for (Map.Entry<String, Long> file : winner.manifest().files().entrySet()) {
         String source = layout.staging(winner.attempt()) + "/" + file.getKey();

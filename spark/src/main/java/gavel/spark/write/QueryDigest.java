@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Query;
 import gavel.spark.rule.Query.Part;
@@ -62,7 +63,7 @@ import scala.reflect.ClassTag;
 
 /**
  * Hashes every field of an analyzed query, but for what differs between two runs of the same program. Unlike a
- * {@link PlanDigest}, it says nothing of which partition a row is in, so it takes any operator.
+ * physical plan's digest, it says nothing of which partition a row is in, so it takes any operator.
  */
 final class QueryDigest {
   /** Other settings change only how fast the same rows come. */

@@ -1,7 +1,9 @@
 package gavel.spark.write;
 
 import gavel.spark.rule.Finished;
-import gavel.spark.write.Stage.Winner;
+import gavel.spark.stage.Stage;
+import gavel.spark.stage.Stage.Winner;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
@@ -85,7 +87,7 @@ final class RddSave {
   private void publish(Configuration conf) throws IOException {
     Layout layout = Layout.of(output, entry.stage.tag());
     long files = 0;
-    for (Winner winner : entry.stage.winners(Stage.OPEN)) {
+    for (Winner<Manifest> winner : entry.stage.winners(Stage.OPEN, Manifest.class)) {
       if (!winner.manifest().intact(store, layout.staging(winner.attempt()))) {
         throw new IOException("The staged files of partition " + winner.partition() + " of " + output + " are gone");
       }

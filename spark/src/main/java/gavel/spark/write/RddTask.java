@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.stage.Ballot;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.Base64;
@@ -39,7 +41,7 @@ record RddTask(Ballot ballot, String fingerprint, Path output, String tag) imple
     }
     ballot.startStage(TaskContext.get().numPartitions(), fingerprint);
     // Spark would take this task's success for that of a winner that may have read another version of a shuffle.
-    if (ballot.commit(manifest).sparkStageAttempt() != manifest.sparkStageAttempt()) {
+    if (ballot.commit(manifest, Manifest.class).manifest().sparkStageAttempt() != manifest.sparkStageAttempt()) {
       throw new IOException("A task of another attempt at this stage has committed this part of " + output);
     }
   }

@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;

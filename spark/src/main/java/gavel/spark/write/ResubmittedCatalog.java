@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Fields;
 import java.util.Set;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.catalog.CatalogTable;

@@ -4,6 +4,8 @@ import gavel.spark.client.Lease;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
+import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.util.Map;
 import java.util.Set;

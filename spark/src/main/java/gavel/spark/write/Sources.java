@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Reads;
 import java.lang.ref.WeakReference;

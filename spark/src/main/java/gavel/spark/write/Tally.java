@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
+import gavel.spark.plan.UnaryNode;
 import gavel.spark.rule.Rows;
 import java.util.ArrayList;
 import java.util.Iterator;
@@ -98,12 +100,12 @@ final class Tally extends UnaryNode {
   }
 
   @Override
-  SparkPlan child() {
+  protected SparkPlan child() {
     return child;
   }
 
   @Override
-  SparkPlan withChild(SparkPlan other) {
+  protected SparkPlan withChild(SparkPlan other) {
     return new Tally(other, leftOut);
   }
 }

@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.stage.Ballot;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
@@ -62,7 +64,7 @@ final class TaskProtocol extends ProtocolBase {
         throw new IOException("A file in " + layout.staging(ballot.attempt()) + " has vanished");
       }
       sent = true;
-      ballot.commit(manifest);
+      ballot.commit(manifest, Manifest.class);
       return new TaskCommitMessage(manifest.sparkStageAttempt());
     } catch (IOException e) {
       throw new UncheckedIOException(e);

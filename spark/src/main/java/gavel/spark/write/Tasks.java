@@ -1,7 +1,11 @@
 package gavel.spark.write;
 
 import gavel.spark.client.RefusedException;
-import gavel.spark.write.Stage.Winner;
+import gavel.spark.resume.Fingerprint;
+import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Stage;
+import gavel.spark.stage.Stage.Winner;
+import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.BitSet;
@@ -44,11 +48,11 @@ final class Tasks {
     this.protocol = new TaskProtocol(output, layout);
   }
 
-  List<Winner> complete(SparkPlan writeFiles, WriteFilesSpec spec, Fingerprint fingerprint) throws IOException {
+  List<Winner<Manifest>> complete(SparkPlan writeFiles, WriteFilesSpec spec, Fingerprint fingerprint) throws IOException {
     RDD<WriterCommitMessage> rdd =
         writeFiles.executeWrite(new WriteFilesSpec(spec.description(), protocol, spec.concurrentOutputWriterSpecFunc()));
     int count = rdd.getNumPartitions();
-    List<Winner> winners = resume(count, fingerprint);
+    List<Winner<Manifest>> winners = resume(count, fingerprint);
     for (int round = 0; winners.size() < count; round++) {
       if (round == MAX_ROUNDS) {
         throw new IOException("The write to " + output + " still lacks files after " + round + " rounds. Do the driver "
@@ -66,12 +70,12 @@ final class Tasks {
   }
 
   /** Opens the stage, and gives the old winners that may be kept. */
-  private List<Winner> resume(int count, Fingerprint fingerprint) throws IOException {
+  private List<Winner<Manifest>> resume(int count, Fingerprint fingerprint) throws IOException {
     String obstacle = fingerprint.obstacle();
     if (fingerprint.repeatable()) {
       try {
         start(count, fingerprint, false);
-        List<Winner> kept = intactWinners();
+        List<Winner<Manifest>> kept = intactWinners();
         if (!kept.isEmpty()) {
           LOG.warn("Gavel resumes the write to {}: {} of {} partitions are already committed", output, kept.size(), count);
         }
@@ -99,7 +103,7 @@ final class Tasks {
     results.clear();
   }
 
-  private void runMissing(RDD<WriterCommitMessage> rdd, List<Winner> winners) {
+  private void runMissing(RDD<WriterCommitMessage> rdd, List<Winner<Manifest>> winners) {
     BitSet needed = new BitSet();
     needed.set(0, rdd.getNumPartitions());
     winners.forEach(winner -> needed.clear(winner.partition()));
@@ -111,9 +115,9 @@ final class Tasks {
   }
 
   /** Discards the winners whose files are gone or have another size, and gives the rest. */
-  private List<Winner> intactWinners() throws IOException {
-    List<Winner> intact = new ArrayList<>();
-    for (Winner winner : stage.winners(Stage.OPEN)) {
+  private List<Winner<Manifest>> intactWinners() throws IOException {
+    List<Winner<Manifest>> intact = new ArrayList<>();
+    for (Winner<Manifest> winner : stage.winners(Stage.OPEN, Manifest.class)) {
       if (winner.manifest().intact(store, layout.staging(winner.attempt()))) {
         intact.add(winner);
       } else {
@@ -128,9 +132,9 @@ final class Tasks {
    * Whether the winners may have read different versions of a recomputed shuffle. Spark guards against that among the
    * results it accepted, but a task of an abandoned stage attempt can win in Gavel without Spark hearing of it.
    */
-  private boolean mixed(RDD<?> rdd, List<Winner> winners) {
+  private boolean mixed(RDD<?> rdd, List<Winner<Manifest>> winners) {
     boolean indeterminate = rdd.outputDeterministicLevel().equals(DeterministicLevel.INDETERMINATE());
-    for (Winner winner : winners) {
+    for (Winner<Manifest> winner : winners) {
       int attempt = winner.manifest().sparkStageAttempt();
       if (!results.get(winner.partition()).commitMsg().obj().equals(attempt)
           || (indeterminate && attempt != winners.get(0).manifest().sparkStageAttempt())) {

@@ -1,5 +1,7 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;

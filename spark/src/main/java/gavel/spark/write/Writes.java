@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.client.Lease;
+import gavel.spark.store.LocalStore;
 import java.io.IOException;
 import java.util.List;
 import java.util.function.Function;

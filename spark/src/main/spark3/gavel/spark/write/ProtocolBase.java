@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Scala;
 import java.io.Serializable;
 import java.util.List;
 import org.apache.hadoop.mapreduce.JobContext;

@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.harness.Await;
+import gavel.spark.plan.Scala;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;

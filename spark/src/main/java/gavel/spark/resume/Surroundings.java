@@ -1,7 +1,7 @@
-package gavel.spark.write;
+package gavel.spark.resume;
 
+import gavel.spark.resume.Fingerprint.NotRepeatable;
 import gavel.spark.rule.Digest;
-import gavel.spark.write.Fingerprint.NotRepeatable;
 import java.io.File;
 import java.io.IOException;
 import java.net.URISyntaxException;
@@ -104,7 +104,7 @@ final class Surroundings {
   }
 
   private static void requireNothingShipped() {
-    SparkContext spark = Writes.current().spark();
+    SparkContext spark = SparkContext.getOrCreate();
     boolean byYarn = Stream.of("files", "archives", "pyFiles")
         .anyMatch(kind -> !spark.conf().get("spark.yarn.dist." + kind, "").isEmpty());
     if (byYarn || spark.listFiles().nonEmpty() || spark.listArchives().nonEmpty()) {

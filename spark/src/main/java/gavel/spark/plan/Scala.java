@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.plan;
 
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -10,14 +10,14 @@ import scala.Tuple2;
 import scala.collection.Iterator;
 
 /** Conversions that read the same in Scala 2.12 and 2.13. */
-final class Scala {
+public final class Scala {
   private Scala() {}
 
-  static <T> List<T> list(scala.collection.Iterable<T> items) {
+  public static <T> List<T> list(scala.collection.Iterable<T> items) {
     return list(items.iterator());
   }
 
-  static <T> List<T> list(Iterator<T> items) {
+  public static <T> List<T> list(Iterator<T> items) {
     List<T> list = new ArrayList<>();
     while (items.hasNext()) {
       list.add(items.next());
@@ -25,7 +25,7 @@ final class Scala {
     return list;
   }
 
-  static Map<String, String> sorted(scala.collection.Map<String, String> map) {
+  public static Map<String, String> sorted(scala.collection.Map<String, String> map) {
     Map<String, String> sorted = new TreeMap<>();
     for (Tuple2<String, String> entry : list(map.iterator())) {
       sorted.put(entry._1(), entry._2());
@@ -35,7 +35,7 @@ final class Scala {
 
   /** A copy of a case class's instance with one field changed. Its own copy method differs between versions of Spark. */
   @SuppressWarnings("unchecked")
-  static <T extends Product> T with(T original, int field, Object value) {
+  public static <T extends Product> T with(T original, int field, Object value) {
     List<Object> fields = list(original.productIterator());
     fields.set(field, value);
     try {
@@ -47,7 +47,7 @@ final class Scala {
     }
   }
 
-  static <T> scala.collection.immutable.List<T> seq(List<? extends T> items) {
+  public static <T> scala.collection.immutable.List<T> seq(List<? extends T> items) {
     scala.collection.immutable.List<T> seq = scala.collection.immutable.List$.MODULE$.empty();
     for (int i = items.size() - 1; i >= 0; i--) {
       seq = new scala.collection.immutable.$colon$colon<>(items.get(i), seq);

@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.store;
 
 import java.io.IOException;
 import java.util.Map;
@@ -6,7 +6,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 
 /** What publishing needs of a file system. Paths are absolute, with no scheme. */
-interface Store {
+public interface Store {
   /** The size of a file that does not exist. */
   long MISSING = -1;
 

@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.plan;
 
 import java.util.ArrayList;
 import java.util.Collections;
@@ -16,24 +16,24 @@ import org.apache.spark.sql.execution.adaptive.QueryStageExec;
 import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec;
 
 /** Lists every node of a tree once, each after those that it reads from. */
-final class Plans {
+public final class Plans {
   private Plans() {}
 
   /** Subqueries too. */
-  static List<LogicalPlan> nodes(LogicalPlan plan) {
+  public static List<LogicalPlan> nodes(LogicalPlan plan) {
     return walk(plan, node -> both(Scala.list(node.children()), Scala.list(node.subqueries())));
   }
 
   /** Subqueries, adaptive plans and the plans behind caches too. */
-  static List<SparkPlan> nodes(SparkPlan plan) {
+  public static List<SparkPlan> nodes(SparkPlan plan) {
     return walk(plan, node -> both(both(Scala.list(node.children()), Scala.list(node.subqueries())), hidden(node)));
   }
 
-  static List<Expression> nodes(Expression expression) {
+  public static List<Expression> nodes(Expression expression) {
     return walk(expression, node -> Scala.list(node.children()));
   }
 
-  static List<RDD<?>> nodes(RDD<?> rdd) {
+  public static List<RDD<?>> nodes(RDD<?> rdd) {
     return walk(rdd, node -> Scala.list(node.dependencies()).stream().<RDD<?>>map(Dependency::rdd).toList());
   }
 

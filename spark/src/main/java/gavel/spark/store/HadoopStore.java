@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.store;
 
 import java.io.FileNotFoundException;
 import java.io.IOException;

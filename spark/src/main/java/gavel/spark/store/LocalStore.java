@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.store;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -17,11 +17,11 @@ import java.util.TreeMap;
  * The local file system, without Hadoop. Hadoop's rename falls back on a copy that creates the target's directory,
  * which would let a deposed driver through. Its checksum files are ordinary files here.
  */
-final class LocalStore implements Store {
+public final class LocalStore implements Store {
   private static final int DELETE_TRIES = 100;
 
   /** Whether a directory exists, on another device than its parent. */
-  static boolean onAnotherDevice(String directory) {
+  public static boolean onAnotherDevice(String directory) {
     Path path = Path.of(directory);
     try {
       return Files.exists(path)

@@ -1,7 +1,8 @@
-package gavel.spark.write;
+package gavel.spark.resume;
 
+import gavel.spark.plan.Scala;
+import gavel.spark.resume.Fingerprint.NotRepeatable;
 import gavel.spark.rule.Digest;
-import gavel.spark.write.Fingerprint.NotRepeatable;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;

@@ -1,6 +1,6 @@
-package gavel.spark.write;
+package gavel.spark.resume;
 
-import gavel.spark.write.Fingerprint.NotRepeatable;
+import gavel.spark.resume.Fingerprint.NotRepeatable;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -20,8 +20,8 @@ import scala.reflect.ClassTag$;
  * Bytes that change when a user's function does. They hold the function and what it captured. What it calls or imports is
  * covered by a version that the user names, or else by its {@link Surroundings}.
  */
-final class UserCode {
-  static final String VERSION = "spark.gavel.codeVersion";
+public final class UserCode {
+  public static final String VERSION = "spark.gavel.codeVersion";
   /** Tasks that do not run would leave it short. */
   private static final String ACCUMULATES = "a user function adds to an accumulator";
 
@@ -35,7 +35,7 @@ final class UserCode {
     return pythonVersion(conf, function) + " " + HexFormat.of().formatHex(pickle(function));
   }
 
-  static byte[] serialize(String version, Object function) {
+  public static byte[] serialize(String version, Object function) {
     ByteArrayOutputStream bytes = new ByteArrayOutputStream();
     try (ObjectOutputStream out = new WithClassFiles(bytes)) {
       out.writeUTF(version);
@@ -46,7 +46,7 @@ final class UserCode {
     return bytes.toByteArray();
   }
 
-  static byte[] pickle(PythonFunction function) {
+  public static byte[] pickle(PythonFunction function) {
     if (!function.broadcastVars().isEmpty()) {
       throw new NotRepeatable("a user function reads a broadcast variable");
     }
@@ -57,7 +57,7 @@ final class UserCode {
     return pickle;
   }
 
-  static String jvmVersion(SQLConf conf) {
+  public static String jvmVersion(SQLConf conf) {
     try {
       return version(conf).isEmpty() ? Surroundings.ofJvmFunction() : version(conf);
     } catch (IOException e) {
@@ -65,7 +65,7 @@ final class UserCode {
     }
   }
 
-  static String pythonVersion(SQLConf conf, PythonFunction function) {
+  public static String pythonVersion(SQLConf conf, PythonFunction function) {
     try {
       if (version(conf).isEmpty()) {
         Surroundings.checkPythonFunction(function, pickle(function));

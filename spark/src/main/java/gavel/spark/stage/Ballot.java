@@ -1,30 +1,31 @@
-package gavel.spark.write;
+package gavel.spark.stage;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
+import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
 import java.io.Serializable;
 import org.apache.spark.TaskContext;
 
 /** What the driver gives its tasks so that they can ask to commit. */
-record Ballot(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
+public record Ballot(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
   /** The running task. Spark's attempt numbers restart with each attempt of a stage, and its task ids do not. */
-  Attempt attempt() {
+  public Attempt attempt() {
     return new Attempt(epoch, stageAttempt, Math.toIntExact(TaskContext.get().taskAttemptId()));
   }
 
   /** For when only tasks know the stage's size. The first call empties the stage, and the rest do nothing. */
-  void startStage(int partitions, String fingerprint) {
+  public void startStage(int partitions, String fingerprint) {
     client.call("StartStage", Client.object().put("job", job).put("epoch", epoch).put("stage", stage)
         .put("stageAttempt", stageAttempt).put("partitions", partitions).put("fingerprint", fingerprint)
         .put("reset", true));
   }
 
   /**
-   * Gives the manifest of the partition's winner, once it has one. Whatever happens, the caller must keep its files. The
+   * Gives the partition's winner, once it has one. Whatever happens, the caller must keep its files. The
    * error is an ordinary one, since Spark retries a CommitDeniedException without limit.
    */
-  Manifest commit(Manifest manifest) throws IOException {
+  public <M> Winner<M> commit(M manifest, Class<M> type) throws IOException {
     int partition = TaskContext.getPartitionId();
     JsonNode reply = client.call("Commit", Client.object().put("job", job).put("stage", stage)
         .put("partition", partition).put("manifest", Codec.encode(manifest)).set("attempt", attempt().json()));
@@ -32,6 +33,6 @@ record Ballot(Client client, String job, String stage, long epoch, int stageAtte
     if (!verdict.equals("VERDICT_GRANTED") && !verdict.equals("VERDICT_OTHER_WON")) {
       throw new IOException("Gavel did not let partition " + partition + " of job " + job + " commit: " + verdict);
     }
-    return Codec.decode(reply.path("slot").path("manifest").binaryValue(), Manifest.class);
+    return Winner.of(reply.path("slot"), type);
   }
 }

@@ -1,12 +1,12 @@
-package gavel.spark.write;
+package gavel.spark.plan;
 
 import java.lang.reflect.Field;
 
 /** Spark's private fields, for the few places where it has no hook. */
-final class Fields {
+public final class Fields {
   private Fields() {}
 
-  static Object get(Class<?> type, Object holder, String name) {
+  public static Object get(Class<?> type, Object holder, String name) {
     try {
       return field(type, name).get(holder);
     } catch (ReflectiveOperationException e) {
@@ -14,7 +14,7 @@ final class Fields {
     }
   }
 
-  static void set(Class<?> type, Object holder, String name, Object value) {
+  public static void set(Class<?> type, Object holder, String name, Object value) {
     try {
       field(type, name).set(holder, value);
     } catch (ReflectiveOperationException e) {

@@ -1,11 +1,11 @@
-package gavel.spark.write;
+package gavel.spark.stage;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
 
 /** One run of a task. Its stage attempt counts this driver's starts of Gavel stages, and is not Spark's. */
-record Attempt(long epoch, int stageAttempt, int number) {
+public record Attempt(long epoch, int stageAttempt, int number) {
   static Attempt of(JsonNode json) {
     return new Attempt(json.path("epoch").asLong(), json.path("stageAttempt").asInt(), json.path("number").asInt());
   }
@@ -14,7 +14,7 @@ record Attempt(long epoch, int stageAttempt, int number) {
     return Client.object().put("epoch", epoch).put("stageAttempt", stageAttempt).put("number", number);
   }
 
-  String name() {
+  public String name() {
     return epoch + "-" + stageAttempt + "-" + number;
   }
 }

@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.resume;
 
 import java.util.Arrays;
 import java.util.Set;

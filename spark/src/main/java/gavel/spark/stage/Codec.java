@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.stage;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
@@ -10,14 +10,14 @@ import java.util.zip.GZIPInputStream;
 import java.util.zip.GZIPOutputStream;
 
 /** How manifests, plans and receipts are stored: as JSON, gzipped because file names repeat and Gavel has limits. */
-final class Codec {
+public final class Codec {
   /** Format 1 has no such field. Format 2 only added fields, which are null when format 1 is read. */
   private static final int FORMAT = 2;
   private static final ObjectMapper JSON = new ObjectMapper();
 
   private Codec() {}
 
-  static byte[] encode(Object value) throws IOException {
+  public static byte[] encode(Object value) throws IOException {
     JsonNode json = JSON.valueToTree(value);
     if (json instanceof ObjectNode object) {
       object.put("format", FORMAT);
@@ -27,7 +27,7 @@ final class Codec {
     return bytes.toByteArray();
   }
 
-  static <T> T decode(byte[] bytes, Class<T> type) throws IOException {
+  public static <T> T decode(byte[] bytes, Class<T> type) throws IOException {
     JsonNode json = JSON.readTree(new GZIPInputStream(new ByteArrayInputStream(bytes)));
     if (json.path("format").asInt() > FORMAT) {
       throw new IllegalStateException("This Gavel job has records of format " + json.path("format").asInt()

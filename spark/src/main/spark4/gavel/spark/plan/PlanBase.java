@@ -1,16 +1,16 @@
-package gavel.spark.write;
+package gavel.spark.plan;
 
 import java.util.List;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.execution.SparkPlan;
-import scala.collection.IndexedSeq;
-import scala.collection.Seq;
+import scala.collection.immutable.IndexedSeq;
+import scala.collection.immutable.Seq;
 
 /** The methods of a plan node whose signatures differ between Spark lines, since Scala's Seq does. */
 abstract class PlanBase extends SparkPlan {
-  abstract SparkPlan child();
+  protected abstract SparkPlan child();
 
-  abstract SparkPlan withChild(SparkPlan child);
+  protected abstract SparkPlan withChild(SparkPlan child);
 
   @Override
   public Seq<SparkPlan> children() {

@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.stage;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
@@ -10,62 +10,66 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** The driver's calls about one Gavel stage. */
-record Stage(Lease lease, String name) {
-  static final String OPEN = "STAGE_STATE_OPEN";
-  static final String SEALED = "STAGE_STATE_SEALED";
-  static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
-  static final String ENDED = "STAGE_STATE_ENDED";
+public record Stage(Lease lease, String name) {
+  public static final String OPEN = "STAGE_STATE_OPEN";
+  public static final String SEALED = "STAGE_STATE_SEALED";
+  public static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
+  public static final String ENDED = "STAGE_STATE_ENDED";
 
   /** The attempt that a partition's output comes from. */
-  record Winner(int partition, Attempt attempt, Manifest manifest) {}
+  public record Winner<M>(int partition, Attempt attempt, M manifest) {
+    static <M> Winner<M> of(JsonNode slot, Class<M> manifest) throws IOException {
+      return new Winner<>(slot.path("partition").asInt(), Attempt.of(slot.path("attempt")),
+          Codec.decode(slot.path("manifest").binaryValue(), manifest));
+    }
+  }
 
   /** Differs for every stage of every run on every cluster. */
-  String tag() {
+  public String tag() {
     return Digest.of(lease.client().cluster() + " " + lease.runId() + " " + name);
   }
 
-  JsonNode describe() {
+  public JsonNode describe() {
     return lease.client().call("GetStage", read().put("pageSize", 1));
   }
 
-  void start(int stageAttempt, int partitions, String fingerprint, boolean reset) {
+  public void start(int stageAttempt, int partitions, String fingerprint, boolean reset) {
     expect(OPEN, lease.client().call("StartStage", write().put("stageAttempt", stageAttempt)
         .put("partitions", partitions).put("fingerprint", fingerprint).put("reset", reset)));
   }
 
   /** Fails unless every page was read in that state, under this driver's epoch or an earlier one. */
-  List<Winner> winners(String state) throws IOException {
-    List<Winner> winners = new ArrayList<>();
+  public <M> List<Winner<M>> winners(String state, Class<M> manifest) throws IOException {
+    List<Winner<M>> winners = new ArrayList<>();
     for (JsonNode page : lease.client().pages("GetStage", read())) {
       expect(state, page);
       if (page.path("epoch").asLong() > lease.epoch()) {
         throw new IllegalStateException("This driver was fenced: another has Gavel job " + lease.job());
       }
       for (JsonNode slot : page.path("slots")) {
-        winners.add(new Winner(slot.path("partition").asInt(), Attempt.of(slot.path("attempt")),
-            Codec.decode(slot.path("manifest").binaryValue(), Manifest.class)));
+        winners.add(Winner.of(slot, manifest));
       }
     }
     return winners;
   }
 
-  void discard(Winner winner) {
+  public void discard(Winner<?> winner) {
     lease.client().call("DiscardOutput",
         write().put("partition", winner.partition()).set("attempt", winner.attempt().json()));
   }
 
   /** Gives the first plan that any driver sealed the stage with. */
-  Plan seal(Plan plan) throws IOException {
+  public <P> P seal(P plan, Class<P> type) throws IOException {
     JsonNode reply = lease.client().call("SealStage", write().put("plan", Codec.encode(plan)));
-    return Codec.decode(reply.path("plan").binaryValue(), Plan.class);
+    return Codec.decode(reply.path("plan").binaryValue(), type);
   }
 
-  void end(Receipt receipt) throws IOException {
+  public void end(Object receipt) throws IOException {
     expect(PUBLISHED, lease.client().call("EndStage", write().put("result", Codec.encode(receipt))));
   }
 
   /** Ends an open stage without publishing it. */
-  void abandon() {
+  public void abandon() {
     expect(ENDED, lease.client().call("EndStage", write()));
   }
 

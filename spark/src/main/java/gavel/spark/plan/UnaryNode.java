@@ -1,7 +1,7 @@
-package gavel.spark.write;
+package gavel.spark.plan;
 
 /** What Scala would generate for a plan node whose one field is its child. */
-abstract class UnaryNode extends PlanBase {
+public abstract class UnaryNode extends PlanBase {
   @Override
   public int productArity() {
     return 1;

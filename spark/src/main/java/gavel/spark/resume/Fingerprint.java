@@ -1,4 +1,4 @@
-package gavel.spark.write;
+package gavel.spark.resume;
 
 import java.util.UUID;
 import org.apache.spark.sql.execution.SparkPlan;
@@ -9,8 +9,8 @@ import org.apache.spark.sql.execution.datasources.WriteJobDescription;
  *
  * @param obstacle why two runs of the plan may differ, or null if they cannot
  */
-record Fingerprint(String value, String obstacle) {
-  static Fingerprint of(SparkPlan writeFiles, WriteJobDescription description) {
+public record Fingerprint(String value, String obstacle) {
+  public static Fingerprint of(SparkPlan writeFiles, WriteJobDescription description) {
     try {
       return new Fingerprint(PlanDigest.of(writeFiles, description), null);
     } catch (NotRepeatable e) {
@@ -25,12 +25,12 @@ record Fingerprint(String value, String obstacle) {
     return new Fingerprint(UUID.randomUUID().toString(), obstacle);
   }
 
-  boolean repeatable() {
+  public boolean repeatable() {
     return obstacle == null;
   }
 
   /** Its message completes a log line. */
-  static final class NotRepeatable extends RuntimeException {
+  public static final class NotRepeatable extends RuntimeException {
     NotRepeatable(String obstacle) {
       super(obstacle);
     }
