@@ -69,10 +69,40 @@
             <arg>-Xlint:all,-classfile,-path,-serial,-try</arg>
           </compilerArgs>
         </configuration>
+        <dependencies>
+          <dependency>
+            <groupId>org.codehaus.plexus</groupId>
+            <artifactId>plexus-compiler-eclipse</artifactId>
+            <!-- Maven 3.8 cannot load later ones. -->
+            <version>2.13.0</version>
+          </dependency>
+        </dependencies>
         <executions>
+          <!-- javac refuses to extend Spark's ShuffleExchangeExec, over a final method that Scala generates. -->
+          <execution>
+            <id>exchange</id>
+            <phase>process-resources</phase>
+            <goals>
+              <goal>compile</goal>
+            </goals>
+            <configuration>
+              <compilerId>eclipse</compilerId>
+              <compilerArgs combine.self="override"/>
+              <compileSourceRoots>
+                <root>${project.basedir}/src/main/java</root>
+                <root>${project.basedir}/src/main/spark${spark.line}</root>
+              </compileSourceRoots>
+              <includes>
+                <include>gavel/spark/exchange/**</include>
+              </includes>
+            </configuration>
+          </execution>
           <execution>
             <id>default-compile</id>
             <configuration>
+              <excludes>
+                <exclude>gavel/spark/exchange/**</exclude>
+              </excludes>
               <compileSourceRoots>
                 <root>${project.basedir}/src/main/java</root>
                 <root>${project.basedir}/src/main/spark${spark.line}</root>

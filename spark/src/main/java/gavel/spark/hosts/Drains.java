@@ -69,6 +69,7 @@ final class Drains {
       if (!view.isGivenUp(host) && !inUse(host) && !tap.hasNewsFrom(host.name())) {
         done.add(host.name());
       }
+      outputs.leaveForSavedFiles(host.name());
     }
     if (!done.isEmpty()) {
       Set<Integer> needed = jobs.neededShuffles();

@@ -2,6 +2,8 @@ package gavel.spark.hosts;
 
 import gavel.spark.hosts.Host.Bar;
 import gavel.spark.hosts.Host.State;
+import gavel.spark.plan.Scala;
+import gavel.spark.shuffle.ShuffleDirectory;
 import java.time.Instant;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -42,6 +44,41 @@ final class Outputs {
     this.view = view;
     this.policy = policy;
     this.onHosts = !scheduler.sc().isLocal() && !scheduler.sc().shuffleDriverComponents().supportsReliableStorage();
+  }
+
+  /** Sends the readers of the host's saved outputs to their files, so that nothing needs the host for them. */
+  void leaveForSavedFiles(String host) {
+    boolean moved = false;
+    Iterator<Tuple2<Object, ShuffleStatus>> all = tracker.shuffleStatuses().iterator();
+    while (onHosts && all.hasNext()) {
+      Tuple2<Object, ShuffleStatus> shuffle = all.next();
+      for (MapStatus output : ShuffleDirectory.isSaved((Integer) shuffle._1())
+          ? shuffle._2().withMapStatuses(MapStatus[]::clone) : new MapStatus[0]) {
+        if (output != null && !output.location().equals(ShuffleDirectory.LOCATION)
+            && Host.canonical(output.location().host()).equals(Host.canonical(host))) {
+          shuffle._2().updateMapOutput(output.mapId(), ShuffleDirectory.LOCATION);
+          moved = true;
+        }
+      }
+    }
+    if (moved) {
+      LOG.info("The saved map outputs of {} are now read from their files", host);
+      refreshExecutors();
+    }
+  }
+
+  /** An executor forgets where outputs were when it gets a task of a newer epoch. Tasks get theirs when their stage starts. */
+  private void refreshExecutors() {
+    tracker.incrementEpoch();
+    synchronized (scheduler) {
+      for (TaskSetManager set : Scala.list(scheduler.rootPool().getSortedTaskSetQueue())) {
+        for (int i = 0; i < set.tasks().length; i++) {
+          if (set.copiesRunning()[i] == 0 && !set.successful()[i]) {
+            set.tasks()[i].epoch_$eq(tracker.getEpoch());
+          }
+        }
+      }
+    }
   }
 
   /** The shuffles that have an output on each host, by Spark's spelling of its name. */
@@ -121,6 +158,7 @@ final class Outputs {
 
   /** Unlike the loss of an executor, this covers the external shuffle service and executors that left long ago. */
   void discard(String host) {
+    leaveForSavedFiles(host);
     scheduler.dagScheduler().workerRemoved("gavel", host, "Gavel says that the host is leaving or has left");
   }
 }

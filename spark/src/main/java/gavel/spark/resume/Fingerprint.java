@@ -1,38 +1,24 @@
 package gavel.spark.resume;
 
+import gavel.spark.rule.Digest;
+import java.util.Set;
 import java.util.UUID;
-import org.apache.spark.sql.execution.SparkPlan;
-import org.apache.spark.sql.execution.datasources.WriteJobDescription;
 
 /**
- * Stands for which rows a write puts in which partition. Old output is kept only under an equal value.
+ * Stands for everything that a stage's tasks share. Their results are kept only under an equal value.
  *
- * @param obstacle why two runs of the plan may differ, or null if they cannot
+ * @param obstacles each reason why that cannot be known. The value is random if there are any
  */
-public record Fingerprint(String value, String obstacle) {
-  public static Fingerprint of(SparkPlan writeFiles, WriteJobDescription description) {
-    try {
-      return new Fingerprint(PlanDigest.of(writeFiles, description), null);
-    } catch (NotRepeatable e) {
-      return never(e.getMessage());
-    } catch (RuntimeException | LinkageError e) {
-      // As under a Spark whose internals differ from those that this was built against.
-      return never("its plan could not be read: " + e);
-    }
-  }
-
-  private static Fingerprint never(String obstacle) {
-    return new Fingerprint(UUID.randomUUID().toString(), obstacle);
+public record Fingerprint(String value, Set<String> obstacles) {
+  static Fingerprint of(Digest digest, Set<String> obstacles) {
+    return new Fingerprint(obstacles.isEmpty() ? digest.finish() : UUID.randomUUID().toString(), obstacles);
   }
 
   public boolean repeatable() {
-    return obstacle == null;
+    return obstacles.isEmpty();
   }
 
-  /** Its message completes a log line. */
-  public static final class NotRepeatable extends RuntimeException {
-    NotRepeatable(String obstacle) {
-      super(obstacle);
-    }
+  public String why() {
+    return String.join("; ", obstacles);
   }
 }

@@ -1,53 +1,72 @@
 package gavel.spark.resume;
 
+import gavel.spark.exchange.HookedExchange;
+import gavel.spark.plan.Fields;
+import gavel.spark.plan.Plans;
 import gavel.spark.plan.Scala;
-import gavel.spark.resume.Fingerprint.NotRepeatable;
 import gavel.spark.rule.Digest;
-import java.util.Arrays;
+import java.time.ZoneId;
 import java.util.HashMap;
-import java.util.List;
+import java.util.LinkedHashSet;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
-import java.util.TreeMap;
 import org.apache.spark.Partition;
+import org.apache.spark.api.python.PythonFunction;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.encoders.ExpressionEncoder;
 import org.apache.spark.sql.catalyst.expressions.Alias;
 import org.apache.spark.sql.catalyst.expressions.AttributeReference;
+import org.apache.spark.sql.catalyst.expressions.CallMethodViaReflection;
 import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.Literal;
+import org.apache.spark.sql.catalyst.expressions.NamedLambdaVariable;
 import org.apache.spark.sql.catalyst.expressions.PythonUDF;
 import org.apache.spark.sql.catalyst.expressions.ScalaUDF;
-import org.apache.spark.sql.catalyst.expressions.aggregate.Average;
-import org.apache.spark.sql.catalyst.expressions.aggregate.Sum;
-import org.apache.spark.sql.catalyst.types.DataTypeUtils;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.sql.catalyst.util.MapData;
+import org.apache.spark.sql.execution.BaseScriptTransformationExec;
 import org.apache.spark.sql.execution.CoalescedPartitionSpec;
+import org.apache.spark.sql.execution.CollectMetricsExec;
+import org.apache.spark.sql.execution.ExecSubqueryExpression;
 import org.apache.spark.sql.execution.FileSourceScanExec;
 import org.apache.spark.sql.execution.LocalTableScanExec;
 import org.apache.spark.sql.execution.PartialReducerPartitionSpec;
 import org.apache.spark.sql.execution.RangeExec;
+import org.apache.spark.sql.execution.SampleExec;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.WholeStageCodegenExec;
+import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
 import org.apache.spark.sql.execution.adaptive.QueryStageExec;
+import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec;
 import org.apache.spark.sql.execution.datasources.FileFormat;
 import org.apache.spark.sql.execution.datasources.FilePartition;
 import org.apache.spark.sql.execution.datasources.HadoopFsRelation;
 import org.apache.spark.sql.execution.datasources.PartitionedFile;
-import org.apache.spark.sql.execution.datasources.WriteJobDescription;
+import org.apache.spark.sql.execution.exchange.Exchange;
+import org.apache.spark.sql.execution.exchange.ReusedExchangeExec;
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.Decimal;
-import org.apache.spark.sql.types.DoubleType;
+import org.apache.spark.sql.types.MapType;
 import org.apache.spark.sql.types.Metadata;
+import org.apache.spark.sql.types.ObjectType;
 import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.types.UserDefinedType;
 import org.apache.spark.unsafe.types.CalendarInterval;
 import org.apache.spark.unsafe.types.UTF8String;
 import scala.Enumeration;
+import scala.Option;
 import scala.Product;
+import scala.reflect.ClassTag;
 
-/** Hashes every field of a physical plan, and throws {@link NotRepeatable} at the first that it does not understand. */
+/**
+ * Hashes every field of a stage's operators, and notes each part whose result the fields do not decide. The first release
+ * stored this digest for the plans that it could resume, so theirs must not change.
+ */
 final class PlanDigest {
   /** Another format may read what no field of the plan shows. */
   private static final Set<String> FORMATS = Set.of(
@@ -57,42 +76,47 @@ final class PlanDigest {
       "org.apache.spark.sql.execution.datasources.json.JsonFileFormat",
       "org.apache.spark.sql.execution.datasources.text.TextFileFormat",
       "org.apache.spark.sql.execution.datasources.xml.XmlFileFormat",
+      "org.apache.spark.sql.execution.datasources.binaryfile.BinaryFileFormat",
       "org.apache.spark.sql.avro.AvroFileFormat");
-  /** Plain and Arrow-encoded functions of one row. Others see batches, whose bounds may vary. */
-  private static final Set<Integer> PYTHON_ROW_FUNCTIONS = Set.of(100, 101);
 
   private final Digest digest = new Digest();
+  private final Set<String> obstacles = new LinkedHashSet<>();
   /** Spark's ids depend on what else the JVM has planned, so they are numbered as they are met. */
   private final Map<ExprId, Integer> ids = new HashMap<>();
   private final SQLConf conf;
+  private final Inputs inputs;
 
-  private PlanDigest(SQLConf conf) {
+  private PlanDigest(SQLConf conf, Inputs inputs) {
     this.conf = conf;
+    this.inputs = inputs;
   }
 
-  static String of(SparkPlan writeFiles, WriteJobDescription description) {
-    PlanDigest plan = new PlanDigest(writeFiles.conf());
-    Map<String, String> settings = new TreeMap<>(Scala.sorted(plan.conf.getAllConfs()));
-    // The warehouse defaults to the working directory, which a cluster manager makes anew for each driver.
-    settings.keySet().removeIf(key -> !key.startsWith("spark.sql.") || key.equals("spark.sql.warehouse.dir"));
-    for (Map.Entry<String, String> hadoop : description.serializableHadoopConf().value()) {
-      if (hadoop.getKey().matches("(parquet|orc)\\..*")) {
-        settings.put(hadoop.getKey(), hadoop.getValue());
-      }
+  static Fingerprint of(SQLConf conf, Inputs inputs, Object... parts) {
+    PlanDigest plan = new PlanDigest(conf, inputs);
+    try {
+      plan.addAll(parts);
+    } catch (RuntimeException | LinkageError | StackOverflowError e) {
+      // As under a Spark whose internals differ from those that this was built against.
+      plan.obstacles.add("its plan could not be read: " + e);
     }
-    plan.addAll(writeFiles.sparkContext().version(), Runtime.version().feature(), plan.conf.sessionLocalTimeZone(),
-        settings, DataTypeUtils.fromAttributes(description.allColumns()), description.allColumns(), writeFiles);
-    return plan.digest.finish();
+    return Fingerprint.of(plan.digest, plan.obstacles);
   }
 
   private void addAll(Object... values) {
     digest.add("[" + values.length);
-    Arrays.stream(values).forEach(this::add);
+    for (Object value : values) {
+      try {
+        add(value);
+      } catch (NotRepeatable e) {
+        obstacles.add(e.getMessage());
+      }
+    }
   }
 
   private void add(Object value) {
     if (value == null || value instanceof String || value instanceof Number || value instanceof Boolean
-        || value instanceof Enumeration.Value || value instanceof Enum || value instanceof CalendarInterval) {
+        || value instanceof Enumeration.Value || value instanceof Enum || value instanceof CalendarInterval
+        || value instanceof Character || value instanceof ZoneId || value instanceof Locale) {
       digest.add(value == null ? "null" : "=" + value);
     } else if (value instanceof Decimal decimal) {
       digest.add(decimal.toString());
@@ -102,6 +126,13 @@ final class PlanDigest {
       digest.add(bytes);
     } else if (value instanceof ExprId id) {
       digest.add("#" + ids.computeIfAbsent(id, unseen -> ids.size()));
+    } else if (value instanceof Fingerprint input) {
+      digest.add(input.value());
+      obstacles.addAll(input.obstacles());
+    } else if (value instanceof Class<?> type) {
+      addClass(type);
+    } else if (value instanceof ClassTag<?> tag) {
+      addClass(tag.runtimeClass());
     } else if (value instanceof DataType type) {
       addType(type);
     } else if (value instanceof Metadata metadata) {
@@ -112,6 +143,10 @@ final class PlanDigest {
       addOperator(plan);
     } else if (value instanceof Expression expression) {
       addExpression(expression);
+    } else if (value instanceof ExpressionEncoder<?> encoder) {
+      addAll("encoder", encoder.clsTag(), encoder.schema());
+    } else if (value instanceof PythonFunction function) {
+      add(UserCode.python(conf, function));
     } else if (value instanceof CoalescedPartitionSpec spec) {
       // Without the size, which varies with the order of the rows.
       addAll("coalesced", spec.startReducerIndex(), spec.endReducerIndex());
@@ -122,25 +157,66 @@ final class PlanDigest {
       addAll(map.values().toArray());
     } else if (value instanceof scala.collection.Iterable<?> items) {
       addAll(Scala.list(items).toArray());
+    } else if (value instanceof Object[] items) {
+      addAll(items);
+    } else if (value instanceof Product product && UserCode.isSparks(value.getClass())) {
+      addFields(product);
     } else {
-      addFields(value);
+      add(UserCode.jvm(conf, value));
     }
   }
 
   private void addOperator(SparkPlan plan) {
-    if (plan instanceof WholeStageCodegenExec generated) {
-      add(generated.child());
+    if (plan instanceof WholeStageCodegenExec || plan instanceof DriverRows) {
+      add(plan.children().head());
     } else if (plan instanceof QueryStageExec stage) {
       add(stage.plan());
-    } else if (plan instanceof RangeExec range) {
-      addAll("range", range.start(), range.end(), range.step(), range.numSlices(), range.output());
-    } else if (plan instanceof LocalTableScanExec local) {
-      addAll("rows", local.output(), local.execute().getNumPartitions(), local.rows().size());
-      Scala.list(local.rows()).forEach(row -> addValue(row, local.schema()));
-    } else if (plan instanceof FileSourceScanExec scan) {
-      addScan(scan);
+    } else if (plan instanceof AdaptiveSparkPlanExec adaptive) {
+      add(adaptive.executedPlan());
+    } else if (plan instanceof Exchange exchange) {
+      addExchange(plan, exchange);
+    } else if (plan instanceof ReusedExchangeExec reused) {
+      addExchange(plan, reused.child());
+    } else if (plan.children().isEmpty()) {
+      addSource(plan);
     } else {
+      if (plan instanceof CollectMetricsExec) {
+        obstacles.add("observe would miss the rows of the tasks that are kept");
+      } else if (plan instanceof BaseScriptTransformationExec) {
+        obstacles.add("it runs a script");
+      } else if (!UserCode.isSparks(plan.getClass())) {
+        obstacles.add("another extension has put " + plan.nodeName() + " in its plan");
+      } else if (plan instanceof SampleExec sample && sample.productElement(3) instanceof Option<?> seed && seed.isEmpty()) {
+        // Newer Sparks draw the seed here, into a field that is not among the constructor's.
+        add(Fields.get(SampleExec.class, sample, "resolvedSeed"));
+      }
       addFields(plan);
+    }
+  }
+
+  private void addExchange(SparkPlan plan, Exchange exchange) {
+    Fingerprint rows = inputs.ofExchange(exchange);
+    if (rows == null) {
+      addFields(plan);
+    } else {
+      addAll("exchange", rows, plan.output());
+    }
+  }
+
+  private void addSource(SparkPlan source) {
+    if (source instanceof RangeExec range) {
+      addAll("range", range.start(), range.end(), range.step(), range.numSlices(), range.output());
+    } else if (source instanceof LocalTableScanExec local) {
+      addAll("rows", local.output(), inputs.hasSplits() ? local.execute().getNumPartitions() : 0, local.rows().size());
+      Scala.list(local.rows()).forEach(row -> addValue(row, local.schema()));
+    } else if (source instanceof FileSourceScanExec scan && Plans.listsPlainFiles(scan.relation().location())) {
+      addScan(scan);
+    } else if (source.nodeName().matches("EmptyRelation|(Scan )?OneRowRelation")) {
+      addAll(source.nodeName(), source.output());
+    } else if (source instanceof InMemoryTableScanExec) {
+      obstacles.add("it reads a cache");
+    } else {
+      obstacles.add("it reads a source whose rows have no version (" + source.nodeName().strip() + ")");
     }
   }
 
@@ -150,9 +226,9 @@ final class PlanDigest {
     Map<String, String> options = Scala.sorted(source.options());
     if (conf.ignoreCorruptFiles() || conf.ignoreMissingFiles()
         || options.keySet().stream().anyMatch(key -> key.matches("(?i)ignore(Corrupt|Missing)Files"))) {
-      throw new NotRepeatable("it ignores input files that it cannot read");
+      obstacles.add("it ignores input files that it cannot read");
     }
-    Partition[] partitions = scan.inputRDD().partitions();
+    Partition[] partitions = inputs.hasSplits() ? scan.inputRDD().partitions() : new Partition[0];
     addAll("files", source.fileFormat(), options, source.dataSchema(), source.partitionSchema(), scan.requiredSchema(),
         scan.schema(), scan.output(), scan.dataFilters(), partitions.length);
     for (Partition partition : partitions) {
@@ -166,12 +242,6 @@ final class PlanDigest {
   }
 
   private void addExpression(Expression expression) {
-    if (!expression.deterministic() && Scala.list(expression.children()).stream().allMatch(Expression::deterministic)) {
-      throw new NotRepeatable(expression.prettyName() + " is not deterministic");
-    }
-    if ((expression instanceof Sum || expression instanceof Average) && expression.dataType() instanceof DoubleType) {
-      throw new NotRepeatable("a floating-point " + expression.prettyName() + " depends on the order of its rows");
-    }
     if (expression instanceof Literal literal) {
       add(literal.dataType());
       addValue(literal.value(), literal.dataType());
@@ -182,9 +252,16 @@ final class PlanDigest {
       addAll("alias", alias.exprId(), alias.child());
     } else if (expression instanceof ScalaUDF udf) {
       addAll("udf", UserCode.jvm(conf, udf.function()), udf.dataType(), udf.nullable(), udf.children());
-    } else if (expression instanceof PythonUDF udf && PYTHON_ROW_FUNCTIONS.contains(udf.evalType())) {
-      addAll("python", UserCode.python(conf, udf.func()), udf.dataType(), udf.evalType(), udf.resultId(), udf.children());
+    } else if (expression instanceof PythonUDF udf) {
+      addAll("python", udf.func(), udf.dataType(), udf.evalType(), udf.resultId(), udf.children());
+    } else if (expression instanceof NamedLambdaVariable variable) {
+      addAll("lambda", variable.exprId(), variable.dataType(), variable.nullable());
+    } else if (expression instanceof ExecSubqueryExpression subquery) {
+      addAll(subquery.nodeName(), inputs.ofSubquery(subquery.plan()), subquery.children());
     } else {
+      if (!UserCode.isSparks(expression.getClass()) || expression instanceof CallMethodViaReflection) {
+        addAll(expression.getClass(), UserCode.jvmVersion(conf));
+      }
       addFields(expression);
     }
   }
@@ -200,42 +277,42 @@ final class PlanDigest {
       for (int i = 0; i < array.numElements(); i++) {
         addValue(array.isNullAt(i) ? null : array.get(i, of.elementType()), of.elementType());
       }
+    } else if (value instanceof MapData map && type instanceof MapType of) {
+      addValue(map.keyArray(), new ArrayType(of.keyType(), false));
+      addValue(map.valueArray(), new ArrayType(of.valueType(), true));
     } else {
       add(value);
     }
   }
 
   private void addType(DataType type) {
-    String json = type.json();
-    // Strings that are equal under a collation differ, and which one a group keeps depends on order.
-    if (json.contains("\"udt\"") || json.contains(" collate ") || json.contains("__COLLATIONS")) {
-      throw new NotRepeatable("the type " + type.simpleString() + " is not on the allow-list");
+    if (type instanceof ObjectType object) {
+      addClass(object.cls());
+      return;
     }
-    digest.add(json);
+    digest.add(type.json());
+    if (type.existsRecursively(part -> part instanceof UserDefinedType && !UserCode.isSparks(part.getClass()))) {
+      add(UserCode.jvmVersion(conf));
+    }
+  }
+
+  private void addClass(Class<?> type) {
+    digest.add(type.getName());
+    if (!UserCode.isSparks(type)) {
+      add(UserCode.jvmVersion(conf));
+    }
   }
 
   private void addFormat(FileFormat format) {
     String name = format.getClass().getName();
     if (!FORMATS.contains(name)) {
-      throw unknown(format);
+      obstacles.add("the format " + name + " is not Spark's own");
     }
     digest.add(name);
   }
 
-  private void addFields(Object value) {
-    String name = value.getClass().getName();
-    // Such as None, a join type or a sort direction.
-    boolean constant = value instanceof Product product && product.productArity() == 0 && name.endsWith("$")
-        && (name.startsWith("scala.") || name.startsWith("org.apache.spark."));
-    if (!constant && !AllowList.has(value)) {
-      throw unknown(value);
-    }
-    digest.add(name);
-    List<Object> fields = Scala.list(((Product) value).productIterator());
-    addAll(fields.toArray());
-  }
-
-  private static NotRepeatable unknown(Object value) {
-    return new NotRepeatable(value.getClass().getSimpleName() + " is not on the allow-list");
+  private void addFields(Product value) {
+    digest.add((value instanceof HookedExchange ? ShuffleExchangeExec.class : value.getClass()).getName());
+    addAll(Scala.list(value.productIterator()).toArray());
   }
 }

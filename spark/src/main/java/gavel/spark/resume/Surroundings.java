@@ -1,6 +1,5 @@
 package gavel.spark.resume;
 
-import gavel.spark.resume.Fingerprint.NotRepeatable;
 import gavel.spark.rule.Digest;
 import java.io.File;
 import java.io.IOException;

@@ -1,6 +1,5 @@
 package gavel.spark.resume;
 
-import gavel.spark.resume.Fingerprint.NotRepeatable;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -27,8 +26,19 @@ public final class UserCode {
 
   private UserCode() {}
 
+  /** Whether the versions of Spark and Java fix that class's code. Hive's functions are wrappers of users' classes. */
+  public static boolean isSparks(Class<?> type) {
+    String name = type.getName();
+    return type.isArray() ? isSparks(type.componentType()) : type.getClassLoader() == null || name.startsWith("scala.")
+        || name.startsWith("org.apache.spark.") && !name.startsWith("org.apache.spark.sql.hive.");
+  }
+
   static byte[] jvm(SQLConf conf, Object function) {
-    return serialize(jvmVersion(conf), function);
+    try {
+      return serialize(jvmVersion(conf), function);
+    } catch (UncheckedIOException e) {
+      throw new NotRepeatable("a " + function.getClass().getName() + " in its plan cannot be read: " + e.getCause());
+    }
   }
 
   static String python(SQLConf conf, PythonFunction function) {

@@ -1,6 +1,7 @@
 package gavel.spark.stage;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
@@ -26,13 +27,26 @@ public record Ballot(Client client, String job, String stage, long epoch, int st
    * error is an ordinary one, since Spark retries a CommitDeniedException without limit.
    */
   public <M> Winner<M> commit(M manifest, Class<M> type) throws IOException {
-    int partition = TaskContext.getPartitionId();
-    JsonNode reply = client.call("Commit", Client.object().put("job", job).put("stage", stage)
-        .put("partition", partition).put("manifest", Codec.encode(manifest)).set("attempt", attempt().json()));
+    return commit(TaskContext.getPartitionId(), attempt(), manifest, type);
+  }
+
+  public <M> Winner<M> commit(int partition, Attempt attempt, M manifest, Class<M> type) throws IOException {
+    JsonNode reply = client.call("Commit", request(partition, attempt).put("manifest", Codec.encode(manifest)));
     String verdict = reply.path("verdict").asText();
     if (!verdict.equals("VERDICT_GRANTED") && !verdict.equals("VERDICT_OTHER_WON")) {
       throw new IOException("Gavel did not let partition " + partition + " of job " + job + " commit: " + verdict);
     }
     return Winner.of(reply.path("slot"), type);
+  }
+
+  /** The winner of the running task's partition, or null. A report of a denied commit changes nothing, and gives the slot. */
+  public <M> Winner<M> findWinner(Class<M> type) throws IOException {
+    JsonNode slot = client.call("TaskCompleted", request(TaskContext.getPartitionId(), attempt()).put("epoch", epoch)
+        .put("reason", "REASON_COMMIT_DENIED")).path("slot");
+    return slot.path("committed").asBoolean() ? Winner.of(slot, type) : null;
+  }
+
+  private ObjectNode request(int partition, Attempt attempt) {
+    return Client.object().put("job", job).put("stage", stage).put("partition", partition).set("attempt", attempt.json());
   }
 }

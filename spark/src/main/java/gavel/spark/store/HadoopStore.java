@@ -3,8 +3,10 @@ package gavel.spark.store;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.OutputStream;
 import java.util.Map;
 import java.util.TreeMap;
+import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
@@ -50,6 +52,27 @@ final class HadoopStore implements Store {
     try (InputStream in = fs.open(at(path))) {
       return in.readAllBytes();
     }
+  }
+
+  @Override
+  public Reader open(String path) throws IOException {
+    FSDataInputStream file = fs.open(at(path));
+    return new Reader() {
+      @Override
+      public void readFully(long position, byte[] into) throws IOException {
+        file.readFully(position, into);
+      }
+
+      @Override
+      public void close() throws IOException {
+        file.close();
+      }
+    };
+  }
+
+  @Override
+  public OutputStream create(String path) throws IOException {
+    return fs.createFile(at(path)).create().overwrite(false).build();
   }
 
   @Override

@@ -1,6 +1,8 @@
 package gavel.spark.store;
 
 import java.io.IOException;
+import java.io.OutputStream;
+import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryNotEmptyException;
@@ -10,6 +12,7 @@ import java.nio.file.LinkOption;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
+import java.nio.file.StandardOpenOption;
 import java.util.Map;
 import java.util.TreeMap;
 
@@ -62,6 +65,28 @@ public final class LocalStore implements Store {
   @Override
   public byte[] read(String path) throws IOException {
     return Files.readAllBytes(Path.of(path));
+  }
+
+  @Override
+  public Reader open(String path) throws IOException {
+    RandomAccessFile file = new RandomAccessFile(path, "r");
+    return new Reader() {
+      @Override
+      public void readFully(long position, byte[] into) throws IOException {
+        file.seek(position);
+        file.readFully(into);
+      }
+
+      @Override
+      public void close() throws IOException {
+        file.close();
+      }
+    };
+  }
+
+  @Override
+  public OutputStream create(String path) throws IOException {
+    return Files.newOutputStream(Path.of(path), StandardOpenOption.CREATE_NEW);
   }
 
   @Override

@@ -1,14 +1,21 @@
 package gavel.spark.store;
 
+import java.io.Closeable;
 import java.io.IOException;
+import java.io.OutputStream;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 
-/** What publishing needs of a file system. Paths are absolute, with no scheme. */
+/** What publishing and saved shuffles need of a file system. Paths are absolute, with no scheme. */
 public interface Store {
   /** The size of a file that does not exist. */
   long MISSING = -1;
+
+  /** An open file. */
+  interface Reader extends Closeable {
+    void readFully(long position, byte[] into) throws IOException;
+  }
 
   static Store of(Path output, Configuration conf) throws IOException {
     return "file".equals(output.toUri().getScheme()) ? new LocalStore() : new HadoopStore(output.getFileSystem(conf));
@@ -32,6 +39,11 @@ public interface Store {
   Map<String, Boolean> list(String directory) throws IOException;
 
   byte[] read(String path) throws IOException;
+
+  Reader open(String path) throws IOException;
+
+  /** Creates a new file, not durably, in a directory that exists. */
+  OutputStream create(String path) throws IOException;
 
   /** Creates or replaces a file, durably, in a directory that exists. */
   void write(String path, byte[] content) throws IOException;

@@ -3,7 +3,7 @@ package gavel.spark.write;
 import gavel.spark.plan.Fields;
 import gavel.spark.plan.Plans;
 import gavel.spark.plan.Scala;
-import gavel.spark.resume.Fingerprint.NotRepeatable;
+import gavel.spark.resume.NotRepeatable;
 import gavel.spark.resume.UserCode;
 import gavel.spark.rule.Digest;
 import java.io.UncheckedIOException;

@@ -13,12 +13,12 @@ import scala.collection.Iterator;
  */
 final class Command extends CommandBase {
   interface Body {
-    void run(SparkPlan child) throws IOException;
+    void run(Command node) throws IOException;
   }
 
   private final String name;
   private final transient Body body;
-  private final SparkPlan child;
+  private volatile SparkPlan child;
 
   Command(String name, SparkPlan child, Body body) {
     this.name = name;
@@ -29,7 +29,7 @@ final class Command extends CommandBase {
   @Override
   void perform() {
     try {
-      body.run(child);
+      body.run(this);
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
@@ -38,6 +38,11 @@ final class Command extends CommandBase {
   @Override
   SparkPlan child() {
     return child;
+  }
+
+  /** Listeners read metrics from the plan below this node, so it must be the one that ran. */
+  void replaceChild(SparkPlan other) {
+    child = other;
   }
 
   @Override

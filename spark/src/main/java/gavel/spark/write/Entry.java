@@ -6,13 +6,19 @@ import gavel.spark.rule.Finished;
 import gavel.spark.stage.Codec;
 import gavel.spark.stage.Stage;
 import java.io.IOException;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 
 /** One write's stage, as the {@link Ledger} tracks it. Its fields are the ledger's, or the thread's that has claimed it. */
 final class Entry {
   static final String PREFIX = "write-";
+  /** Stands for the plan until the write's own tasks start. */
+  static final String NO_PLAN = "";
 
   final int number;
   final Stage stage;
+  /** Its other stages that are open: those of its notes and its shuffles. */
+  final Set<Stage> parts = ConcurrentHashMap.newKeySet();
   /** A digest of the output directory. */
   final String place;
   /** Helps the next driver to give the stage to the same write. */
@@ -69,6 +75,14 @@ final class Entry {
 
   boolean started() {
     return startedPlan != null;
+  }
+
+  boolean hasPlan() {
+    return started() && !startedPlan.equals(NO_PLAN);
+  }
+
+  boolean hasPlan(String fingerprint) {
+    return fingerprint.equals(startedPlan);
   }
 
   /** The stage's fingerprint. An equal plan keeps the one that it had, and with it the committed partitions. */

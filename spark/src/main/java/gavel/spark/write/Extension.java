@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.resume.Execution;
 import java.util.function.UnaryOperator;
 import org.apache.spark.sql.SparkSessionExtensions;
 import org.apache.spark.sql.catalyst.rules.Rule;
@@ -18,13 +19,14 @@ public final class Extension extends AbstractFunction1<SparkSessionExtensions, B
       ResubmittedCatalog.installIfNeeded(session);
       return BoxedUnit.UNIT;
     });
-    extensions.injectPlanNormalizationRule(session -> rule(Planner::rememberQueries));
+    extensions.injectPlanNormalizationRule(session -> rule(Planner::normalize));
     extensions.injectPlannerStrategy(Planner::new);
+    extensions.injectRuntimeOptimizerRule(session -> rule(Execution::notePlanning));
     // The last rules to see a plan, after adaptive execution has fixed its partitions.
     extensions.injectColumnar(session -> new ColumnarRule() {
       @Override
       public Rule<SparkPlan> postColumnarTransitions() {
-        return rule(Planner::addTasksNode);
+        return rule(plan -> Execution.addHooks(Planner.addTasksNode(plan)));
       }
     });
     return BoxedUnit.UNIT;

@@ -1,6 +1,8 @@
 package gavel.spark.write;
 
-import gavel.spark.resume.Fingerprint;
+import gavel.spark.plan.Scope;
+import gavel.spark.resume.Resumption;
+import gavel.spark.resume.Seeds;
 import gavel.spark.rule.Computed;
 import gavel.spark.rule.Decision;
 import gavel.spark.rule.Evidence;
@@ -9,16 +11,15 @@ import gavel.spark.rule.Query.Part;
 import gavel.spark.rule.Verdict;
 import gavel.spark.rule.Verdict.Action;
 import gavel.spark.rule.Write;
+import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Stage;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.UUID;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Collectors;
 import org.apache.hadoop.fs.Path;
-import org.apache.spark.SparkContext;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
@@ -33,14 +34,13 @@ import scala.Function0;
 /** One DataFrame write on the driver. It asks for a {@link Decision} before its tasks and after, and carries that out. */
 final class FileWrite {
   private static final Logger LOG = LoggerFactory.getLogger(FileWrite.class);
-  /** Spark may run the command in a thread of its own, which gets this thread's properties and nothing else. */
-  private static final String PROPERTY = "spark.gavel.internal.fileWrite";
-  private static final Map<String, FileWrite> RUNNING = new ConcurrentHashMap<>();
+  private static final Scope<FileWrite> RUNNING = new Scope<>("spark.gavel.internal.fileWrite");
   /** Where newer Sparks put the drop of a table that is to be replaced. */
   private static final TreeNodeTag<Function0<?>> BEFORE_WRITE = new TreeNodeTag<>("before_write_job");
 
   private final InsertIntoHadoopFsRelationCommand insert;
-  private final SparkPlan command;
+  private final SparkSession session;
+  private final PlannedWrite planned;
   private final SessionJob job;
   private final Ledger ledger;
   private final Output output;
@@ -49,31 +49,34 @@ final class FileWrite {
   private final Write write;
   private final HadoopListing listing;
   private Entry entry;
+  private Resumption resumption;
   /** Set once the verdict is final. */
   private Integer step;
 
-  /** Takes the query as it was analyzed, and the plan of Spark's own command. */
-  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output, LogicalPlan query, SparkPlan command)
-      throws IOException {
+  /** Takes Spark's own command as it was analyzed, and the node above its plan. */
+  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output,
+      InsertIntoHadoopFsRelationCommand analyzed, Command node) throws IOException {
+    this.session = session;
     this.insert = insert;
     this.output = output;
-    this.command = command;
+    LogicalPlan query = analyzed.query();
     job = SessionJob.of(session);
     ledger = job.run().ledger();
     listing = new HadoopListing(output.hadoop());
     variation = new Variation(query);
     observations = new Observations(query);
-    Sources sources = new Sources(session, query, command);
+    Sources sources = new Sources(session, query, node.child());
     QueryDigest digest = new QueryDigest(insert, query, session.sessionState().conf());
     Set<Long> caches = sources.cachesWith(variation);
     write = new Write(job.session(), Ledger.place(output.path()), output.target(),
         digest.query(caches, job.run().lease().finished()), sources.roots(), sources.files(),
         sources.reads(job.run()), digest.samples() || !caches.isEmpty());
+    planned = new PlannedWrite(session, write, output.path(), analyzed, node);
   }
 
   /** The write whose command this thread runs, or null. */
   static FileWrite running() {
-    return RUNNING.get(String.valueOf(SparkContext.getOrCreate().getLocalProperty(PROPERTY)));
+    return RUNNING.current();
   }
 
   void run() throws IOException {
@@ -90,6 +93,7 @@ final class FileWrite {
       }
       succeeded = true;
     } finally {
+      Seeds.use(planned.analyzed());
       if (!succeeded) {
         release();
       }
@@ -121,33 +125,41 @@ final class FileWrite {
           + "a link or has a partition in another location. Undo that, or remove the job's files there and use a new job name");
     }
     entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
-    String id = UUID.randomUUID().toString();
-    SparkContext spark = Writes.current().spark();
-    RUNNING.put(id, this);
-    spark.setLocalProperty(PROPERTY, id);
-    try {
-      command.executeCollect();
-    } finally {
-      spark.setLocalProperty(PROPERTY, null);
-      RUNNING.remove(id);
+    boolean startedBefore = entry.started();
+    if (!startedBefore) {
+      // Now, so that the next driver finds the same entry even if this one dies in a shuffle.
+      entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
     }
+    try (Resumption current = new Resumption(session, planned, entry.stage, this::ballot, startedBefore)) {
+      resumption = current;
+      RUNNING.run(this, current::run);
+    } finally {
+      ledger.removeLeftovers(entry, session.sessionState().newHadoopConf());
+    }
+  }
+
+  private Ballot ballot(Stage part) {
+    entry.parts.add(part);
+    return job.run().ballot(part);
   }
 
   /** Called from within Spark's command. Computes what is not committed, and publishes it if the verdict still is to run. */
   void write(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
     Layout layout = Layout.of(output.path(), entry.stage.tag());
     output.store().makeDirectories(layout.staging());
-    Fingerprint fingerprint = Fingerprint.of(writeFiles, spec.description());
     Set<Integer> generated = variation.generatedColumns();
-    Staged staged = Staged.of(new Tasks(job.run(), entry, output.store(), layout, output.path())
-        .complete(Tally.under(writeFiles, generated), spec, fingerprint), layout, generated.isEmpty());
+    Tasks tasks = new Tasks(job.run(), entry, output.store(), layout, output.path(), resumption);
+    Staged staged = Staged.of(tasks.complete(writeFiles, generated, spec), layout, generated.isEmpty());
     Metrics metrics = new Metrics(partitionCount(staged), observations.take(writeFiles));
     metrics.set(spec, staged);
 
+    // Only records of the first format are compared by it.
+    String fingerprint = ledger.finished().stream().allMatch(earlier -> earlier.evidence() != null) ? ""
+        : Resumption.fingerprintOfFirstRelease(writeFiles, spec.description());
     Verdict verdict;
     try {
       verdict = decide(new Computed(staged.rows(),
-          Output.directories(staged.files()).stream().map(output::uri).collect(Collectors.toSet()), fingerprint.value()));
+          Output.directories(staged.files()).stream().map(output::uri).collect(Collectors.toSet()), fingerprint));
     } catch (Stop stop) {
       discard(layout);
       throw stop;
@@ -223,18 +235,18 @@ final class FileWrite {
   private void report(Finished earlier) {
     Receipt receipt = ledger.entry(earlier).receipt;
     if (receipt.metrics() != null) {
-      receipt.metrics().post(command, receipt);
+      receipt.metrics().post(planned.plan(), receipt);
     }
     boolean sameObservations = receipt.metrics() != null
         && !write.query().differences(earlier.evidence().query()).contains(Part.OPERATORS);
-    observations.replay(sameObservations ? receipt.metrics().observed() : null, command);
+    observations.replay(sameObservations ? receipt.metrics().observed() : null, planned.plan());
     insert.fileIndex().foreach(index -> {
       index.refresh();
       return null;
     });
-    command.session().catalog().refreshByPath(output.path().toString());
+    session.catalog().refreshByPath(output.path().toString());
     if (insert.catalogTable().isDefined()) {
-      CommandUtils.updateTableStats(command.session(), insert.catalogTable().get());
+      CommandUtils.updateTableStats(planned.plan().session(), insert.catalogTable().get());
     }
   }
 

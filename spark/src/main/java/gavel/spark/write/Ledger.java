@@ -3,9 +3,11 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
+import gavel.spark.resume.Leftovers;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
+import gavel.spark.stage.Stage;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.net.URI;
@@ -14,6 +16,8 @@ import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.Consumer;
 import java.util.function.Function;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.slf4j.Logger;
@@ -22,6 +26,7 @@ import org.slf4j.LoggerFactory;
 /** The job's writes, by this driver and earlier ones. Each is a stage, numbered in the order of first starts. */
 final class Ledger {
   private static final Logger LOG = LoggerFactory.getLogger(Ledger.class);
+  private static final Pattern STAGE_NAME = Pattern.compile(Entry.PREFIX + "(\\d{1,9})(/.+)?");
 
   private final Lease lease;
   private final TreeMap<Integer, Entry> entries = new TreeMap<>();
@@ -32,9 +37,13 @@ final class Ledger {
     for (JsonNode page : lease.client().pages("ListStages", Client.object().put("job", lease.job()))) {
       for (JsonNode summary : page.path("stages")) {
         String name = summary.path("stage").asText();
-        if (name.matches(Entry.PREFIX + "\\d{1,9}")) {
-          Entry entry = Entry.load(lease, Integer.parseInt(name.substring(Entry.PREFIX.length())));
+        Matcher write = STAGE_NAME.matcher(name);
+        if (write.matches() && write.group(2) == null) {
+          Entry entry = Entry.load(lease, Integer.parseInt(write.group(1)));
           entries.put(entry.number, entry);
+        } else if (write.matches() && summary.path("state").asText().equals(Stage.OPEN)) {
+          // Stages are listed by name, so the write's own has come first.
+          entries.get(Integer.valueOf(write.group(1))).parts.add(new Stage(lease, name));
         }
       }
     }
@@ -80,6 +89,15 @@ final class Ledger {
         LOG.warn("Gavel is finishing the interrupted publish of {}", output);
         publish(entry, entry.sealing, Store.of(output, conf), Layout.of(output, entry.stage.tag()));
       }
+    }
+    entries.values().stream().filter(entry -> !entry.claimed).forEach(entry -> removeLeftovers(entry, conf));
+  }
+
+  /** Does nothing while the write may still be resumed. */
+  void removeLeftovers(Entry entry, Configuration conf) {
+    if (!entry.open() && entry.sealing == null && !entry.parts.isEmpty()) {
+      Leftovers.remove(entry.stage, entry.parts, conf);
+      entry.parts.clear();
     }
   }
 

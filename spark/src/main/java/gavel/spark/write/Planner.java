@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Scala;
+import gavel.spark.resume.Seeds;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.List;
@@ -22,7 +23,7 @@ import org.apache.spark.sql.execution.datasources.WriteFilesExec;
 /** Finds the writes that Gavel covers, and puts a node above and one below Spark's command in their plans. */
 final class Planner extends SparkStrategy {
   private static final Set<String> STREAM_PROPERTIES = Set.of("sql.streaming.queryId", "spark.streaming.internal.batchTime");
-  private static final TreeNodeTag<LogicalPlan> ANALYZED_QUERY = new TreeNodeTag<>("gavel_analyzed_query");
+  private static final TreeNodeTag<InsertIntoHadoopFsRelationCommand> ANALYZED = new TreeNodeTag<>("gavel_analyzed");
   /** Marks the command between the two nodes, which adaptive execution plans again after each stage. */
   private static final TreeNodeTag<Boolean> COVERED = new TreeNodeTag<>("gavel_covered");
 
@@ -33,13 +34,19 @@ final class Planner extends SparkStrategy {
   }
 
   /** Runs before caches take the place of subplans, and before the optimizer turns the current time into a constant. */
-  static LogicalPlan rememberQueries(LogicalPlan plan) {
-    if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
-      insert.setTagValue(ANALYZED_QUERY, insert.query());
-    } else {
-      Scala.list(plan.children()).forEach(Planner::rememberQueries);
+  static LogicalPlan normalize(LogicalPlan plan) {
+    if (!rememberWrites(plan)) {
+      Seeds.use(plan);
     }
-    return plan;
+    return Seeds.replace(plan);
+  }
+
+  private static boolean rememberWrites(LogicalPlan plan) {
+    if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
+      insert.setTagValue(ANALYZED, insert);
+      return true;
+    }
+    return Scala.list(plan.children()).stream().filter(Planner::rememberWrites).count() > 0;
   }
 
   @Override
@@ -57,11 +64,14 @@ final class Planner extends SparkStrategy {
     } else if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
       if (insert.getTagValue(COVERED).isEmpty()) {
         Output output = new Output(session, insert);
-        return covers(insert, output) ? List.of(cover(insert, output)) : List.of();
+        if (covers(insert, output)) {
+          return List.of(cover(insert, output));
+        }
+        Seeds.use(analyzed(insert));
       }
     } else if (!Uncovered.warnIfConnector(plan, session.sessionState().conf()) && TableCreation.isCreation(plan) && !inStream()) {
       return List.of(new Command("GavelCreateTable", new ExecutedCommandExec((RunnableCommand) plan),
-          new TableCreation(session, plan)::run));
+          node -> new TableCreation(session, plan).run(node.child())));
     }
     return List.of();
   }
@@ -89,14 +99,24 @@ final class Planner extends SparkStrategy {
   }
 
   private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert, Output output) {
-    // Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode.
+    InsertIntoHadoopFsRelationCommand analyzed = asAppend(analyzed(insert));
+    return new Command("GavelWrite", planLater(asAppend(insert)),
+        node -> new FileWrite(session, insert, output, analyzed, node).run());
+  }
+
+  private static InsertIntoHadoopFsRelationCommand analyzed(InsertIntoHadoopFsRelationCommand insert) {
+    return insert.getTagValue(ANALYZED).getOrElse(() -> insert.query() instanceof WriteFiles files
+        ? (InsertIntoHadoopFsRelationCommand) insert.withNewChildren(Scala.seq(List.of(files.child()))) : insert);
+  }
+
+  /** Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode. */
+  private static InsertIntoHadoopFsRelationCommand asAppend(InsertIntoHadoopFsRelationCommand insert) {
     InsertIntoHadoopFsRelationCommand append = new InsertIntoHadoopFsRelationCommand(insert.outputPath(),
         insert.staticPartitions(), false, insert.partitionColumns(), insert.bucketSpec(), insert.fileFormat(),
         insert.options(), insert.query(), SaveMode.Append, insert.catalogTable(), insert.fileIndex(),
         insert.outputColumnNames());
     append.setTagValue(COVERED, true);
-    LogicalPlan query = insert.getTagValue(ANALYZED_QUERY).getOrElse(() -> ((WriteFiles) insert.query()).child());
-    return new Command("GavelWrite", planLater(append), command -> new FileWrite(session, insert, output, query, command).run());
+    return append;
   }
 
   static SparkPlan addTasksNode(SparkPlan plan) {

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.plan.Plans;
 import gavel.spark.plan.Scala;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Query;
@@ -211,7 +212,7 @@ final class QueryDigest {
     if (source instanceof LogicalRelation logical && logical.relation() instanceof HadoopFsRelation files) {
       words(Part.SOURCES, files.fileFormat().getClass().getName(), options(files.options()));
       // With that setting, the optimizer answers some queries from directories' names, and leaves no scan.
-      unversioned |= !Sources.isPlain(files.location()) || conf.optimizerMetadataOnly();
+      unversioned |= !Plans.listsPlainFiles(files.location()) || conf.optimizerMetadataOnly();
     } else if (source instanceof Range range) {
       words(Part.CONSTANTS, range.start(), range.end(), range.step());
     } else if (source instanceof LocalRelation local) {

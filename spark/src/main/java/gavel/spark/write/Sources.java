@@ -28,8 +28,6 @@ import org.apache.spark.sql.execution.datasources.PartitionDirectory;
 
 /** The files that a write reads, anywhere in its plan. */
 final class Sources {
-  /** Others, such as Delta's, list files whose rows depend on more than their content. */
-  private static final Set<String> PLAIN_INDEXES = Set.of("InMemoryFileIndex", "CatalogFileIndex", "MetadataLogFileIndex");
   private static final TreeNodeTag<Listed> LISTED = new TreeNodeTag<>("gavel_listed");
 
   /** A DataFrame keeps the list of files that it was made with, until Spark refreshes it. */
@@ -64,7 +62,7 @@ final class Sources {
     Map<String, DataFile> files = new TreeMap<>();
     Set<SparkPlan> scans = new HashSet<>();
     for (SparkPlan node : physical) {
-      if (node instanceof FileSourceScanExec scan && isPlain(scan.relation().location()) && scans.add(scan)) {
+      if (node instanceof FileSourceScanExec scan && Plans.listsPlainFiles(scan.relation().location()) && scans.add(scan)) {
         List<Expression> known = Scala.list(scan.partitionFilters()).stream()
             .filter(filter -> Plans.nodes(filter).stream().noneMatch(PlanExpression.class::isInstance)).toList();
         FileIndex index = scan.relation().location();
@@ -109,10 +107,6 @@ final class Sources {
       }
     }
     return caches;
-  }
-
-  static boolean isPlain(FileIndex index) {
-    return PLAIN_INDEXES.contains(index.getClass().getSimpleName());
   }
 
   /** Null unless the node reads files. */

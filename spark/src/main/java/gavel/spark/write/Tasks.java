@@ -1,7 +1,7 @@
 package gavel.spark.write;
 
-import gavel.spark.client.RefusedException;
 import gavel.spark.resume.Fingerprint;
+import gavel.spark.resume.Resumption;
 import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.TreeMap;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.api.java.JavaRDD;
@@ -34,25 +35,34 @@ final class Tasks {
   private final Store store;
   private final Layout layout;
   private final Path output;
+  private final Resumption resumption;
   private final TaskProtocol protocol;
   /** What Spark accepted from each task that this driver ran. */
   private final Map<Integer, WriteTaskResult> results = new TreeMap<>();
 
-  Tasks(Run run, Entry entry, Store store, Layout layout, Path output) {
+  Tasks(Run run, Entry entry, Store store, Layout layout, Path output, Resumption resumption) {
     this.run = run;
     this.entry = entry;
     this.stage = entry.stage;
     this.store = store;
     this.layout = layout;
     this.output = output;
+    this.resumption = resumption;
     this.protocol = new TaskProtocol(output, layout);
   }
 
-  List<Winner<Manifest>> complete(SparkPlan writeFiles, WriteFilesSpec spec, Fingerprint fingerprint) throws IOException {
-    RDD<WriterCommitMessage> rdd =
-        writeFiles.executeWrite(new WriteFilesSpec(spec.description(), protocol, spec.concurrentOutputWriterSpecFunc()));
+  /** The columns at the given positions are left out of the checksum of the rows. */
+  List<Winner<Manifest>> complete(SparkPlan writeFiles, Set<Integer> generated, WriteFilesSpec spec) throws IOException {
+    RDD<WriterCommitMessage> rdd = Tally.under(writeFiles, generated)
+        .executeWrite(new WriteFilesSpec(spec.description(), protocol, spec.concurrentOutputWriterSpecFunc()));
     int count = rdd.getNumPartitions();
+    Fingerprint fingerprint = resumption.fingerprint(rdd, writeFiles, spec.description());
+    if (entry.hasPlan() && !entry.hasPlan(fingerprint.value())) {
+      String older = Resumption.fingerprintOfFirstRelease(writeFiles, spec.description());
+      fingerprint = entry.hasPlan(older) ? new Fingerprint(older, Set.of()) : fingerprint;
+    }
     List<Winner<Manifest>> winners = resume(count, fingerprint);
+    resumption.logKept(winners.size(), count);
     for (int round = 0; winners.size() < count; round++) {
       if (round == MAX_ROUNDS) {
         throw new IOException("The write to " + output + " still lacks files after " + round + " rounds. Do the driver "
@@ -61,7 +71,7 @@ final class Tasks {
       runMissing(rdd, winners);
       winners = intactWinners();
       if (!fingerprint.repeatable() && (winners.size() < count || mixed(rdd, winners))) {
-        LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.obstacle());
+        LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.why());
         start(count, fingerprint, true);
         winners = List.of();
       }
@@ -71,26 +81,13 @@ final class Tasks {
 
   /** Opens the stage, and gives the old winners that may be kept. */
   private List<Winner<Manifest>> resume(int count, Fingerprint fingerprint) throws IOException {
-    String obstacle = fingerprint.obstacle();
-    if (fingerprint.repeatable()) {
-      try {
-        start(count, fingerprint, false);
-        List<Winner<Manifest>> kept = intactWinners();
-        if (!kept.isEmpty()) {
-          LOG.warn("Gavel resumes the write to {}: {} of {} partitions are already committed", output, kept.size(), count);
-        }
-        return kept;
-      } catch (RefusedException e) {
-        if (!e.is("SHAPE_CHANGED")) {
-          throw e;
-        }
-        obstacle = "its plan, input files, partitioning or settings have changed";
-      }
+    if (entry.hasPlan(fingerprint.value())) {
+      start(count, fingerprint, false);
+      return intactWinners();
     }
-    if (entry.started()) {
-      LOG.warn("Gavel recomputes all of {}: {}", output, obstacle);
-    } else {
-      LOG.info("Gavel could not resume the write to {} if it were interrupted: {}", output, obstacle);
+    if (entry.hasPlan()) {
+      LOG.warn("Gavel recomputes all partitions of {}: {}", output,
+          fingerprint.repeatable() ? "its plan, input, partitioning or settings have changed" : fingerprint.why());
     }
     start(count, fingerprint, true);
     return List.of();

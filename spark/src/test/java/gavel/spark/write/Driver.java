@@ -17,8 +17,11 @@ import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -30,6 +33,7 @@ final class Driver implements AutoCloseable {
   /** A setting with which the new context starts with the tables of the last, as if they shared a metastore. */
   static final String KEEP_TABLES = "test.keepTables";
   private static final int NO_PARTITION = Integer.MAX_VALUE;
+  private static final Pattern KEPT = Pattern.compile(": (\\d+) of \\d+ partitions are already committed(?:, and (\\d+) of)?");
 
   record Reply(List<String> rows, String error) {}
 
@@ -79,11 +83,27 @@ final class Driver implements AutoCloseable {
 
     /** The partitions whose tasks began to write. */
     Set<Integer> computed() throws IOException {
+      return ran("computed");
+    }
+
+    /** The partitions whose tasks came to the {@link Gate#filter} of that name. */
+    Set<Integer> ran(String stage) throws IOException {
       try (Stream<Path> files = Files.list(Path.of(gate.directory()))) {
-        return files.map(file -> file.getFileName().toString()).filter(name -> name.startsWith("computed-"))
-            .map(name -> Integer.valueOf(name.substring("computed-".length())))
+        return files.map(file -> file.getFileName().toString()).filter(name -> name.startsWith(stage + "-"))
+            .map(name -> Integer.valueOf(name.substring(stage.length() + 1)))
             .collect(Collectors.toCollection(TreeSet::new));
       }
+    }
+
+    /** How many tasks came to any such filter. */
+    int mapTasks() throws IOException {
+      return ran("task").size();
+    }
+
+    /** The map and write tasks that the driver says it kept. */
+    int kept() throws IOException {
+      Matcher line = KEPT.matcher(process.output().substring(logStart));
+      return !line.find() ? 0 : Integer.parseInt(line.group(1)) + Integer.parseInt(Objects.toString(line.group(2), "0"));
     }
   }
 
@@ -135,6 +155,11 @@ final class Driver implements AutoCloseable {
 
   Call write(Write write, Action action, int partition) throws Exception {
     return send("write", write, action, partition, null);
+  }
+
+  /** Acts in the tasks that come to the {@link Gate#filter} of that name. */
+  Call write(Write write, Action action, String stage, int partition) throws Exception {
+    return send("write", write, action, partition, stage);
   }
 
   /** Acts when the driver first logs a message that starts so. */

@@ -87,7 +87,11 @@ final class DriverMain {
       case "submit" -> submit(argument);
       case "write" -> {
         try {
-          write(Driver.JSON.treeToValue(argument, Write.class));
+          Write write = Driver.JSON.treeToValue(argument, Write.class);
+          if (write.format().equals(Programs.FORMAT)) {
+            return Programs.run(spark, write);
+          }
+          write(write);
         } finally {
           // A write that is skipped never comes to its gate, which must not stop the next.
           Gate.ON_DRIVER.values().remove(Driver.JSON.treeToValue(gateJson, Gate.class));

@@ -4,6 +4,8 @@ import gavel.spark.harness.Await;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.LocalFileSystem;
@@ -18,13 +20,16 @@ import org.apache.logging.log4j.core.LoggerContext;
 import org.apache.logging.log4j.core.appender.AbstractAppender;
 import org.apache.logging.log4j.core.config.LoggerConfig;
 import org.apache.logging.log4j.core.config.Property;
+import org.apache.spark.MapOutputTrackerMaster;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.shuffle.MetadataFetchFailedException;
 import org.apache.spark.util.TaskCompletionListener;
 
 /**
  * Stops a write at a chosen point, with no hook in the product or in the plan: tasks as they create a file, and the
- * driver as it logs a step. It talks to the test through files in a directory.
+ * driver as it logs a step. A map stage is stopped by a call of {@link #pass} in its query.
+ * It talks to the test through files in a directory.
  */
 public record Gate(String directory, Action action, int partition, String step) {
   static final String PROPERTY = "test.gate";
@@ -36,30 +41,59 @@ public record Gate(String directory, Action action, int partition, String step) 
     /** That partition's task and those after it, or else the driver at its step. */
     HOLD,
     FAIL,
+    /** Holds a map stage, and fails the write's own from its third partition on. */
+    HOLD_THEN_FAIL_WRITE,
     /** Only that partition's first attempt. */
     HOLD_FIRST_ATTEMPT,
     FAIL_ONCE_AFTER_COMMIT,
-    FETCH_FAILURE_AFTER_COMMIT
+    FETCH_FAILURE_AFTER_COMMIT,
+    /** As if the executor had died. Only in a local application. */
+    FORGET_MAP_OUTPUTS
   }
 
   java.nio.file.Path file(String name) {
     return java.nio.file.Path.of(directory, name);
   }
 
+  /** A filter that passes every row, and that stops tasks if the gate's step has that name. */
+  static String filter(String stage) {
+    return "java_method('" + Gate.class.getName() + "', 'pass', '" + stage + "') = ''";
+  }
+
+  public static String pass(String stage) throws IOException {
+    reach(stage);
+    return "";
+  }
+
   private static void onCreate() throws IOException {
+    reach(null);
+  }
+
+  private static void reach(String stage) throws IOException {
     TaskContext task = TaskContext.get();
     if (task == null || task.getLocalProperty(PROPERTY) == null) {
       return;
     }
     Gate gate = Driver.JSON.readValue(task.getLocalProperty(PROPERTY), Gate.class);
-    boolean first = gate.file("computed-" + task.partitionId()).toFile().createNewFile();
-    if (gate.action == Action.HOLD || gate.action == Action.FAIL) {
+    boolean first = gate.file((stage == null ? "computed" : stage) + "-" + task.partitionId()).toFile().createNewFile();
+    if (stage != null) {
+      gate.file("task-" + task.taskAttemptId()).toFile().createNewFile();
+    }
+    if (gate.action == Action.HOLD_THEN_FAIL_WRITE && stage == null && task.partitionId() >= 2) {
+      throw new IllegalStateException("stopped by the gate");
+    }
+    if (!Objects.equals(stage, gate.step)) {
+      return;
+    }
+    if (Set.of(Action.HOLD, Action.FAIL, Action.HOLD_THEN_FAIL_WRITE).contains(gate.action)) {
       if (task.partitionId() >= gate.partition) {
         gate.stop();
       }
     } else if (first && task.partitionId() == gate.partition) {
       if (gate.action == Action.HOLD_FIRST_ATTEMPT) {
         gate.stop();
+      } else if (gate.action == Action.FORGET_MAP_OUTPUTS) {
+        ((MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker()).removeOutputsOnExecutor("driver");
       } else {
         task.addTaskCompletionListener((TaskCompletionListener) done -> {
           if (gate.action == Action.FETCH_FAILURE_AFTER_COMMIT) {

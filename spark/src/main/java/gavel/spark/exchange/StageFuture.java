@@ -1,0 +1,29 @@
+package gavel.spark.exchange;
+
+import org.apache.spark.ComplexFutureAction;
+import org.apache.spark.FutureAction;
+import org.apache.spark.MapOutputStatistics;
+import scala.Option;
+import scala.concurrent.Future;
+
+/** Ends with a later result than its map stage's job, and still lets adaptive execution cancel that job. */
+public final class StageFuture extends ComplexFutureAction<MapOutputStatistics> {
+  private final Future<MapOutputStatistics> job;
+
+  public StageFuture(Future<MapOutputStatistics> job, Future<MapOutputStatistics> result) {
+    super(submitter -> result);
+    this.job = job;
+  }
+
+  @Override
+  public void cancel() {
+    if (job instanceof FutureAction) {
+      ((FutureAction<?>) job).cancel();
+    }
+  }
+
+  /** Only Spark 4 has this method. */
+  public void cancel(Option<String> reason) {
+    cancel();
+  }
+}

@@ -1,0 +1,38 @@
+package gavel.spark.plan;
+
+import java.util.Map;
+import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.spark.SparkContext;
+import org.apache.spark.SparkContext$;
+import scala.Option;
+
+/** A value for the length of an action. Spark runs parts of one in other threads, which get only its local properties. */
+public final class Scope<T> {
+  private final String property;
+  private final Map<String, T> values = new ConcurrentHashMap<>();
+
+  public Scope(String property) {
+    this.property = property;
+  }
+
+  public void run(T value, Runnable action) {
+    SparkContext spark = SparkContext.getOrCreate();
+    String outer = spark.getLocalProperty(property);
+    String id = UUID.randomUUID().toString();
+    values.put(id, value);
+    spark.setLocalProperty(property, id);
+    try {
+      action.run();
+    } finally {
+      spark.setLocalProperty(property, outer);
+      values.remove(id);
+    }
+  }
+
+  /** Null outside any such action. */
+  public T current() {
+    Option<SparkContext> spark = SparkContext$.MODULE$.getActive();
+    return spark.isEmpty() ? null : values.get(String.valueOf(spark.get().getLocalProperty(property)));
+  }
+}

@@ -1,0 +1,147 @@
+package gavel.spark.resume;
+
+import gavel.spark.plan.Plans;
+import gavel.spark.plan.Scala;
+import java.util.LinkedHashSet;
+import java.util.Set;
+import java.util.stream.Collectors;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.ExpressionWithRandomSeed;
+import org.apache.spark.sql.catalyst.expressions.Nondeterministic;
+import org.apache.spark.sql.catalyst.expressions.PlanExpression;
+import org.apache.spark.sql.catalyst.expressions.PythonUDF;
+import org.apache.spark.sql.catalyst.expressions.UserDefinedExpression;
+import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateFunction;
+import org.apache.spark.sql.catalyst.expressions.aggregate.Average;
+import org.apache.spark.sql.catalyst.expressions.aggregate.Sum;
+import org.apache.spark.sql.catalyst.expressions.objects.StaticInvoke;
+import org.apache.spark.sql.catalyst.plans.physical.RangePartitioning;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.WholeStageCodegenExec;
+import org.apache.spark.sql.execution.adaptive.QueryStageExec;
+import org.apache.spark.sql.execution.aggregate.BaseAggregateExec;
+import org.apache.spark.sql.execution.exchange.Exchange;
+import org.apache.spark.sql.execution.exchange.ReusedExchangeExec;
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
+import org.apache.spark.sql.types.DoubleType;
+import org.apache.spark.sql.types.FloatType;
+
+/**
+ * Whether a stage that is computed again gives the same rows. That matters only below an exchange that is not saved: the
+ * tasks that read one share its division of the rows, so those of two drivers could both get a row, or both miss it.
+ *
+ * <p>A scan gives its rows in the same order each time. A shuffle gives the same rows, in any order.
+ */
+final class Repeatable {
+  /** Given rows in the same order, these give rows in the same order. */
+  private static final Set<String> KEEP_ORDER = Set.of("WholeStageCodegenExec", "InputAdapter", "ColumnarToRowExec",
+      "ProjectExec", "FilterExec", "ExpandExec", "GenerateExec", "UnionExec", "BatchEvalPythonExec", "ArrowEvalPythonExec");
+  /** These keep the order too, but which rows they give depends on it. */
+  private static final Set<String> NEED_ORDER = Set.of("SampleExec", "LocalLimitExec");
+  /** These give the same rows in whatever order theirs arrive. */
+  private static final Set<String> IGNORE_ORDER = Set.of("SortExec", "CoalesceExec", "AQEShuffleReadExec", "HashAggregateExec",
+      "SortAggregateExec", "ObjectHashAggregateExec", "BroadcastHashJoinExec", "SortMergeJoinExec", "ShuffledHashJoinExec",
+      "BroadcastNestedLoopJoinExec", "CartesianProductExec");
+  private static final Set<String> EXACT_AGGREGATES = Set.of("Count", "Min", "Max", "Sum", "Average", "BitAndAgg", "BitOrAgg",
+      "BitXorAgg", "BloomFilterAggregate", "HyperLogLogPlusPlus");
+  private static final Set<String> BY_VALUE = Set.of("HashPartitioning", "SinglePartition$", "BroadcastPartitioning",
+      "ShufflePartitionIdPassThrough");
+  private static final Set<String> IN_TURNS = Set.of("RoundRobinPartitioning", "NullAwareHashPartitioning");
+  /** Plain and Arrow-encoded functions of one row. Others see batches, whose bounds may vary. */
+  private static final Set<Integer> PYTHON_ROW_FUNCTIONS = Set.of(100, 101);
+
+  private final Set<String> causes = new LinkedHashSet<>();
+
+  private Repeatable() {}
+
+  /** Whether the stage gives the same rows each time. */
+  static boolean is(SparkPlan stage) {
+    Repeatable check = new Repeatable();
+    check.isOrdered(stage, false);
+    return check.causes.isEmpty();
+  }
+
+  /** Why each row might not go where it went before. Range bounds are the same only if Gavel chooses them. */
+  static Set<String> obstacles(Exchange exchange, boolean choosesBounds) {
+    Repeatable check = new Repeatable();
+    boolean shuffle = exchange instanceof ShuffleExchangeExec;
+    boolean ordered = check.isOrdered(exchange.child(), shuffle);
+    check.addExpressions(exchange, ordered, false);
+    String partitioning = exchange.outputPartitioning().getClass().getSimpleName();
+    if (IN_TURNS.contains(partitioning) ? !ordered && !sortsAlike(exchange)
+        : !BY_VALUE.contains(partitioning) && !(choosesBounds && exchange.outputPartitioning() instanceof RangePartitioning)) {
+      check.causes.add(partitioning);
+    }
+    return check.causes.stream().map(cause -> cause + " may give other rows each time, to a "
+        + (shuffle ? "shuffle that is not saved" : "broadcast")).collect(Collectors.toCollection(LinkedHashSet::new));
+  }
+
+  /** Spark deals rows out in the order of their bytes. Those of a least or greatest float vary, since 0.0 equals -0.0. */
+  private static boolean sortsAlike(Exchange exchange) {
+    return exchange.conf().sortBeforeRepartition() && Plans.nodes(exchange).stream()
+        .flatMap(node -> Scala.list(node.expressions()).stream()).flatMap(expression -> Plans.nodes(expression).stream())
+        .noneMatch(part -> part instanceof AggregateFunction
+            && part.dataType().existsRecursively(type -> type instanceof DoubleType || type instanceof FloatType));
+  }
+
+  /** Notes each cause of other rows, and gives whether they also come in the same order. */
+  private boolean isOrdered(SparkPlan plan, boolean feedsShuffle) {
+    if (plan instanceof Exchange || plan instanceof ReusedExchangeExec || plan instanceof QueryStageExec) {
+      return false;
+    }
+    String name = plan.getClass().getSimpleName();
+    boolean transparent = plan instanceof WholeStageCodegenExec || plan instanceof DriverRows;
+    boolean ordered = true;
+    for (SparkPlan child : Scala.list(plan.children())) {
+      ordered &= isOrdered(child, feedsShuffle && transparent);
+    }
+    if (transparent || plan.children().isEmpty()) {
+      return ordered;
+    }
+    // A partial aggregate's rows are sent by their groups, and each group is finished by one task, which alone sees it vary.
+    boolean partial = feedsShuffle && plan instanceof BaseAggregateExec aggregate
+        && aggregate.requiredChildDistributionExpressions().isEmpty();
+    boolean keepsOrder = KEEP_ORDER.contains(name) || ordered && NEED_ORDER.contains(name);
+    if (!keepsOrder && !IGNORE_ORDER.contains(name)) {
+      causes.add(plan.nodeName());
+    } else {
+      addExpressions(plan, ordered && keepsOrder, partial);
+    }
+    // Strings that are equal under a collation differ, and which one a group keeps depends on order.
+    if (plan instanceof BaseAggregateExec && !partial && plan.schema().json().matches(".*( collate |__COLLATIONS).*")) {
+      causes.add("an aggregate of collated strings");
+    }
+    return ordered && keepsOrder;
+  }
+
+  private void addExpressions(SparkPlan plan, boolean ordered, boolean partial) {
+    for (Expression expression : Scala.list(plan.expressions())) {
+      for (Expression part : Plans.nodes(expression)) {
+        if (part instanceof AggregateFunction && !partial && !isExact(part)) {
+          causes.add((part.dataType() instanceof DoubleType ? "a floating-point " : "") + part.prettyName());
+        } else if (varies(part) && !(ordered && followsOrder(part))) {
+          causes.add(part instanceof PythonUDF udf ? udf.name() : part.prettyName());
+        }
+      }
+    }
+  }
+
+  private static boolean isExact(Expression aggregate) {
+    return EXACT_AGGREGATES.contains(aggregate.nodeName())
+        && !((aggregate instanceof Sum || aggregate instanceof Average) && aggregate.dataType() instanceof DoubleType);
+  }
+
+  private static boolean varies(Expression part) {
+    // An expression is also nondeterministic if a child is, which would hide its own part.
+    return !part.deterministic() && !(part instanceof PlanExpression) && (part instanceof Nondeterministic
+        || part instanceof UserDefinedExpression || Scala.list(part.children()).stream().allMatch(Expression::deterministic))
+        || part instanceof PythonUDF udf && !PYTHON_ROW_FUNCTIONS.contains(udf.evalType())
+        // Spark holds it to be deterministic, though it draws an initialization vector.
+        || part instanceof StaticInvoke call && call.functionName().equals("aesEncrypt");
+  }
+
+  private static boolean followsOrder(Expression part) {
+    return part instanceof ExpressionWithRandomSeed
+        || part.nodeName().matches("MonotonicallyIncreasingID|SparkPartitionID|InputFile.*");
+  }
+}

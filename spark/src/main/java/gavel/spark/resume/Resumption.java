@@ -1,0 +1,195 @@
+package gavel.spark.resume;
+
+import gavel.spark.plan.Plans;
+import gavel.spark.shuffle.ShuffleDirectory;
+import gavel.spark.shuffle.UnusableOutput;
+import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Stage;
+import gavel.spark.store.Store;
+import java.io.IOException;
+import java.util.HashSet;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.Function;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.Path;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
+import org.apache.spark.sql.execution.datasources.WriteJobDescription;
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import org.slf4j.event.Level;
+
+/** Runs a write's plan so that it keeps what earlier drivers finished, and so that a later one can do the same. */
+public final class Resumption implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(Resumption.class);
+
+  /** The write, as far as resuming it goes. */
+  public interface Write {
+    Path output();
+
+    /** The same for each driver's attempt at it. */
+    String likeness();
+
+    /** A digest of all that it reads, or null if some of that has no version. */
+    String input();
+
+    LogicalPlan analyzed();
+
+    SparkPlan plan();
+
+    /** Replaces the plan. Gives false, and keeps it, if the new one would read other files. */
+    boolean planAgain(LogicalPlan analyzed);
+
+    void execute();
+  }
+
+  private final SparkSession session;
+  private final Write write;
+  private final Stage stage;
+  private final Function<Stage, Ballot> ballots;
+  private final Notes notes;
+  private final Set<String> obstacles = new HashSet<>();
+  private final Path shuffleDir;
+  private volatile Execution execution;
+
+  public Resumption(SparkSession session, Write write, Stage stage, Function<Stage, Ballot> ballots, boolean startedBefore)
+      throws IOException {
+    this.session = session;
+    this.write = write;
+    this.stage = stage;
+    this.ballots = ballots;
+    this.shuffleDir = readShuffleDir();
+    this.notes = new Notes(stage, ballots, startedBefore);
+  }
+
+  private Path readShuffleDir() throws IOException {
+    String setting = session.sessionState().conf().getConfString(ShuffleDirectory.KEY, "").strip();
+    if (setting.isEmpty()) {
+      return null;
+    }
+    Path path = new Path(setting);
+    if (!path.isAbsolute()) {
+      throw new IllegalArgumentException(ShuffleDirectory.KEY + " must be an absolute path or a URL, not \"" + setting + "\"");
+    }
+    Configuration hadoop = session.sessionState().newHadoopConf();
+    path = path.getFileSystem(hadoop).makeQualified(path);
+    if ((path + "/").startsWith(write.output() + "/")) {
+      throw new IllegalArgumentException(ShuffleDirectory.KEY + " must be outside the output " + write.output());
+    }
+    try {
+      Store.of(path, hadoop).makeDirectories(path.toUri().getPath());
+    } catch (IOException e) {
+      throw new IOException(ShuffleDirectory.KEY + " cannot be used: " + e, e);
+    }
+    return path;
+  }
+
+  /** A saved output that turns out to be unusable is first computed again. If another fails, none is saved or used. */
+  public void run() {
+    Set<String> found = new LinkedHashSet<>();
+    LogicalPlan analyzed = replayDraws(found);
+    boolean adaptive = write.plan() instanceof AdaptiveSparkPlanExec;
+    boolean hooked = adaptive && Execution.obstacleToHooks() == null;
+    String unsaved = !adaptive ? "adaptive execution is off"
+        : !hooked ? Execution.obstacleToHooks() : ShuffleDirectory.obstacle(session.sparkContext().conf());
+    boolean saves = shuffleDir != null && unsaved == null;
+    if (Plans.nodesAboveCaches(write.plan()).stream().anyMatch(ShuffleExchangeExec.class::isInstance)) {
+      found.addAll(saves ? new Fingerprints(session).ofShuffleFormat().obstacles() : Set.of("its shuffles are not saved, since "
+          + (shuffleDir == null ? ShuffleDirectory.KEY + " is not set" : unsaved)));
+    }
+    found.addAll(Obstacles.of(write.plan(), session.sessionState().conf(), hooked, saves));
+    report(found);
+
+    Set<String> unusable = Set.of();
+    while (true) {
+      try {
+        execute(saves ? new ShuffleDirectory(session.sparkContext(), stage, ballots, shuffleDir,
+            session.sessionState().newHadoopConf(), unusable) : null);
+        return;
+      } catch (Exception failure) {
+        Set<String> files = saves ? UnusableOutput.filesBehind(failure) : Set.of();
+        if (files.isEmpty() || !write.planAgain(analyzed)) {
+          throw failure;
+        }
+        saves = unusable.isEmpty();
+        unusable = files;
+        LOG.warn("Gavel runs the write to {} again, {}: it could not use {}", write.output(), saves ? "with what it can keep"
+            : "and saves no shuffle. Do the driver and the executors share " + shuffleDir + ", with room to spare?", files);
+      }
+    }
+  }
+
+  /** Gives the analyzed plan that the write now runs. */
+  private LogicalPlan replayDraws(Set<String> found) {
+    Draws draws = new Draws(write.analyzed());
+    found.addAll(draws.obstacles());
+    if (draws.isEmpty()) {
+      return write.analyzed();
+    }
+    if (write.input() == null) {
+      found.add("its clock and seeds are not replayed, since not all of its input has a version");
+      Seeds.use(write.analyzed());
+      return write.analyzed();
+    }
+    draws.replay(notes, "draws " + write.likeness() + " " + write.input(), write.output());
+    if (!draws.needsNewPlan()) {
+      return write.analyzed();
+    }
+    LogicalPlan replayed = draws.withValues();
+    if (write.planAgain(replayed)) {
+      return replayed;
+    }
+    // The old clock picks other partitions. Today's will do, but the seeds are settled for every query.
+    if (!write.planAgain(write.analyzed())) {
+      throw new IllegalStateException("The input of the write to " + write.output() + " changed as it was planned. Run it again");
+    }
+    return write.analyzed();
+  }
+
+  private void execute(ShuffleDirectory shuffles) {
+    try (Execution current = new Execution(session, write.plan(), notes, write.likeness(), shuffles, this::report)) {
+      execution = current;
+      current.run(write::execute);
+    }
+  }
+
+  /** Logs those that are new. Someone who has asked for saved shuffles is warned. */
+  private synchronized void report(Set<String> found) {
+    List<String> fresh = found.stream().filter(obstacles::add).toList();
+    if (!fresh.isEmpty()) {
+      LOG.atLevel(shuffleDir == null ? Level.INFO : Level.WARN).log(
+          "Gavel could not resume all of the write to {} if it were interrupted: {}", write.output(), String.join("; ", fresh));
+    }
+  }
+
+  /** For the write's last stage, whose RDD is given. */
+  public Fingerprint fingerprint(RDD<?> rdd, SparkPlan writeFiles, WriteJobDescription description) {
+    Fingerprint fingerprint = execution.fingerprints().ofWrite(rdd, writeFiles, description);
+    report(fingerprint.obstacles());
+    return fingerprint;
+  }
+
+  public static String fingerprintOfFirstRelease(SparkPlan writeFiles, WriteJobDescription description) {
+    return Fingerprints.ofFirstRelease(writeFiles, description);
+  }
+
+  /** Says what was kept, if anything was. */
+  public void logKept(int partitions, int of) {
+    ShuffleDirectory shuffles = execution.shuffles();
+    if (partitions > 0 || shuffles != null && shuffles.keptTasks() > 0) {
+      LOG.warn("Gavel resumes the write to {}: {} of {} partitions are already committed{}", write.output(), partitions, of,
+          shuffles == null ? "" : ", and " + shuffles.keptTasks() + " of " + shuffles.tasks() + " map tasks were kept");
+    }
+  }
+
+  @Override
+  public void close() {
+    notes.close();
+  }
+}

@@ -1,0 +1,316 @@
+package gavel.spark.write;
+
+import static gavel.spark.write.Gate.Action.FAIL;
+import static gavel.spark.write.Gate.Action.FORGET_MAP_OUTPUTS;
+import static gavel.spark.write.Gate.Action.HOLD;
+import static gavel.spark.write.Gate.filter;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+
+import gavel.spark.shuffle.ShuffleDirectory;
+import gavel.spark.write.Driver.Call;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Instant;
+import java.util.List;
+import org.apache.commons.io.FileUtils;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+
+/** Ways in which the tasks of two drivers could fail to fit together. {@link GuardsIT} shows that each case can fail. */
+class HazardsIT extends Interruptions {
+  private static final String RANDOM_KEYS = "SELECT /*+ REPARTITION(4, v) */ * FROM (SELECT id, " + RANDOM + " v FROM " + IDS
+      + " WHERE " + filter("scan") + ")";
+  private static final String RANDOM_BROADCAST = "SELECT /*+ BROADCAST(b) */ a.id, v FROM " + IDS + " a JOIN (SELECT id, " + RANDOM
+      + " v FROM range(0, 2, 1, 1)) b ON a.id % 2 = b.id";
+  private static final String RANDOM_SUBQUERY = "SELECT id, (SELECT " + RANDOM + " FROM range(0, 1, 1, 1)) v FROM " + IDS;
+
+  @Test
+  @Tag("sample")
+  void statistics() throws Exception {
+    Write write = write("SELECT id div 2 id, count(*) v FROM range(0, 1600, 1, 4) GROUP BY 1 ORDER BY 1");
+    interrupt(write);
+    assertKeepsAll(write);
+    assertEachIdOnce();
+  }
+
+  /** Leaves a sort with half of its map outputs. */
+  private Write interruptSort() throws Exception {
+    Write write = write("SELECT id, " + RANDOM + " v FROM " + IDS + " ORDER BY v");
+    interrupt(write);
+    for (Path file : savedFiles().subList(0, 2)) {
+      Files.delete(file);
+    }
+    return write;
+  }
+
+  private void assertSorted() throws Exception {
+    assertEachIdOnce();
+    assertEquals(List.of("[0]"), driver.sql("SELECT count_if(before > least) FROM (SELECT least, lag(most) OVER (ORDER BY file) "
+        + "before FROM (SELECT _metadata.file_name file, min(v) least, max(v) most FROM json.`" + path("out") + "` GROUP BY 1))"));
+  }
+
+  @Test
+  @Tag("sample")
+  void rangeBounds() throws Exception {
+    assertEquals(2, driver.write(interruptSort()).succeeds().kept());
+    assertSorted();
+  }
+
+  @Test
+  void rangeBoundsThatWereLost() throws Exception {
+    Write write = interruptSort();
+    progress().loseNotes();
+    driver.write(write).succeeds();
+    assertSorted();
+  }
+
+  @Test
+  @Tag("sample")
+  void broadcast() throws Exception {
+    interrupt(write(RANDOM_BROADCAST));
+    assertKeepsAll(write(RANDOM_BROADCAST));
+    assertEquals("[800,2]", select("count(*), count(DISTINCT v)"));
+  }
+
+  @Test
+  void broadcastThatWasLost() throws Exception {
+    assertValuesWithoutNotes(write(RANDOM_BROADCAST), 2);
+  }
+
+  @Test
+  @Tag("sample")
+  void subquery() throws Exception {
+    interrupt(write(RANDOM_SUBQUERY));
+    assertKeepsAll(write(RANDOM_SUBQUERY));
+    assertEquals("[800,1]", select("count(*), count(DISTINCT v)"));
+  }
+
+  @Test
+  void subqueryThatWasLost() throws Exception {
+    assertValuesWithoutNotes(write(RANDOM_SUBQUERY), 1);
+  }
+
+  private void assertValuesWithoutNotes(Write write, int values) throws Exception {
+    interrupt(write);
+    progress().loseNotes();
+    driver.write(write).succeeds();
+    assertEquals("[800," + values + "]", select("count(*), count(DISTINCT v)"));
+  }
+
+  @Test
+  void missingOutput() throws Exception {
+    interrupt(write(RANDOM_KEYS));
+    Files.delete(savedFiles().get(0));
+    assertEquals(1, driver.write(write(RANDOM_KEYS)).succeeds().mapTasks());
+    assertEachIdOnce();
+  }
+
+  /** Without compression, nothing but Gavel's checksum would notice. */
+  @Test
+  @Tag("sample")
+  void damagedOutput() throws Exception {
+    submit("spark.shuffle.compress", "false");
+    Write write = write(RANDOM_KEYS.replace(RANDOM + " v", RANDOM + " v, repeat('a', 100) text"));
+    driver.write(write, FAIL, 0).fails("stopped by the gate");
+    submit("spark.shuffle.compress", "false");
+    Path file = savedFiles().get(0);
+    String bytes = Files.readString(file, StandardCharsets.ISO_8859_1);
+    int late = bytes.indexOf("aaaaaaaa", bytes.length() / 2);
+    Files.writeString(file, bytes.substring(0, late) + "b" + bytes.substring(late + 1), StandardCharsets.ISO_8859_1);
+    Call call = driver.write(write).succeeds();
+    assertEquals("[1]", select("count(DISTINCT text)"));
+    assertEachIdOnce();
+    assertEquals(1, call.mapTasks());
+  }
+
+  @Test
+  void outputsThatVanishWhileTheyAreRead() throws Exception {
+    Write write = write(RANDOM_KEYS.replace("REPARTITION(4", "REPARTITION(8"));
+    driver.write(write, FAIL, 0).fails("stopped by the gate");
+    submit();
+    Call call = driver.write(write, HOLD, 2).reachesGate();
+    FileUtils.deleteDirectory(root.resolve("shuffles").toFile());
+    call.open().succeeds().logs("with what it can keep");
+    assertEachIdOnce();
+  }
+
+  @Test
+  @Tag("sample")
+  void outputsThatSparkForgets() throws Exception {
+    Call call = driver.write(write(RANDOM_KEYS.replace("REPARTITION(4", "REPARTITION(8")), FORGET_MAP_OUTPUTS, 2).succeeds();
+    assertEachIdOnce();
+    assertEquals(4, call.mapTasks());
+  }
+
+  /** Each map task feeds its own reducers, so coalesce groups those by where its output is. */
+  @Test
+  void coalesce() throws Exception {
+    Write write = write("SELECT /*+ COALESCE(4) */ * FROM (SELECT /*+ REPARTITION(24, k) */ * FROM (SELECT id, id div 100 k "
+        + "FROM range(0, 800, 1, 2) WHERE " + filter("scan") + "))");
+    interrupt(write);
+    Files.delete(savedFiles().get(0));
+    interrupt(write);
+    driver.write(write).succeeds();
+    assertEachIdOnce();
+  }
+
+  @Test
+  @Tag("sample")
+  void seeds() throws Exception {
+    interrupt(program("unitedSplit"));
+    assertKeepsAll(program("unitedSplit"));
+    assertEachIdOnce();
+  }
+
+  @Test
+  void seedsThatWereLost() throws Exception {
+    interrupt(program("unitedSplit"));
+    progress().loseNotes();
+    driver.write(program("unitedSplit")).succeeds();
+    assertEachIdOnce();
+  }
+
+  @Test
+  void seedOfALaterWrite() throws Exception {
+    interrupt(program("splitWrittenInTurn"));
+    assertKeepsAll(program("splitWrittenInTurn"));
+    assertEachIdOnce();
+  }
+
+  @Test
+  void seedOfAnEarlierAction() throws Exception {
+    interrupt(program("keysCollectedFirst")).logs("it shares a random seed with an earlier query");
+    assertEquals(driver.write(program("keysCollectedFirst")).succeeds().reply().rows(),
+        driver.sql("SELECT v FROM json.`" + path("out") + "`"));
+  }
+
+  @Test
+  void seedThatSparkHides() throws Exception {
+    interrupt(program("unseededSample"));
+    progress().loseNotes();
+    assertEquals(0, driver.write(program("unseededSample")).succeeds().kept());
+  }
+
+  @Test
+  @Tag("sample")
+  void clock() throws Exception {
+    Write write = write("SELECT id, concat(now(), current_date(), localtimestamp(), (SELECT max(now()) FROM range(2))) v FROM " + IDS);
+    interrupt(write);
+    assertKeepsAll(write);
+    assertEquals("[800,1]", select("count(*), count(DISTINCT v)"));
+  }
+
+  @Test
+  void clockThatWouldHideNewRows() throws Exception {
+    Path in = Files.createDirectory(root.resolve("in"));
+    for (int id = 0; id < 4; id++) {
+      Files.writeString(in.resolve(id + ".json"), "{\"id\":" + id + ",\"at\":\"2001-01-01\"}");
+    }
+    submit("spark.sql.files.minPartitionNum", "8");
+    Write write = write("SELECT id FROM json.`" + in + "` WHERE timestamp(at) <= current_timestamp()");
+    interrupt(write, "spark.sql.files.minPartitionNum", "8");
+    Files.writeString(in.resolve("4.json"), "{\"id\":4,\"at\":\"" + Instant.now() + "\"}");
+    driver.write(write).succeeds();
+    assertEquals("[5]", select("count(*)"));
+  }
+
+  @Test
+  @Tag("sample")
+  void observation() throws Exception {
+    interrupt(program("observed")).logs("observe would miss");
+    assertEquals(List.of("[800]"), driver.write(program("observed")).succeeds().reply().rows());
+  }
+
+  @Test
+  void accumulator() throws Exception {
+    interrupt(program("counted")).logs("adds to an accumulator");
+    assertEquals(List.of("800"), driver.write(program("counted")).succeeds().reply().rows());
+  }
+
+  @Test
+  @Tag("sample")
+  void cache() throws Exception {
+    interrupt(program("cached")).logs("it reads a cache");
+    assertEquals(List.of("800"), driver.write(program("cached")).succeeds().reply().rows());
+    assertEachIdOnce();
+  }
+
+  @Test
+  void encryption() throws Exception {
+    submit("spark.io.encryption.enabled", "true");
+    interrupt(write(RANDOM_KEYS), "spark.io.encryption.enabled", "true").logs("its own key");
+    driver.write(write(RANDOM_KEYS)).succeeds();
+    assertEachIdOnce();
+  }
+
+  @Test
+  void anotherCodec() throws Exception {
+    interrupt(write(RANDOM_KEYS), "spark.io.compression.codec", "lzf");
+    driver.write(write(RANDOM_KEYS)).succeeds();
+    assertEachIdOnce();
+  }
+
+  /** The dimension picks other partitions of the facts, which have as many files, of the same sizes. */
+  @Test
+  void dynamicPruning() throws Exception {
+    driver.write(Write.of("append", path("facts"), "SELECT id, int(id % 2) p FROM range(1000, 2600, 1, 4)").partitioned()).succeeds();
+    Path dimension = Files.writeString(root.resolve("dimension.json"), "{\"p\":0,\"kind\":\"a\"}");
+    String[] settings = {"spark.sql.files.minPartitionNum", "8", "spark.sql.optimizer.dynamicPartitionPruning.reuseBroadcastOnly",
+        "false", "spark.sql.optimizer.dynamicPartitionPruning.fallbackFilterRatio", "100"};
+    submit(settings);
+    Write write = write("SELECT id FROM json.`" + path("facts") + "` f JOIN json.`" + dimension + "` d ON f.p = d.p "
+        + "WHERE kind = 'a' DISTRIBUTE BY id");
+    interrupt(write, settings);
+    Files.writeString(dimension, "{\"p\":1,\"kind\":\"a\"}");
+    driver.write(write).succeeds();
+    assertEquals("[800,800]", select("count(*), count_if(id % 2 = 1)"));
+  }
+
+  @Test
+  void stagesThatAreAlike() throws Exception {
+    submit("spark.sql.exchange.reuse", "false");
+    driver.write(write("(" + RANDOM_KEYS + ") UNION ALL (" + RANDOM_KEYS + ")")).succeeds();
+    assertEquals("[1600]", select("count(DISTINCT v)"));
+  }
+
+  /** Whichever side is known first to be small is broadcast. At first that is the right one. */
+  private static String slowLeftSide(String right) {
+    return "SELECT a.id, v FROM (SELECT id * 2 id FROM range(0, 1, 1, 1) WHERE " + filter("left") + ") a JOIN (SELECT id * 2 id, "
+        + "md5(string(id)) v FROM " + right + ") b ON a.id = b.id - b.id DISTRIBUTE BY v";
+  }
+
+  private void interruptAfterRightSideFinishedFirst(Write write) throws Exception {
+    submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
+    Call call = driver.write(write, Gate.Action.HOLD_THEN_FAIL_WRITE, "left", 0).reachesGate();
+    driver.process.await("the right side", () -> progress().notes() >= 1);
+    call.open().fails("stopped by the gate");
+    submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
+  }
+
+  @Test
+  @Tag("sample")
+  void orderOfStages() throws Exception {
+    Write write = write(slowLeftSide(IDS));
+    interruptAfterRightSideFinishedFirst(write);
+    assertKeepsAll(write);
+    assertEquals("[800]", select("count(DISTINCT v)"));
+  }
+
+  @Test
+  void orderOfAnotherPlan() throws Exception {
+    Write write = write(slowLeftSide(IDS));
+    interruptAfterRightSideFinishedFirst(write);
+    driver.sql("SET spark.sql.autoBroadcastJoinThreshold=10m");
+    driver.write(write).succeeds().logs("stops replaying the order");
+    assertEquals("[800]", select("count(DISTINCT v)"));
+  }
+
+  @Test
+  void shuffleThatIsNotSaved() throws Exception {
+    submit(ShuffleDirectory.KEY, "");
+    interrupt(write(RANDOM_KEYS), ShuffleDirectory.KEY, "");
+    driver.write(write(RANDOM_KEYS)).succeeds();
+    assertEachIdOnce();
+  }
+}

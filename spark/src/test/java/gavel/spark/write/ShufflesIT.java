@@ -1,0 +1,105 @@
+package gavel.spark.write;
+
+import static gavel.spark.write.Gate.Action.FAIL;
+import static gavel.spark.write.Gate.filter;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+
+import gavel.spark.shuffle.ShuffleDirectory;
+import gavel.spark.write.Driver.Call;
+import java.nio.file.Files;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+
+/** What resumes when shuffles are saved, what is said of the rest, and when the files go. */
+class ShufflesIT extends Interruptions {
+  private static final String GROUPS = "SELECT id % 50 k, count(*) n FROM " + IDS + " WHERE " + filter("scan") + " GROUP BY 1";
+  private static final String[] SMALL_THRESHOLDS = {"spark.sql.optimizer.runtime.bloomFilter.applicationSideScanSizeThreshold", "0",
+      "spark.sql.adaptive.advisoryPartitionSizeInBytes", "1k", "spark.sql.adaptive.skewJoin.skewedPartitionFactor", "1",
+      "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes", "1k"};
+
+  @Test
+  @Tag("sample")
+  void queriesOfEveryShapeKeepAllTheirTasks() throws Exception {
+    String rows = "(SELECT id, id % 10 k, md5(string(id)) s FROM " + IDS + ")";
+    List<String> queries = List.of(
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id % 3) r, lag(s) OVER (PARTITION BY s ORDER BY id) t FROM " + rows,
+        "SELECT first(s) a, sum(id / 4d) b, size(collect_list(k)) c, median(id) d FROM " + rows + " GROUP BY id",
+        "SELECT /*+ REPARTITION(5) */ from_json(to_json(struct(id, map(s, k) m)), 'id LONG').id, s LIKE '%a%b%' t FROM " + rows,
+        "SELECT /*+ REPARTITION(4) */ * FROM (SELECT id % 2 a FROM " + rows + " ORDER BY 1 LIMIT 500)",
+        "SELECT a.id, aggregate(transform(array(a.k, b.k), x -> x + 1), 0L, (y, z) -> y + z) t FROM " + rows + " a JOIN " + rows
+            + " b ON a.s = b.s",
+        "SELECT a.id FROM " + rows + " a JOIN (SELECT * FROM " + rows + " WHERE id % 3 = 0) b ON a.s = b.s",
+        "SELECT a.id, a.s FROM " + rows + " a JOIN range(0, 800, 1, 2) b ON if(a.k < 9, 0, a.id) = b.id",
+        "SELECT id FROM " + rows + " WHERE k IN (SELECT id FROM range(5)) AND id > (SELECT avg(id) FROM range(9)) ORDER BY s",
+        "SELECT /*+ BROADCAST(b) */ nvl(a.id, -1) a, nvl(b.id, -1) b FROM " + IDS + " a FULL JOIN range(-3, 3) b ON a.id < b.id",
+        "SELECT k, nvl(s, '') s, count(DISTINCT id) n FROM " + rows + " GROUP BY k, ROLLUP(s) UNION ALL SELECT 1, '', 1",
+        "SELECT a.id FROM " + rows + " a LEFT JOIN (SELECT id + 1 id FROM range(9) WHERE id * id < 0) b USING (id) ORDER BY s");
+    List<Write> writes = IntStream.range(0, queries.size()).mapToObj(i -> Write.of("append", path("out" + i), queries.get(i)))
+        .collect(Collectors.toCollection(ArrayList::new));
+    writes.add(program("typed"));
+    writes.add(Write.of("append", path("sample"), "unseededSample").as(Programs.FORMAT));
+    submit(SMALL_THRESHOLDS);
+    for (Write write : writes) {
+      driver.write(write, FAIL, 2).fails("stopped by the gate");
+    }
+    submit(SMALL_THRESHOLDS);
+    for (Write write : writes) {
+      int before = progress().committedTasks();
+      Call call = driver.write(write).succeeds().logs("Gavel resumes");
+      assertEquals(before - progress().committedTasks(), call.kept(), write.query());
+      if (!write.format().equals(Programs.FORMAT)) {
+        driver.assertHolds(write, write.query());
+      }
+    }
+    assertEachIdOnce();
+    assertEquals(List.of(), savedFiles());
+  }
+
+  @Test
+  @Tag("sample")
+  void twoDeathsRepeatNoTask() throws Exception {
+    Write write = write(GROUPS);
+    driver.write(write, FAIL, "scan", 2).fails("stopped by the gate");
+    submit();
+    int committed = progress().committedTasks();
+    assertEquals(4 - committed, interrupt(write).mapTasks());
+    assertEquals(0, assertKeepsAll(write).logs("4 of 4 map tasks were kept").mapTasks());
+    driver.assertHolds(write, GROUPS);
+  }
+
+  @Test
+  void theNextDriverDeletesWhatAPublishedWriteLeft() throws Exception {
+    driver.write(write(GROUPS), FAIL, "Moving partition 2").fails("stopped by the gate");
+    assertFalse(savedFiles().isEmpty());
+    submit(ShuffleDirectory.KEY, "");
+    assertArrayEquals(new String[0], root.resolve("shuffles").toFile().list());
+    assertEquals(List.of(), progress().stages(".*", true));
+  }
+
+  @Test
+  void everyObstacleIsNamedBeforeATaskRuns() throws Exception {
+    driver.viewOfRdd("SELECT id FROM " + IDS);
+    driver.sql("CACHE TABLE cached AS SELECT id FROM range(5)");
+    Write write = write("SELECT id, now() FROM rdd WHERE " + filter("scan") + " UNION SELECT id, now() FROM cached");
+    driver.write(write, FAIL, "scan", 0).fails("stopped by the gate").logs("could not resume all").logs("no version (Scan ExistingRDD")
+        .logs("it reads a cache").logs("its clock and seeds are not replayed");
+  }
+
+  @Test
+  void aSettingThatCannotWorkIsRefused() throws Exception {
+    Map<String, String> errors = Map.of("shuffles", "must be an absolute path", path("out/shuffles"), "must be outside the output",
+        Files.createFile(root.resolve("file")).toString(), "cannot be used");
+    for (Map.Entry<String, String> error : errors.entrySet()) {
+      driver.sql("SET " + ShuffleDirectory.KEY + "=" + error.getKey());
+      driver.write(write(GROUPS)).fails(error.getValue());
+      assertFalse(Files.exists(root.resolve("out")));
+    }
+  }
+}
