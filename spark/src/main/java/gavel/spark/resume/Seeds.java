@@ -16,7 +16,7 @@ import org.apache.spark.sql.catalyst.trees.TreeNode;
 import scala.Option;
 
 /**
- * Replaces the seeds that Spark has drawn in this process by those of an earlier driver. Several queries can share a
+ * Replaces the seeds that Spark has drawn for this application by those of an earlier driver. Several queries can share a
  * seed, as the parts of a {@code randomSplit} do. So a seed is replaced only before any query has used it, and then in all.
  */
 public final class Seeds {
@@ -54,6 +54,12 @@ public final class Seeds {
   /** For a plan that will run with the seeds that it has. */
   public static void use(LogicalPlan plan) {
     in(plan).forEach(seed -> use(seed, seed));
+  }
+
+  /** For when the SparkContext has stopped, and its queries with it. */
+  public static synchronized void forget() {
+    USED.clear();
+    IN_EFFECT.clear();
   }
 
   public static LogicalPlan replace(LogicalPlan plan) {

@@ -133,7 +133,7 @@ public final class Decision {
     return Verdict.run(null, Role.FIRST, "it is not " + others.get(0).earlier.describe() + ", which read other files");
   }
 
-  /** The first format of records has one piece of evidence: the fingerprint, if the plan was on the allow-list. */
+  /** The first format of records has one piece of evidence: the fingerprint, if that release could resume the plan. */
   private Verdict matchWithoutEvidence(List<Finished> candidates) {
     Finished earlier = candidates.stream().filter(one -> one.fingerprint().equals(computed.fingerprint())).findFirst()
         .orElse(candidates.get(0));

@@ -86,8 +86,8 @@ final class Tasks {
       return intactWinners();
     }
     if (entry.hasPlan()) {
-      LOG.warn("Gavel recomputes all partitions of {}: {}", output,
-          fingerprint.repeatable() ? "its plan, input, partitioning or settings have changed" : fingerprint.why());
+      LOG.warn("Gavel recomputes all of {}: {}", output,
+          fingerprint.repeatable() ? "its plan, input files, partitioning or settings have changed" : fingerprint.why());
     }
     start(count, fingerprint, true);
     return List.of();

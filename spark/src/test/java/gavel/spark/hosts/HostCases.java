@@ -13,6 +13,8 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import gavel.spark.client.Client;
 import gavel.spark.harness.Await;
+import gavel.spark.shuffle.ShuffleDirectory;
+import java.io.File;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -171,6 +173,36 @@ final class HostCases extends Application {
     gate.open();
     assertEquals(1, rows.get());
     awaitRelease(idle);
+  }
+
+  void savedOutputsHoldNoDrainAndAreNotComputedAgain() throws Exception {
+    SparkSession sql = SparkSession.builder().getOrCreate().newSession();
+    File root = gate().directory();
+    sql.conf().set(ShuffleDirectory.KEY, root + "/shuffles");
+    Gate early = gate();
+    Gate late = gate();
+    assertEquals(Set.of(A, B, C), hostsUsed());
+    forgetEvents();
+    int shuffle = spark.sc().newShuffleId() + 1;
+    Future<?> write = CompletableFuture.runAsync(() ->
+        sql.range(0, 600, 1, MAPS).repartition(12).map((MapFunction<Long, Long>) id -> {
+          (TaskContext.getPartitionId() < HOSTS.size() ? early : late).pass();
+          return id;
+        }, Encoders.LONG()).write().json(root + "/out"));
+    early.awaitTasksOn(A, B, C);
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle));
+    drain(B);
+    Await.until("B's outputs to move", () -> !outputHosts(shuffle).contains(B));
+    early.open();
+    late.awaitTasksOn(A, C);
+    awaitRelease(B);
+    shuffleServices.stop(B);
+    late.open();
+    write.get();
+    awaitEvents();
+    assertEquals(0, fetchFailures.get());
+    assertEquals(Set.of(1), Set.copyOf(attempts.values()));
+    assertEquals(600, sql.read().json(root + "/out").distinct().count());
   }
 
   void theDriversOwnHostIsKept() throws Exception {
@@ -415,7 +447,11 @@ final class HostCases extends Application {
   }
 
   private Set<String> outputHosts(JavaPairRDD<?, ?> shuffle) {
-    return scheduler().mapOutputTracker().shuffleStatuses().apply(id(shuffle)).withMapStatuses(outputs ->
+    return outputHosts(id(shuffle));
+  }
+
+  private Set<String> outputHosts(int shuffle) {
+    return scheduler().mapOutputTracker().shuffleStatuses().apply(shuffle).withMapStatuses(outputs ->
         Arrays.stream(outputs).filter(Objects::nonNull).map(output -> output.location().host()).collect(toSet()));
   }
 }

@@ -41,6 +41,7 @@ class HostsIT {
         "aDrainWaitsForARunningTask",
         "aDrainWaitsForOutputsThatAreStillToBeRead",
         "aDrainWaitsBetweenTheJobsOfAQuery",
+        "savedOutputsHoldNoDrainAndAreNotComputedAgain",
         "theDriversOwnHostIsKept",
         "aGoneHostsOutputsAreUnregistered",
         "aShortNoticeUnregistersOutputsAtOnce",

@@ -12,6 +12,7 @@ import gavel.spark.harness.Child;
 import gavel.spark.harness.GavelCluster;
 import gavel.spark.harness.Scratch;
 import gavel.spark.harness.Spark;
+import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.write.Driver.Call;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -155,6 +156,48 @@ class CrashIT {
     }
   }
 
+  /** Its keys are random, so rows are lost and doubled if a reader sees two attempts of one map task. */
+  private static Write shuffled(String root) {
+    return Write.of("append", root + "/out", "SELECT /*+ REPARTITION(8, v) */ * FROM (SELECT id, " + Interruptions.RANDOM
+        + " v FROM range(0, 800, 1, 8) WHERE " + Gate.filter("scan") + ")");
+  }
+
+  private static void assertEachIdOnce(Driver driver, Write write) throws Exception {
+    assertEquals(List.of("[800,800]"), driver.sql("SELECT count(*), count(DISTINCT id) FROM json.`" + write.path() + "`"));
+  }
+
+  @Test
+  @Tag("sample")
+  void savedShufflesOutliveAPausedDriverAndAKilledOne() throws Exception {
+    Progress progress = new Progress(gavel, "shuffles");
+    String root = hdfs.root() + "/shuffles";
+    String[] saved = {ShuffleDirectory.KEY, root + "/saved"};
+    Write write = shuffled(root);
+    try (Driver paused = new Driver(Driver.CLUSTER); Driver killed = new Driver(Driver.CLUSTER);
+        Driver last = new Driver(Spark.LOCAL)) {
+      paused.submit(gavel.settings("shuffles"), saved).succeeds();
+      Call old = paused.write(write, HOLD, "scan", 4).reachesGate();
+      paused.process.await("half of the map tasks", () -> progress.committedTasks() == 4 && old.mapTasks() == 8);
+      paused.process.pause();
+
+      killed.submit(gavel.settings("shuffles"), saved).succeeds();
+      Call second = killed.write(write, HOLD, 4).reachesGate();
+      killed.process.await("half of the write", () -> progress.committed().equals(FIRST_HALF));
+      assertEquals(SECOND_HALF, second.ran("scan"));
+      paused.process.resume();
+      String error = String.valueOf(old.open().reply().error());
+      assertTrue(error.matches("(?s).*(was fenced|Gavel refused|Gavel did not let).*"), error);
+      killed.process.kill();
+
+      last.submit(gavel.settings("shuffles"), saved).succeeds();
+      Call third = last.write(write).succeeds().logs("4 of 8 partitions are already committed, and 8 of 8 map tasks were kept");
+      assertEquals(0, third.mapTasks());
+      assertEquals(SECOND_HALF, third.computed());
+      assertEachIdOnce(last, write);
+      assertEquals(Map.of(), tree(root + "/saved"));
+    }
+  }
+
   /** What the cases above are measured against. */
   @Test
   @Tag("slow")
@@ -210,6 +253,11 @@ class CrashIT {
       driver.write(write, HOLD_FIRST_ATTEMPT, 7).reachesGate().succeeds().open();
       driver.process.awaitOutput("TaskKilled");
       driver.assertHolds(write, rows(0));
+
+      String root = roots("speculation").get(1);
+      driver.sql("SET " + ShuffleDirectory.KEY + "=" + root + "/saved");
+      assertEquals(9, driver.write(shuffled(root), HOLD_FIRST_ATTEMPT, "scan", 7).reachesGate().succeeds().open().mapTasks());
+      assertEachIdOnce(driver, shuffled(root));
     }
   }
 

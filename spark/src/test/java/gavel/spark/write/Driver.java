@@ -24,6 +24,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import org.apache.commons.lang3.StringUtils;
 
 /** A test's handle on a driver's JVM. Starting one costs more than most cases do, so one serves many. */
 final class Driver implements AutoCloseable {
@@ -41,6 +42,7 @@ final class Driver implements AutoCloseable {
   final class Call {
     private final Gate gate;
     private final int logStart = process.output().length();
+    private int logEnd = Integer.MAX_VALUE;
 
     private Call(Gate gate) throws IOException {
       this.gate = gate;
@@ -48,7 +50,12 @@ final class Driver implements AutoCloseable {
 
     Reply reply() throws Exception {
       process.await("a reply", () -> Files.exists(gate.file("reply")));
+      logEnd = Math.min(logEnd, process.output().length());
       return JSON.readValue(gate.file("reply").toFile(), Reply.class);
+    }
+
+    private String log() throws IOException {
+      return StringUtils.substring(process.output(), logStart, logEnd);
     }
 
     Call succeeds() throws Exception {
@@ -62,9 +69,11 @@ final class Driver implements AutoCloseable {
       return this;
     }
 
-    Call logs(String text) throws Exception {
-      String log = process.output().substring(logStart);
-      assertEquals(1, log.lines().filter(line -> line.contains(text)).count(), "lines with \"" + text + "\" in " + log);
+    /** Exactly one line has all the texts. */
+    Call logs(String... texts) throws Exception {
+      String log = log();
+      assertEquals(1, log.lines().filter(line -> Stream.of(texts).allMatch(line::contains)).count(),
+          "lines with " + List.of(texts) + " in " + log);
       return this;
     }
 
@@ -102,7 +111,7 @@ final class Driver implements AutoCloseable {
 
     /** The map and write tasks that the driver says it kept. */
     int kept() throws IOException {
-      Matcher line = KEPT.matcher(process.output().substring(logStart));
+      Matcher line = KEPT.matcher(log());
       return !line.find() ? 0 : Integer.parseInt(line.group(1)) + Integer.parseInt(Objects.toString(line.group(2), "0"));
     }
   }

@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import static gavel.spark.write.Gate.Action.FAIL;
+import static gavel.spark.write.Gate.Action.FAIL_ONCE_AFTER_COMMIT;
 import static gavel.spark.write.Gate.Action.FORGET_MAP_OUTPUTS;
 import static gavel.spark.write.Gate.Action.HOLD;
 import static gavel.spark.write.Gate.filter;
@@ -102,8 +103,9 @@ class HazardsIT extends Interruptions {
   void missingOutput() throws Exception {
     interrupt(write(RANDOM_KEYS));
     Files.delete(savedFiles().get(0));
-    assertEquals(1, driver.write(write(RANDOM_KEYS)).succeeds().mapTasks());
+    Call call = driver.write(write(RANDOM_KEYS)).succeeds();
     assertEachIdOnce();
+    assertEquals(1, call.mapTasks());
   }
 
   /** Without compression, nothing but Gavel's checksum would notice. */
@@ -141,6 +143,15 @@ class HazardsIT extends Interruptions {
     Call call = driver.write(write(RANDOM_KEYS.replace("REPARTITION(4", "REPARTITION(8")), FORGET_MAP_OUTPUTS, 2).succeeds();
     assertEachIdOnce();
     assertEquals(4, call.mapTasks());
+  }
+
+  /** A function with an accumulator must run again, and its second output must not be used. */
+  @Test
+  void attemptThatLoses() throws Exception {
+    Call call = driver.write(program("counted"), FAIL_ONCE_AFTER_COMMIT, "scan", 0).succeeds();
+    assertEquals(5, call.mapTasks());
+    assertEquals(List.of("800"), call.reply().rows());
+    assertEquals("[0]", select("max(attempt)"));
   }
 
   /** Each map task feeds its own reducers, so coalesce groups those by where its output is. */
@@ -185,11 +196,11 @@ class HazardsIT extends Interruptions {
         driver.sql("SELECT v FROM json.`" + path("out") + "`"));
   }
 
+  /** Seeds are not replayed beside a source with no version, so Spark draws one for the sample as it runs. */
   @Test
   void seedThatSparkHides() throws Exception {
-    interrupt(program("unseededSample"));
-    progress().loseNotes();
-    assertEquals(0, driver.write(program("unseededSample")).succeeds().kept());
+    interrupt(program("sampleBesideAnRdd"));
+    assertEquals(0, driver.write(program("sampleBesideAnRdd")).succeeds().kept());
   }
 
   @Test
@@ -218,30 +229,38 @@ class HazardsIT extends Interruptions {
   @Test
   @Tag("sample")
   void observation() throws Exception {
-    interrupt(program("observed")).logs("observe would miss");
+    Call first = interrupt(program("observed"));
     assertEquals(List.of("[800]"), driver.write(program("observed")).succeeds().reply().rows());
+    first.logs("could not resume", "observe would miss");
   }
 
   @Test
   void accumulator() throws Exception {
-    interrupt(program("counted")).logs("adds to an accumulator");
+    Call first = interrupt(program("counted"));
     assertEquals(List.of("800"), driver.write(program("counted")).succeeds().reply().rows());
+    first.logs("could not resume", "adds to an accumulator");
+  }
+
+  @Test
+  void cache() throws Exception {
+    interrupt(program("cached"));
+    driver.write(program("cached")).succeeds();
+    assertEachIdOnce();
   }
 
   @Test
   @Tag("sample")
-  void cache() throws Exception {
-    interrupt(program("cached")).logs("it reads a cache");
+  void cacheThatOutlivesTheWrite() throws Exception {
     assertEquals(List.of("800"), driver.write(program("cached")).succeeds().reply().rows());
-    assertEachIdOnce();
   }
 
   @Test
   void encryption() throws Exception {
     submit("spark.io.encryption.enabled", "true");
-    interrupt(write(RANDOM_KEYS), "spark.io.encryption.enabled", "true").logs("its own key");
+    Call first = interrupt(write(RANDOM_KEYS), "spark.io.encryption.enabled", "true");
     driver.write(write(RANDOM_KEYS)).succeeds();
     assertEachIdOnce();
+    first.logs("could not resume", "its own key");
   }
 
   @Test

@@ -19,12 +19,18 @@ abstract class OneJvm {
   Path root;
 
   @BeforeEach
-  void start(TestInfo test) throws Exception {
-    if (driver == null) {
+  void startTest(TestInfo test) throws Exception {
+    start(test.getTestMethod().orElseThrow().getName());
+  }
+
+  void start(String name) throws Exception {
+    if (gavel == null) {
       gavel = new GavelCluster();
+    }
+    if (driver == null) {
       driver = new Driver(Spark.LOCAL);
     }
-    job = test.getTestMethod().orElseThrow().getName();
+    job = name;
     root = Scratch.directory("out");
     submit();
   }

@@ -8,7 +8,9 @@ import java.util.List;
 import java.util.function.Consumer;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.function.MapFunction;
+import org.apache.spark.sql.Column;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.Observation;
@@ -36,6 +38,8 @@ final class Programs {
       }
       case "splitWrittenInTurn" -> List.of(ids.randomSplit(new double[] {1, 1})).forEach(append);
       case "unseededSample" -> append.accept(ids.sample(0.5).repartition(4));
+      case "sampleBesideAnRdd" -> append.accept(ids.sample(0.5).repartition(4)
+          .union(spark.createDataFrame(ids.javaRDD(), ids.schema())));
       case "keysCollectedFirst" -> {
         Dataset<Row> keyed = ids.withColumn("v", expr("uuid()"));
         List<String> keys = keyed.select("v").collectAsList().stream().map(Row::toString).sorted().toList();
@@ -49,10 +53,11 @@ final class Programs {
       }
       case "counted" -> {
         LongAccumulator calls = spark.sparkContext().longAccumulator();
-        append.accept(ids.select(functions.udf((UDF1<Long, Long>) id -> {
+        Column attempt = functions.udf((UDF1<Long, Integer>) id -> {
           calls.add(1);
-          return id;
-        }, DataTypes.LongType).asNondeterministic().apply(col("id")).as("id")).repartition(4, col("id")));
+          return TaskContext.get().attemptNumber();
+        }, DataTypes.IntegerType).asNondeterministic().apply(col("id"));
+        append.accept(ids.where(Gate.filter("scan")).withColumn("attempt", attempt).repartition(4, col("id")));
         return List.of(calls.value().toString());
       }
       case "cached" -> {

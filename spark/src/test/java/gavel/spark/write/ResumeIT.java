@@ -20,9 +20,10 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
-/** When an unfinished write's old output is kept, and when it must not be. */
+/** When an unfinished write's old output is kept though no shuffle is saved, and when it must not be. */
 class ResumeIT extends OneJvm {
   private static final String CHANGED = "its plan, input files, partitioning or settings have changed";
+  private static final String IDS = "range(0, 800, 1, 8)";
   private static final String COALESCE = "spark.sql.adaptive.coalescePartitions.enabled";
 
   /** Fails the write from its third partition on, and gives those that committed. */
@@ -44,13 +45,13 @@ class ResumeIT extends OneJvm {
   }
 
   private void assertRecomputes(Write write, Set<Integer> committed, String why) throws Exception {
-    Call call = driver.write(write).succeeds().logs("Gavel recomputes all").logs(why);
+    Call call = driver.write(write).succeeds().logs("Gavel recomputes all", why);
     assertTrue(call.computed().containsAll(committed));
   }
 
   @Test
   @Tag("sample")
-  void plansOnTheAllowListResume() throws Exception {
+  void writesWhoseTasksShareTheSameInputResume() throws Exception {
     Write input = write("input", rows(0)).as("parquet").partitioned();
     driver.write(input).succeeds();
     driver.sql("SET " + COALESCE + "=false");
@@ -59,7 +60,15 @@ class ResumeIT extends OneJvm {
         write("scan", "SELECT id, sha2(concat('x', id), 256) AS text FROM " + files + " WHERE id > 5 AND p IN (0, 1)"),
         write("group", "SELECT id % 50 AS a, count(*) AS b, sum(id) AS c FROM range(800) GROUP BY 1"),
         write("sorted", "SELECT /*+ MERGE(b) */ a.id, b.p FROM range(700) a LEFT JOIN " + files + " b ON a.id = b.id"),
-        write("broadcast", "SELECT a.id, b.p FROM (" + rows(0) + ") a JOIN VALUES (0, 5), (1, 6) b(k, p) ON a.p = b.k"));
+        write("broadcast", "SELECT a.id, b.p FROM (" + rows(0) + ") a JOIN VALUES (0, 5), (1, 6) b(k, p) ON a.p = b.k"),
+        write("like", "SELECT id, md5(string(id)) LIKE '%a%b%' x FROM " + IDS),
+        write("empty", "SELECT a.id FROM " + IDS + " a LEFT JOIN (SELECT id FROM range(9) WHERE id * id < 0) b USING (id)"),
+        write("order", "SELECT id FROM " + IDS + " ORDER BY id DESC"),
+        write("robin", "SELECT /*+ REPARTITION(8) */ id FROM (SELECT DISTINCT id div 2 id FROM " + IDS + ")"),
+        write("window", "SELECT id, row_number() OVER (PARTITION BY id % 40 ORDER BY id) n FROM " + IDS),
+        write("float", "SELECT id % 80 a, sum(id / 4d) b, first(id % 80) c FROM " + IDS + " GROUP BY 1"),
+        write("subquery", "SELECT id, (SELECT max(id) FROM range(9)) most FROM " + IDS),
+        write("seeded", "SELECT id, rand(7) x FROM " + IDS + " DISTRIBUTE BY x"));
     Map<Write, Set<Integer>> committed = new LinkedHashMap<>();
     driver.sql("SET spark.sql.files.minPartitionNum=8");
     for (Write write : writes) {
@@ -73,30 +82,25 @@ class ResumeIT extends OneJvm {
 
   @Test
   @Tag("sample")
-  void otherPlansAreRecomputed() throws Exception {
+  void writesAboveAShuffleThatMayVaryAreRecomputed() throws Exception {
     driver.sql("SET " + COALESCE + "=false");
-    String ids = "range(0, 800, 1, 8)";
+    String shuffled = "(SELECT id FROM " + IDS + " DISTRIBUTE BY id % 40)";
     Map<Write, String> reasons = new LinkedHashMap<>();
-    reasons.put(write("rand", "SELECT id, rand() AS x FROM " + ids), "rand is not deterministic");
-    reasons.put(write("time", "SELECT id, CAST(current_timestamp() AS STRING) AS x FROM " + ids), CHANGED);
-    reasons.put(write("range", "SELECT /*+ REPARTITION_BY_RANGE(8, id) */ id FROM " + ids), "RangePartitioning");
-    reasons.put(write("order", "SELECT id FROM " + ids + " ORDER BY id DESC"), "RangePartitioning");
-    reasons.put(write("robin", "SELECT /*+ REPARTITION(8) */ id FROM " + ids), "RoundRobinPartitioning");
-    reasons.put(write("float", "SELECT id, sum(id / 7) AS x FROM (SELECT id % 800 AS id FROM range(1600)) GROUP BY id"),
-        "floating-point");
-    reasons.put(write("sample", "SELECT id FROM (SELECT id FROM " + ids + ") TABLESAMPLE (50 PERCENT)"), "SampleExec");
+    Map.of("rand(7)", "rand", "row_number() OVER (PARTITION BY id % 40 ORDER BY 1)", "Window", "aes_encrypt(string(id), repeat('k', 16))",
+        "invoke", "monotonically_increasing_id()", "monotonically_increasing_id").forEach((value, why) ->
+        reasons.put(write(why, "SELECT id FROM (SELECT id, " + value + " x FROM " + shuffled + " DISTRIBUTE BY x, id)"), why));
+    reasons.put(write("float", "SELECT id FROM (SELECT id, sum(id / 7) x FROM " + shuffled + " GROUP BY id DISTRIBUTE BY x)"),
+        "a floating-point sum");
+    reasons.put(write("limit", "SELECT /*+ REPARTITION(4) */ id FROM (SELECT explode(array(id)) id FROM " + shuffled + " LIMIT 900)"), "Limit");
     Map<Write, Set<Integer>> committed = new LinkedHashMap<>();
     for (Write write : reasons.keySet()) {
       committed.put(write, interrupt(write));
     }
     submit(COALESCE, "false");
     for (Write write : reasons.keySet()) {
-      assertRecomputes(write, committed.get(write), reasons.get(write));
-      List<String> found = driver.sql("SELECT id FROM json.`" + write.path() + "`");
-      assertEquals(found.size(), Set.copyOf(found).size());
-      assertTrue(write.path().endsWith("sample") ? found.size() > 300 : found.size() == 800, write.path());
+      assertRecomputes(write, committed.get(write), reasons.get(write) + " may give other rows");
+      driver.assertHolds(write, "SELECT id FROM " + IDS);
     }
-    assertEquals(1, driver.sql("SELECT DISTINCT x FROM json.`" + path("time") + "`").size());
   }
 
   @Test
@@ -132,7 +136,7 @@ class ResumeIT extends OneJvm {
   }
 
   @Test
-  void userFunctionsResumeOnlyIfDeterministicAndUnchanged() throws Exception {
+  void userFunctionsResumeOnlyIfUnchanged() throws Exception {
     record Case(String name, String version, boolean deterministic, String nextVersion, long nextPlus, String why) {}
     for (Case test : List.of(
         new Case("same", "1", true, "1", 1, null),
@@ -140,7 +144,7 @@ class ResumeIT extends OneJvm {
         new Case("version", "1", true, "2", 1, CHANGED),
         new Case("unvouched", "", true, "", 1, null),
         new Case("unvouchedClosure", "", true, "", 2, CHANGED),
-        new Case("random", "1", false, "1", 1, "is not deterministic"))) {
+        new Case("random", "1", false, "1", 1, null))) {
       Write write = write(test.name, "SELECT plus(id) AS id FROM range(0, 800, 1, 4)");
       driver.sql("SET spark.gavel.codeVersion=" + test.version);
       driver.udf(1, test.deterministic);
@@ -176,7 +180,8 @@ class ResumeIT extends OneJvm {
   @Test
   @Tag("sample")
   void aWinnerFromAnAbandonedStageAttemptIsNotMixedIn() throws Exception {
-    Write write = write("out", "SELECT /*+ REPARTITION_BY_RANGE(4, id) */ id FROM range(800)");
+    Write write = write("out", "SELECT id FROM range(800) DISTRIBUTE BY " + Interruptions.RANDOM);
+    driver.sql("SET " + COALESCE + "=false");
     driver.write(write, FETCH_FAILURE_AFTER_COMMIT, 0).succeeds().logs("a part must be redone");
     driver.assertHolds(write, write.query());
   }

@@ -29,7 +29,7 @@ class ShufflesIT extends Interruptions {
   void queriesOfEveryShapeKeepAllTheirTasks() throws Exception {
     String rows = "(SELECT id, id % 10 k, md5(string(id)) s FROM " + IDS + ")";
     List<String> queries = List.of(
-        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id % 3) r, lag(s) OVER (PARTITION BY s ORDER BY id) t FROM " + rows,
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id % 3) r, lag(s, 1, '') OVER (PARTITION BY s ORDER BY id) t FROM " + rows,
         "SELECT first(s) a, sum(id / 4d) b, size(collect_list(k)) c, median(id) d FROM " + rows + " GROUP BY id",
         "SELECT /*+ REPARTITION(5) */ from_json(to_json(struct(id, map(s, k) m)), 'id LONG').id, s LIKE '%a%b%' t FROM " + rows,
         "SELECT /*+ REPARTITION(4) */ * FROM (SELECT id % 2 a FROM " + rows + " ORDER BY 1 LIMIT 500)",
@@ -39,7 +39,7 @@ class ShufflesIT extends Interruptions {
         "SELECT a.id, a.s FROM " + rows + " a JOIN range(0, 800, 1, 2) b ON if(a.k < 9, 0, a.id) = b.id",
         "SELECT id FROM " + rows + " WHERE k IN (SELECT id FROM range(5)) AND id > (SELECT avg(id) FROM range(9)) ORDER BY s",
         "SELECT /*+ BROADCAST(b) */ nvl(a.id, -1) a, nvl(b.id, -1) b FROM " + IDS + " a FULL JOIN range(-3, 3) b ON a.id < b.id",
-        "SELECT k, nvl(s, '') s, count(DISTINCT id) n FROM " + rows + " GROUP BY k, ROLLUP(s) UNION ALL SELECT 1, '', 1",
+        "SELECT k, nvl(s, '') m, count(DISTINCT id) n FROM " + rows + " GROUP BY k, ROLLUP(s) UNION ALL SELECT 1, '', 1",
         "SELECT a.id FROM " + rows + " a LEFT JOIN (SELECT id + 1 id FROM range(9) WHERE id * id < 0) b USING (id) ORDER BY s");
     List<Write> writes = IntStream.range(0, queries.size()).mapToObj(i -> Write.of("append", path("out" + i), queries.get(i)))
         .collect(Collectors.toCollection(ArrayList::new));
@@ -88,8 +88,8 @@ class ShufflesIT extends Interruptions {
     driver.viewOfRdd("SELECT id FROM " + IDS);
     driver.sql("CACHE TABLE cached AS SELECT id FROM range(5)");
     Write write = write("SELECT id, now() FROM rdd WHERE " + filter("scan") + " UNION SELECT id, now() FROM cached");
-    driver.write(write, FAIL, "scan", 0).fails("stopped by the gate").logs("could not resume all").logs("no version (Scan ExistingRDD")
-        .logs("it reads a cache").logs("its clock and seeds are not replayed");
+    driver.write(write, FAIL, "scan", 0).fails("stopped by the gate").logs("could not resume all", "no version (Scan ExistingRDD",
+        "it reads a cache", "its clock and seeds are not replayed");
   }
 
   @Test
