@@ -17,7 +17,7 @@ public final class StageFuture extends ComplexFutureAction<MapOutputStatistics> 
 
   @Override
   public void cancel() {
-    if (job instanceof FutureAction) {
+    if (job instanceof FutureAction && !job.isCompleted()) {
       ((FutureAction<?>) job).cancel();
     }
   }

@@ -27,6 +27,7 @@ final class Draws {
   private static final Logger LOG = LoggerFactory.getLogger(Draws.class);
   private static final Set<String> CLOCKS = Set.of("CurrentTimestamp", "Now", "CurrentDate", "LocalTimestamp");
   private static final Pattern OTHER_CLOCKS = Pattern.compile("CurrentTime|(Current|Local)Timestamp.+");
+  private static final Pattern RELATIVE_TIME = Pattern.compile("(?i)\\s*(now|today|yesterday|tomorrow)\\b");
 
   private final LogicalPlan insert;
   private final List<Long> seeds;
@@ -59,9 +60,11 @@ final class Draws {
   }
 
   private static boolean isOtherClock(Expression part) {
-    return OTHER_CLOCKS.matcher(part.nodeName()).matches() || part instanceof Cast cast && cast.dataType().typeName().matches("timestamp.*|date")
-        && (cast.child().dataType().typeName().startsWith("time(") || cast.child() instanceof Literal text
-            && String.valueOf(text.value()).strip().matches("(?i)(now|today|yesterday|tomorrow)\\b.*"));
+    // Newer Sparks take the date from the clock to make a timestamp of a time of day.
+    return OTHER_CLOCKS.matcher(part.nodeName()).matches()
+        || part instanceof Cast cast && cast.dataType().typeName().matches("timestamp.*|date")
+        && (cast.child().dataType().typeName().startsWith("time(")
+        || cast.child() instanceof Literal text && RELATIVE_TIME.matcher(String.valueOf(text.value())).lookingAt());
   }
 
   private static boolean hasNoSeed(LogicalPlan node) {
@@ -77,23 +80,25 @@ final class Draws {
   }
 
   /**
-   * Takes the values of the note with that name if there is one, and notes the values that it ends with. The name must
-   * cover the input: an old clock could filter out rows that have arrived since.
+   * Takes the values of the note with that name, and notes the values that it ends with. The name must cover the input: an
+   * old clock could filter out rows that have arrived since. A note of this driver's own is ignored, since an application
+   * that has gone on after a failure may be in its next round.
    */
-  void replay(Notes notes, String name, Object output) {
+  void replay(Notes notes, String name, long epoch, Object output) {
     List<String> noted = notes.get(name);
-    boolean replays = noted != null && noted.size() == 2 + seeds.size();
+    boolean replays = noted != null && noted.size() == 3 + seeds.size() && Long.parseLong(noted.get(0)) != epoch;
     if (replays) {
-      clockMicros = Long.parseLong(noted.get(0));
-      seedOfSamples = Long.parseLong(noted.get(1));
+      clockMicros = Long.parseLong(noted.get(1));
+      seedOfSamples = Long.parseLong(noted.get(2));
       LOG.warn("Gavel continues the write to {} with the clock and the random seeds that it began with, at {}", output,
           DateTimeUtils.microsToInstant(clockMicros));
     }
-    List<Long> values = new ArrayList<>(List.of(clockMicros, seedOfSamples));
+    List<Long> values = new ArrayList<>(List.of(epoch, clockMicros, seedOfSamples));
     for (long seed : seeds) {
-      values.add(Seeds.use(seed, replays ? Long.parseLong(noted.get(values.size())) : seed));
+      long value = Seeds.use(seed, replays ? Long.parseLong(noted.get(values.size())) : seed);
+      changesSeeds |= value != seed;
+      values.add(value);
     }
-    changesSeeds = !values.subList(2, values.size()).equals(seeds);
     notes.put(name, values.stream().map(String::valueOf).toList());
   }
 
@@ -114,7 +119,8 @@ final class Draws {
     if (clock instanceof CurrentDate date) {
       value = DateTimeUtils.microsToDays(clockMicros, date.zoneId());
     } else if (clock instanceof LocalTimestamp local) {
-      value = DateTimeUtils.localDateTimeToMicros(DateTimeUtils.microsToInstant(clockMicros).atZone(local.zoneId()).toLocalDateTime());
+      value = DateTimeUtils.localDateTimeToMicros(
+          DateTimeUtils.microsToInstant(clockMicros).atZone(local.zoneId()).toLocalDateTime());
     }
     return new Literal(value, clock.dataType());
   }

@@ -76,11 +76,6 @@ final class DriverRows extends UnaryNode {
         : toArray(collect(execution, "take " + limit, () -> counted(super.executeTake(limit))));
   }
 
-  @Override
-  public InternalRow[] executeCollect() {
-    return child.executeCollect();
-  }
-
   private Tuple2<Object, Iterator<InternalRow>> collect(Execution execution, String part,
       Supplier<Tuple2<Object, Iterator<InternalRow>>> compute) {
     if (execution.shuffles() == null || Repeatable.is(child)) {

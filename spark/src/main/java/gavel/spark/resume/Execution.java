@@ -9,6 +9,7 @@ import gavel.spark.shuffle.ShuffleDirectory;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
@@ -32,6 +33,7 @@ public final class Execution implements AutoCloseable {
   private final Fingerprints fingerprints;
   private final Consumer<Set<String>> report;
   private final Map<String, AtomicInteger> repeats = new ConcurrentHashMap<>();
+  private final CompletableFuture<Void> closed = new CompletableFuture<>();
 
   /** The directory is null if shuffles are not saved. */
   Execution(SparkSession session, SparkPlan command, Notes notes, String likeness, ShuffleDirectory shuffles,
@@ -113,6 +115,10 @@ public final class Execution implements AutoCloseable {
     report.accept(obstacles);
   }
 
+  void atClose(Runnable action) {
+    closed.thenRun(action);
+  }
+
   Notes notes() {
     return notes;
   }
@@ -131,6 +137,7 @@ public final class Execution implements AutoCloseable {
 
   @Override
   public void close() {
+    closed.complete(null);
     order.close();
     if (shuffles != null) {
       shuffles.close();

@@ -5,6 +5,7 @@ import gavel.spark.exchange.StageFuture;
 import gavel.spark.shuffle.RangeShuffle;
 import gavel.spark.shuffle.SavedShuffle;
 import gavel.spark.shuffle.SavedShuffle.Totals;
+import gavel.spark.shuffle.ShuffleDirectory;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.List;
@@ -74,24 +75,31 @@ final class MapStage implements HookedExchange.Hooks {
       }
       return null;
     }, CALLBACKS);
-    return new StageFuture(job, announced.future());
+    StageFuture future = new StageFuture(job, announced.future());
+    if (saved != null) {
+      // Spark 3.5 lets a stage that it has dropped run on, and its tasks would fail once the write has ended.
+      execution.atClose(future::cancel);
+    }
+    return future;
   }
 
   @Override
   public ShuffleDependency<Object, InternalRow, InternalRow> dependency(
       Supplier<ShuffleDependency<Object, InternalRow, InternalRow>> stock) {
+    // Spark retries a barrier stage whole, so its outputs must not be frozen one by one.
+    ShuffleDirectory directory = exchange.inputRDD().isBarrier() ? null : execution.shuffles();
     boolean ranged = exchange.outputPartitioning() instanceof RangePartitioning;
-    if (!ranged && execution.shuffles() == null) {
+    if (!ranged && directory == null) {
       return stock.get();
     }
     Fingerprints fingerprints = execution.fingerprints();
     Fingerprint fingerprint = fingerprints.ofStage(exchange.inputRDD(), exchange.child(), exchange.outputPartitioning(),
-        execution.shuffles() == null ? null : fingerprints.ofShuffleFormat());
+        directory == null ? null : fingerprints.ofShuffleFormat());
     String key = execution.key(fingerprint);
-    ShuffleDependency<Object, InternalRow, InternalRow> shuffle = ranged ? intoRanges(key, fingerprint.repeatable()) : stock.get();
+    ShuffleDependency<Object, InternalRow, InternalRow> shuffle =
+        ranged ? intoRanges(key, fingerprint.repeatable()) : stock.get();
     try {
-      saved = execution.shuffles() == null ? null
-          : execution.shuffles().save(key + " " + bounds, shuffle, exchange, fingerprint.repeatable());
+      saved = directory == null ? null : directory.save(key + " " + bounds, shuffle, exchange, fingerprint.repeatable());
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }

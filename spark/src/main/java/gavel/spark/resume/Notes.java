@@ -2,6 +2,7 @@ package gavel.spark.resume;
 
 import gavel.spark.stage.Attempt;
 import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Parts;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
@@ -12,7 +13,6 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
-import java.util.function.Function;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.util.ThreadUtils;
@@ -21,43 +21,38 @@ import org.slf4j.LoggerFactory;
 
 /**
  * What a write's drivers chose, so that the next can choose the same: the clock, seeds, range bounds and the order of
- * stages. They are the slots of a Gavel stage, in which a later note replaces an earlier one of the same name.
+ * stages. They are the slots of Gavel stages, in which a later note replaces an earlier one of the same name.
  *
  * <p>A note that is lost costs only work, so nothing waits for one to be stored.
  */
 final class Notes implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Notes.class);
-  private static final int SLOTS = 100_000;
+  private static final String STAGE = "notes-";
+  /** Few, since they count among a job's partitions wherever its progress is shown. */
+  private static final int SLOTS = 16;
   /** Well below Gavel's limit for a manifest. */
   private static final int MAX_CHARACTERS = 512 << 10;
 
   record Note(String name, List<String> words) {}
 
-  private final Stage stage;
-  private final Function<Stage, Ballot> ballots;
+  private final Parts parts;
   private final Map<String, List<String>> notes = new ConcurrentHashMap<>();
   private final ExecutorService sender = ThreadUtils.newDaemonSingleThreadExecutor("gavel-notes");
   /** These are the sender's, once it runs. */
   private Ballot ballot;
-  private int nextSlot;
+  private int next;
   private boolean failed;
 
-  /** A write that has not been started before has no notes to read. */
-  Notes(Stage write, Function<Stage, Ballot> ballots, boolean startedBefore) throws IOException {
-    this.stage = new Stage(write.lease(), write.name() + "/notes");
-    this.ballots = ballots;
-    if (startedBefore) {
-      open();
-      for (Winner<Note> slot : stage.winners(Stage.OPEN, Note.class)) {
+  Notes(Parts parts) throws IOException {
+    this.parts = parts;
+    for (int page = 0; parts.has(STAGE + page); page++) {
+      ballot = parts.open(STAGE + page, SLOTS, "");
+      next = page * SLOTS;
+      for (Winner<Note> slot : parts.stage(STAGE + page).winners(Stage.OPEN, Note.class)) {
         notes.put(slot.manifest().name(), slot.manifest().words());
-        nextSlot = slot.partition() + 1;
+        next = page * SLOTS + slot.partition() + 1;
       }
     }
-  }
-
-  private void open() {
-    ballot = ballots.apply(stage);
-    stage.start(ballot.stageAttempt(), SLOTS, "", false);
   }
 
   /** Null if there is none. */
@@ -95,10 +90,10 @@ final class Notes implements AutoCloseable {
       return;
     }
     try {
-      if (ballot == null) {
-        open();
+      if (next % SLOTS == 0) {
+        ballot = parts.open(STAGE + next / SLOTS, SLOTS, "");
       }
-      ballot.commit(nextSlot++, new Attempt(ballot.epoch(), ballot.stageAttempt(), 0), note, Note.class);
+      ballot.commit(next++ % SLOTS, new Attempt(ballot.epoch(), ballot.stageAttempt(), 0), note, Note.class);
     } catch (IOException | RuntimeException e) {
       failed = true;
       LOG.warn("Gavel could not store a note, so a new driver may repeat more of this write: {}", e.toString());

@@ -36,6 +36,7 @@ import org.apache.spark.sql.execution.PartialReducerPartitionSpec;
 import org.apache.spark.sql.execution.RangeExec;
 import org.apache.spark.sql.execution.SampleExec;
 import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.TakeOrderedAndProjectExec;
 import org.apache.spark.sql.execution.WholeStageCodegenExec;
 import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
 import org.apache.spark.sql.execution.adaptive.QueryStageExec;
@@ -47,6 +48,7 @@ import org.apache.spark.sql.execution.datasources.PartitionedFile;
 import org.apache.spark.sql.execution.exchange.Exchange;
 import org.apache.spark.sql.execution.exchange.ReusedExchangeExec;
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
+import org.apache.spark.sql.execution.joins.CartesianProductExec;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
@@ -186,12 +188,19 @@ final class PlanDigest {
         obstacles.add("it runs a script");
       } else if (!UserCode.isSparks(plan.getClass())) {
         obstacles.add("another extension has put " + plan.nodeName() + " in its plan");
+      } else if (plan instanceof CartesianProductExec && hasTopRows(plan)) {
+        obstacles.add("every task of a cross join reads a top-n, whose shuffle cannot be saved");
       } else if (plan instanceof SampleExec sample && sample.productElement(3) instanceof Option<?> seed && seed.isEmpty()) {
         // Newer Sparks draw the seed here, into a field that is not among the constructor's.
         add(Fields.get(SampleExec.class, sample, "resolvedSeed"));
       }
       addFields(plan);
     }
+  }
+
+  private static boolean hasTopRows(SparkPlan plan) {
+    return plan instanceof TakeOrderedAndProjectExec
+        || !(plan instanceof Exchange) && Scala.list(plan.children()).stream().anyMatch(PlanDigest::hasTopRows);
   }
 
   private void addExchange(SparkPlan plan, Exchange exchange) {

@@ -3,15 +3,13 @@ package gavel.spark.resume;
 import gavel.spark.plan.Plans;
 import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.shuffle.UnusableOutput;
-import gavel.spark.stage.Ballot;
-import gavel.spark.stage.Stage;
+import gavel.spark.stage.Parts;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
-import java.util.function.Function;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.rdd.RDD;
@@ -51,21 +49,18 @@ public final class Resumption implements AutoCloseable {
 
   private final SparkSession session;
   private final Write write;
-  private final Stage stage;
-  private final Function<Stage, Ballot> ballots;
+  private final Parts parts;
   private final Notes notes;
   private final Set<String> obstacles = new HashSet<>();
   private final Path shuffleDir;
   private volatile Execution execution;
 
-  public Resumption(SparkSession session, Write write, Stage stage, Function<Stage, Ballot> ballots, boolean startedBefore)
-      throws IOException {
+  public Resumption(SparkSession session, Write write, Parts parts) throws IOException {
     this.session = session;
     this.write = write;
-    this.stage = stage;
-    this.ballots = ballots;
+    this.parts = parts;
     this.shuffleDir = readShuffleDir();
-    this.notes = new Notes(stage, ballots, startedBefore);
+    this.notes = new Notes(parts);
   }
 
   private Path readShuffleDir() throws IOException {
@@ -109,7 +104,7 @@ public final class Resumption implements AutoCloseable {
     Set<String> unusable = Set.of();
     while (true) {
       try {
-        execute(saves ? new ShuffleDirectory(session.sparkContext(), stage, ballots, shuffleDir,
+        execute(saves ? new ShuffleDirectory(session.sparkContext(), parts, shuffleDir,
             session.sessionState().newHadoopConf(), unusable) : null);
         return;
       } catch (Exception failure) {
@@ -132,12 +127,13 @@ public final class Resumption implements AutoCloseable {
     if (draws.isEmpty()) {
       return write.analyzed();
     }
-    if (write.input() == null) {
+    String input = write.input();
+    if (input == null) {
       found.add("its clock and seeds are not replayed, since not all of its input has a version");
       Seeds.use(write.analyzed());
       return write.analyzed();
     }
-    draws.replay(notes, "draws " + write.likeness() + " " + write.input(), write.output());
+    draws.replay(notes, "draws " + write.likeness() + " " + input, parts.epoch(), write.output());
     if (!draws.needsNewPlan()) {
       return write.analyzed();
     }

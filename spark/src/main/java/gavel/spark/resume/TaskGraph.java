@@ -16,8 +16,8 @@ import org.apache.spark.Partition;
 import org.apache.spark.RangeDependency;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.rdd.ParallelCollectionPartition;
-import org.apache.spark.rdd.ParallelCollectionRDD;
 import org.apache.spark.rdd.RDD;
+import org.apache.spark.rdd.ZippedWithIndexRDDPartition;
 
 /**
  * Which input each task reads, where a plan does not say. For example, {@code coalesce} groups partitions by where they
@@ -30,7 +30,12 @@ final class TaskGraph {
     Digest digest = new Digest();
     Set<String> obstacles = new LinkedHashSet<>();
     try {
-      Plans.walk(last, TaskGraph::parents).forEach(rdd -> add(rdd, digest));
+      for (RDD<?> rdd : Plans.walk(last, TaskGraph::parents)) {
+        add(rdd, digest);
+        if (rdd.isBarrier()) {
+          obstacles.add("the tasks of a barrier stage must run together");
+        }
+      }
     } catch (RuntimeException | LinkageError e) {
       obstacles.add("its tasks' inputs could not be read: " + e);
     }
@@ -45,8 +50,12 @@ final class TaskGraph {
 
   private static void add(RDD<?> rdd, Digest digest) {
     digest.add("rdd " + rdd.getNumPartitions());
-    for (Partition partition : rdd instanceof ParallelCollectionRDD ? rdd.partitions() : new Partition[0]) {
-      digest.add(SerializationUtils.serialize(new ArrayList<>(Scala.list(((ParallelCollectionPartition<?>) partition).values()))));
+    for (Partition partition : rdd.partitions()) {
+      if (partition instanceof ParallelCollectionPartition<?> fromDriver) {
+        digest.add(SerializationUtils.serialize(new ArrayList<>(Scala.list(fromDriver.values()))));
+      } else if (partition instanceof ZippedWithIndexRDDPartition numbered) {
+        digest.add("from " + numbered.startIndex()); // As for the default index of pandas on Spark.
+      }
     }
     for (Dependency<?> dependency : Scala.list(rdd.dependencies())) {
       if (dependency instanceof RangeDependency<?> range) {

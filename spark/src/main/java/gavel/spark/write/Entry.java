@@ -3,11 +3,12 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Lease;
 import gavel.spark.rule.Finished;
+import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Codec;
+import gavel.spark.stage.Parts;
 import gavel.spark.stage.Stage;
 import java.io.IOException;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
 
 /** One write's stage, as the {@link Ledger} tracks it. Its fields are the ledger's, or the thread's that has claimed it. */
 final class Entry {
@@ -17,8 +18,7 @@ final class Entry {
 
   final int number;
   final Stage stage;
-  /** Its other stages that are open: those of its notes and its shuffles. */
-  final Set<Stage> parts = ConcurrentHashMap.newKeySet();
+  final Parts parts;
   /** A digest of the output directory. */
   final String place;
   /** Helps the next driver to give the stage to the same write. */
@@ -35,16 +35,17 @@ final class Entry {
   private String startedLikeness;
   private String startedPlan;
 
-  Entry(Lease lease, int number, String place) {
+  Entry(Lease lease, int number, String place, Function<Stage, Ballot> ballots) {
     this.number = number;
     this.stage = new Stage(lease, PREFIX + number);
+    this.parts = new Parts(stage, ballots);
     this.place = place;
   }
 
-  static Entry load(Lease lease, int number) throws IOException {
+  static Entry load(Lease lease, int number, Function<Stage, Ballot> ballots) throws IOException {
     JsonNode described = new Stage(lease, PREFIX + number).describe();
     String[] words = (described.path("fingerprint").asText() + "  ").split(" ", -1);
-    Entry entry = new Entry(lease, number, words[0]);
+    Entry entry = new Entry(lease, number, words[0], ballots);
     entry.likeness = words[1];
     entry.startedLikeness = words[1];
     entry.startedPlan = words[2];

@@ -11,8 +11,6 @@ import gavel.spark.rule.Query.Part;
 import gavel.spark.rule.Verdict;
 import gavel.spark.rule.Verdict.Action;
 import gavel.spark.rule.Write;
-import gavel.spark.stage.Ballot;
-import gavel.spark.stage.Stage;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
@@ -125,22 +123,16 @@ final class FileWrite {
           + "a link or has a partition in another location. Undo that, or remove the job's files there and use a new job name");
     }
     entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
-    boolean startedBefore = entry.started();
-    if (!startedBefore) {
+    if (!entry.started()) {
       // Now, so that the next driver finds the same entry even if this one dies in a shuffle.
       entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
     }
-    try (Resumption current = new Resumption(session, planned, entry.stage, this::ballot, startedBefore)) {
+    try (Resumption current = new Resumption(session, planned, entry.parts)) {
       resumption = current;
       RUNNING.run(this, current::run);
     } finally {
       ledger.removeLeftovers(entry, session.sessionState().newHadoopConf());
     }
-  }
-
-  private Ballot ballot(Stage part) {
-    entry.parts.add(part);
-    return job.run().ballot(part);
   }
 
   /** Called from within Spark's command. Computes what is not committed, and publishes it if the verdict still is to run. */

@@ -3,10 +3,11 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
-import gavel.spark.resume.Leftovers;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
+import gavel.spark.shuffle.ShuffleDirectory;
+import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Stage;
 import gavel.spark.store.Store;
 import java.io.IOException;
@@ -26,24 +27,28 @@ import org.slf4j.LoggerFactory;
 /** The job's writes, by this driver and earlier ones. Each is a stage, numbered in the order of first starts. */
 final class Ledger {
   private static final Logger LOG = LoggerFactory.getLogger(Ledger.class);
-  private static final Pattern STAGE_NAME = Pattern.compile(Entry.PREFIX + "(\\d{1,9})(/.+)?");
+  private static final Pattern STAGE_NAME = Pattern.compile(Entry.PREFIX + "(\\d{1,9})(?:/(.+))?");
 
   private final Lease lease;
+  private final Function<Stage, Ballot> ballots;
   private final TreeMap<Integer, Entry> entries = new TreeMap<>();
   private final History history = new History();
 
-  Ledger(Lease lease) throws IOException {
+  Ledger(Lease lease, Function<Stage, Ballot> ballots) throws IOException {
+    this.ballots = ballots;
     this.lease = lease;
     for (JsonNode page : lease.client().pages("ListStages", Client.object().put("job", lease.job()))) {
       for (JsonNode summary : page.path("stages")) {
-        String name = summary.path("stage").asText();
-        Matcher write = STAGE_NAME.matcher(name);
-        if (write.matches() && write.group(2) == null) {
-          Entry entry = Entry.load(lease, Integer.parseInt(write.group(1)));
-          entries.put(entry.number, entry);
-        } else if (write.matches() && summary.path("state").asText().equals(Stage.OPEN)) {
-          // Stages are listed by name, so the write's own has come first.
-          entries.get(Integer.valueOf(write.group(1))).parts.add(new Stage(lease, name));
+        Matcher name = STAGE_NAME.matcher(summary.path("stage").asText());
+        if (!name.matches()) {
+          continue;
+        }
+        int number = Integer.parseInt(name.group(1));
+        // Stages are listed by name, so a write's own comes before its parts.
+        if (name.group(2) == null) {
+          entries.put(number, Entry.load(lease, number, ballots));
+        } else if (entries.containsKey(number) && summary.path("state").asText().equals(Stage.OPEN)) {
+          entries.get(number).parts.add(name.group(2));
         }
       }
     }
@@ -93,11 +98,16 @@ final class Ledger {
     entries.values().stream().filter(entry -> !entry.claimed).forEach(entry -> removeLeftovers(entry, conf));
   }
 
-  /** Does nothing while the write may still be resumed. */
+  /** Removes a write's saved shuffles and notes, unless it may still be resumed. */
   void removeLeftovers(Entry entry, Configuration conf) {
-    if (!entry.open() && entry.sealing == null && !entry.parts.isEmpty()) {
-      Leftovers.remove(entry.stage, entry.parts, conf);
-      entry.parts.clear();
+    try {
+      if (!entry.open() && entry.sealing == null) {
+        // In this order, so that the next driver finishes what this one does not.
+        ShuffleDirectory.delete(entry.parts, conf);
+        entry.parts.end();
+      }
+    } catch (IOException | RuntimeException e) {
+      LOG.warn("Gavel could not remove the saved shuffles of {}, which are no longer needed: {}", entry.stage.name(), e.toString());
     }
   }
 
@@ -129,7 +139,7 @@ final class Ledger {
     List<Entry> open = here.stream().filter(Entry::open).toList();
     Entry entry = open.stream().filter(one -> one.likeness.equals(likeness)).findFirst()
         .or(() -> anyLikeness ? open.stream().findFirst() : Optional.empty())
-        .orElseGet(() -> new Entry(lease, entries.isEmpty() ? 0 : entries.lastKey() + 1, place));
+        .orElseGet(() -> new Entry(lease, entries.isEmpty() ? 0 : entries.lastKey() + 1, place, ballots));
     entries.put(entry.number, entry);
     entry.likeness = likeness;
     entry.claimed = true;

@@ -31,7 +31,7 @@ final class Run {
   /** The set has the tags of the writes that the same application has made or skipped in this process. */
   Run(Lease lease, Set<String> metBefore) throws IOException {
     this.lease = lease;
-    this.ledger = new Ledger(lease);
+    this.ledger = new Ledger(lease, this::ballot);
     this.metBefore = metBefore;
     this.isResubmission = !ledger.isEmpty();
     ledger.changeHistory(history ->

@@ -1,19 +1,13 @@
 package gavel.spark.write;
 
 import gavel.spark.stage.Ballot;
+import gavel.spark.store.ForklessFileSystem;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.nio.file.Files;
 import java.util.ArrayList;
 import java.util.List;
-import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.fs.FileSystem;
-import org.apache.hadoop.fs.LocalFileSystem;
 import org.apache.hadoop.fs.Path;
-import org.apache.hadoop.fs.RawLocalFileSystem;
-import org.apache.hadoop.fs.permission.FsPermission;
-import org.apache.hadoop.io.nativeio.NativeIO;
 import org.apache.hadoop.mapreduce.JobContext;
 import org.apache.hadoop.mapreduce.TaskAttemptContext;
 import org.apache.spark.TaskContext;
@@ -43,8 +37,12 @@ final class TaskProtocol extends ProtocolBase {
   public void setupTask(TaskAttemptContext context) {
     files = new ArrayList<>();
     sent = false;
-    if ("file".equals(output.toUri().getScheme())) {
-      ForklessFileSystem.use(context.getConfiguration());
+    try {
+      if ("file".equals(output.toUri().getScheme())) {
+        ForklessFileSystem.use(context.getConfiguration());
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
     }
   }
 
@@ -110,36 +108,5 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public void abortJob(JobContext job) {
     throw new UnsupportedOperationException("for tasks only");
-  }
-
-  /**
-   * Hadoop's local file system, with the same files and permissions. Without its native library, as in PySpark, Hadoop
-   * starts a chmod process for each file and directory that it creates, which costs milliseconds each time.
-   */
-  static final class ForklessFileSystem extends LocalFileSystem {
-    private static final String IMPLEMENTATION = "fs.file.impl";
-    private static final String MODE = "unix:mode";
-    private static final int SET_GROUP_ID = 02000;
-
-    ForklessFileSystem() {
-      super(new RawLocalFileSystem() {
-        @Override
-        public void setPermission(Path path, FsPermission permission) throws IOException {
-          java.nio.file.Path file = pathToFile(path).toPath();
-          // Like the chmod program, this keeps the bit that makes a shared directory pass on its group.
-          int inherited = (int) Files.getAttribute(file, MODE) & SET_GROUP_ID;
-          Files.setAttribute(file, MODE, inherited | permission.toShort());
-        }
-      });
-    }
-
-    /** Changes a task's own configuration, unless the application has chosen a file system. */
-    static void use(Configuration conf) {
-      if (!NativeIO.isAvailable() && conf.get(IMPLEMENTATION) == null) {
-        conf.setClass(IMPLEMENTATION, ForklessFileSystem.class, FileSystem.class);
-        // The cache is the whole JVM's: it would ignore this choice, or pass it on to other code.
-        conf.setBoolean(IMPLEMENTATION + ".disable.cache", true);
-      }
-    }
   }
 }

@@ -13,6 +13,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
 import org.apache.commons.io.FileUtils;
 import org.junit.jupiter.api.Tag;
@@ -210,6 +211,24 @@ class HazardsIT extends Interruptions {
     interrupt(write);
     assertKeepsAll(write);
     assertEquals("[800,1]", select("count(*), count(DISTINCT v)"));
+  }
+
+  @Test
+  void clockOfTheSameDriver() throws Exception {
+    Write write = write("SELECT id, unix_micros(now()) v FROM " + IDS);
+    driver.write(write, FAIL, 2).fails("stopped by the gate");
+    long later = ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
+    driver.write(write).succeeds();
+    assertEquals("[800]", select("count_if(v >= " + later + ")"));
+  }
+
+  /** Spark shuffles for a top-n with no exchange, so that shuffle is never saved. */
+  @Test
+  void topRowsThatTasksShare() throws Exception {
+    Write write = write("SELECT id, v FROM " + IDS + " CROSS JOIN (SELECT " + RANDOM + " v FROM " + IDS + " ORDER BY v LIMIT 2)");
+    interrupt(write);
+    driver.write(write).succeeds();
+    assertEquals("[1600,2]", select("count(*), count(DISTINCT v)"));
   }
 
   @Test

@@ -30,12 +30,12 @@ record Progress(GavelCluster gavel, String job) {
   }
 
   int notes() {
-    return stages(".*/notes", true).stream().mapToInt(stage -> slots(stage).size()).sum();
+    return stages(".*/notes-.*", true).stream().mapToInt(stage -> slots(stage).size()).sum();
   }
 
   /** As if the last driver had died before it could store them. */
   void loseNotes() {
-    for (String stage : stages(".*/notes", true)) {
+    for (String stage : stages(".*/notes-.*", true)) {
       for (JsonNode slot : slots(stage)) {
         ObjectNode request = request().put("stage", stage).put("partition", slot.path("partition").asInt());
         request.set("epoch", describe().path("epoch"));

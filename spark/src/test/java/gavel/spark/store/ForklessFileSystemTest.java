@@ -1,11 +1,10 @@
-package gavel.spark.write;
+package gavel.spark.store;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
-import gavel.spark.write.TaskProtocol.ForklessFileSystem;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
@@ -55,7 +54,21 @@ class ForklessFileSystemTest {
   }
 
   @Test
-  void keepsTheApplicationsChoice() {
+  void keepsChecksumsOff() throws IOException {
+    FileSystem shared = FileSystem.getLocal(new Configuration());
+    shared.setWriteChecksum(false);
+    try {
+      Configuration task = new Configuration();
+      ForklessFileSystem.use(task);
+      write(task, directory);
+      assertFalse(Files.exists(directory.resolve("day=1/.part.crc")));
+    } finally {
+      shared.setWriteChecksum(true);
+    }
+  }
+
+  @Test
+  void keepsTheApplicationsChoice() throws IOException {
     Configuration task = new Configuration();
     task.set("fs.file.impl", RawLocalFileSystem.class.getName());
     ForklessFileSystem.use(task);

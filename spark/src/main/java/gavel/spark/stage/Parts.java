@@ -1,0 +1,79 @@
+package gavel.spark.stage;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import gavel.spark.client.Client;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentSkipListSet;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import org.apache.commons.collections4.ListUtils;
+
+/** A write's other stages that may be open, such as those of its shuffles. Each is named after it, as in write-0/notes-0. */
+public final class Parts {
+  private static final int CALLS_IN_BATCH = 1000;
+
+  private final Stage write;
+  private final Function<Stage, Ballot> ballots;
+  private final Set<String> names = new ConcurrentSkipListSet<>();
+
+  public Parts(Stage write, Function<Stage, Ballot> ballots) {
+    this.write = write;
+    this.ballots = ballots;
+  }
+
+  public String tag() {
+    return write.tag();
+  }
+
+  public long epoch() {
+    return write.lease().epoch();
+  }
+
+  /** For one that an earlier driver left open. */
+  public void add(String name) {
+    names.add(name);
+  }
+
+  public boolean has(String name) {
+    return names.contains(name);
+  }
+
+  public Stage stage(String name) {
+    return new Stage(write.lease(), write.name() + "/" + name);
+  }
+
+  /** Keeps the slots that it has. */
+  public Ballot open(String name, int partitions, String fingerprint) {
+    names.add(name);
+    Ballot ballot = ballots.apply(stage(name));
+    stage(name).start(ballot.stageAttempt(), partitions, fingerprint, false);
+    return ballot;
+  }
+
+  public Set<String> fingerprints() {
+    return callForEach("getStage", Client.object().put("job", write.lease().job()).put("pageSize", 1)).stream()
+        .map(stage -> stage.path("fingerprint").asText()).collect(Collectors.toSet());
+  }
+
+  /** One that does not end is the next driver's to end. */
+  public void end() {
+    callForEach("endStage", write.lease().request());
+    names.clear();
+  }
+
+  /** The reply to a call that fails is empty. */
+  private List<JsonNode> callForEach(String method, ObjectNode request) {
+    List<JsonNode> replies = new ArrayList<>();
+    for (List<String> some : ListUtils.partition(List.copyOf(names), CALLS_IN_BATCH)) {
+      ObjectNode batch = Client.object();
+      ArrayNode calls = batch.putArray("calls");
+      some.forEach(name -> calls.addObject().set(method, request.deepCopy().put("stage", stage(name).name())));
+      write.lease().client().call("Batch", batch).path("results").forEach(result -> replies.add(result.path(method)));
+    }
+    return replies;
+  }
+}
