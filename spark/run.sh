@@ -7,7 +7,7 @@ set -euo pipefail
 case ${1:-} in
 example | benchmark | functions | resubmission | connect | install) ;;
 *)
-  echo "usage: $0 example | benchmark [--smoke] | functions | resubmission [CASE...] | connect | install" >&2
+  echo "usage: $0 example | benchmark [--help] [--smoke] [MEASURE...] | functions | resubmission [CASE...] | connect | install" >&2
   exit 2
   ;;
 esac
@@ -38,9 +38,19 @@ if [ "$1" = connect ]; then
   [ "$scala" = 2.13 ] || mvn --batch-mode --quiet dependency:copy -Dartifact=org.apache.spark:spark-connect_2.12:3.5.7 \
     -DoutputDirectory="$(echo "$build"/venv/lib/*/site-packages/pyspark/jars)"
 fi
+if [ "$1" = benchmark ]; then
+  # DuckDB generates the TPC tables. The queries are in Spark's tests, and both lines run the same ones.
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+    duckdb==1.5.5 duckdb-extension-tpch==1.5.5 duckdb-extension-tpcds==1.5.5
+  export GAVEL_TPC_CACHE=$root/tpc
+  [ -f "$GAVEL_TPC_CACHE/spark-sql_2.13-tests.jar" ] || mvn --batch-mode --quiet dependency:copy -Dmdep.stripVersion \
+    -Dartifact=org.apache.spark:spark-sql_2.13:4.3.0:jar:tests -DoutputDirectory="$GAVEL_TPC_CACHE"
+fi
 go build -o "$build/venv/bin/gavel" ../cmd/gavel
 
 jars=("$build"/gavel-spark-*.jar)
 export GAVEL_SPARK_JAR=${jars[0]} PATH=$build/venv/bin:$PATH SPARK_SCALA_VERSION=$scala
 unset SPARK_HOME
-exec python3 "python/$1.py" "${@:2}"
+program=$PWD/python/$1.py
+cd "$OLDPWD" # Paths in the arguments are the caller's.
+exec python3 "$program" "${@:2}"

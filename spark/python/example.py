@@ -11,8 +11,8 @@ def main() -> None:
 
         print(f"Appending {PARTITIONS * ROWS_EACH} rows in {PARTITIONS} partitions.", flush=True)
         with here.submit(*job) as driver:
-            driver.until(lambda: here.committed("example") >= PARTITIONS // 2)
-        print(f"Killed the driver with {here.committed('example')} committed.", flush=True)
+            driver.until(lambda: here.committed("example").writes >= PARTITIONS // 2)
+        print(f"Killed the driver with {here.committed('example').writes} committed.", flush=True)
 
         for title in ("Submitting it again.", "And again, now that it has finished."):
             print(title, flush=True)

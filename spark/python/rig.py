@@ -13,10 +13,23 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
-LIMIT_SECONDS = 1800
+LIMIT_SECONDS = 3600
+ELECTION_SECONDS = 30
 JOB = Path(__file__).with_name("job.py")
+INTERRUPT = Path(__file__).with_name("interrupt.py")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    maps: int = 0
+    writes: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.maps} map and {self.writes} write tasks"
 
 
 @dataclass
@@ -37,8 +50,24 @@ class Process:
     def find(self, pattern: str) -> list[str]:
         return re.findall(pattern, self.log.read_text())
 
+    def expect_exit(self, code: int = 0) -> None:
+        self.until(lambda: self.popen.poll() == code)
+
+    def kept(self, output: Path) -> Tasks:
+        """What this driver says that it kept of an interrupted write."""
+        line = re.search(
+            rf"Gavel resumes the write to \S*{re.escape(str(output))}: (\d+) of \d+ partitions are already committed"
+            r"(?:, and (\d+) of \d+ map tasks were kept)?",
+            self.log.read_text(),
+        )
+        return Tasks(maps=int(line[2] or 0), writes=int(line[1])) if line else Tasks()
+
+    def obstacles(self, output: Path) -> list[str]:
+        words = "Gavel (?:could not resume (?:all of )?the write to|recomputes all of)"
+        return self.find(rf"{words} \S*{re.escape(str(output))}(?: if it were interrupted)?: (.*)")
+
     def expect_rows(self, count: int) -> None:
-        self.until(lambda: self.popen.poll() == 0)
+        self.expect_exit()
         if not self.find(f"has {count} rows, with {count} ids"):
             raise SystemExit(f"expected {count} rows: {self.find('job: .*')}")
 
@@ -59,6 +88,11 @@ def run(command: list[str], directory: Path) -> Iterator[Process]:
         popen.wait()
 
 
+def conf(settings: dict[str, object]) -> list[str]:
+    """Options for Rig.submit, which override its own."""
+    return [f"--conf={key}={value}" for key, value in settings.items()]
+
+
 @dataclass
 class Rig:
     directory: Path
@@ -77,17 +111,51 @@ class Rig:
             command += ["--conf", f"spark.gavel.job={job}"]
         return run([*command, *options, str(script), *map(str, arguments)], self.directory)
 
-    def committed(self, job: str) -> int:
-        request = urllib.request.Request(
-            f"http://{self.servers[0]}/gavel.v1.CoordinatorService/GetJob",
-            json.dumps({"job": job}).encode(),
-            {"Content-Type": "application/json"},
+    def stages(self, job: str) -> Iterator[dict[str, Any]]:
+        """A job that has not started has none."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + ELECTION_SECONDS
+        token = ""
+        while True:
+            request = urllib.request.Request(
+                f"http://{self.servers[0]}/gavel.v1.CoordinatorService/ListStages",
+                json.dumps({"job": job, "pageToken": token}).encode(),
+                {"Content-Type": "application/json"},
+            )
+            try:
+                with opener.open(request, timeout=10) as reply:
+                    page = json.load(reply)
+            except urllib.error.HTTPError as error:
+                if error.code == HTTPStatus.NOT_FOUND:
+                    return
+                if error.code != HTTPStatus.SERVICE_UNAVAILABLE or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+                continue
+            yield from page["stages"]
+            if not (token := page["nextPageToken"]):
+                return
+
+    def committed(self, job: str) -> Tasks:
+        """Leaves out the stages write-N/notes, whose slots are not tasks."""
+        counts = [(stage["stage"], stage["committed"]) for stage in self.stages(job)]
+        return Tasks(
+            maps=sum(count for name, count in counts if "/shuffle-" in name),
+            writes=sum(count for name, count in counts if "/" not in name),
         )
-        try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10) as reply:
-                return int(json.load(reply)["committed"])
-        except urllib.error.HTTPError:  # The job has not started, or there is no leader yet.
-            return 0
+
+    def committed_at_rest(self, job: str) -> Tasks:
+        """A commit that a killed task had sent may still be on its way."""
+        before = None
+        while (now := self.committed(job)) != before:
+            before = now
+            time.sleep(0.5)
+        return now
+
+    def sealed(self, job: str) -> bool:
+        """Whether a write has got as far as its publish, and so has no task left to run."""
+        states = {stage["state"] for stage in self.stages(job) if "/" not in stage["stage"]}
+        return bool(states & {"STAGE_STATE_SEALED", "STAGE_STATE_PUBLISHED"})
 
 
 @contextlib.contextmanager
