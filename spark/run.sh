@@ -41,7 +41,7 @@ fi
 if [ "$1" = benchmark ]; then
   # DuckDB generates the TPC tables. The queries are in Spark's tests, and both lines run the same ones.
   "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
-    duckdb==1.5.5 duckdb-extension-tpch==1.5.5 duckdb-extension-tpcds==1.5.5
+    duckdb==1.5.5 duckdb-extension-tpch==1.5.5 duckdb-extension-tpcds==1.5.5 pyarrow==21.0.0
   export GAVEL_TPC_CACHE=$root/tpc
   [ -f "$GAVEL_TPC_CACHE/spark-sql_2.13-tests.jar" ] || mvn --batch-mode --quiet dependency:copy -Dmdep.stripVersion \
     -Dartifact=org.apache.spark:spark-sql_2.13:4.3.0:jar:tests -DoutputDirectory="$GAVEL_TPC_CACHE"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet
 
 CACHE = Path(os.environ["GAVEL_TPC_CACHE"])
 # Spark packs files into tasks by size and number, so it takes many files to give a scan more tasks than cores.
@@ -67,6 +68,8 @@ def tables(suite: str, scale: float) -> Path:
             # Spark's q30 uses this name.
             database.execute("ALTER TABLE customer RENAME c_last_review_date_sk TO c_last_review_date")
         for (table,) in database.execute("SHOW TABLES").fetchall():
-            options = f"FORMAT parquet, ROW_GROUP_SIZE {ROWS_PER_FILE}, ROW_GROUPS_PER_FILE 1"
-            database.execute(f"COPY {table} TO ? ({options})", [str(partial / table)])
+            (partial / table).mkdir()
+            # DuckDB's own writer pads bit-packed runs past the end of a small page, which Spark rejects.
+            for number, batch in enumerate(database.table(table).to_arrow_reader(ROWS_PER_FILE)):
+                pyarrow.parquet.write_table(pyarrow.table(batch), partial / table / f"{number}.parquet")
     return partial.rename(directory)
