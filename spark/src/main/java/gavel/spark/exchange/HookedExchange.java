@@ -1,13 +1,18 @@
 package gavel.spark.exchange;
 
+import java.util.Arrays;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.apache.spark.MapOutputStatistics;
 import org.apache.spark.ShuffleDependency;
+import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.plans.logical.Statistics;
+import org.apache.spark.sql.execution.CoalescedPartitionSpec;
+import org.apache.spark.sql.execution.ShufflePartitionSpec;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
+import scala.Option;
 import scala.concurrent.Future;
 
 /**
@@ -25,6 +30,8 @@ public final class HookedExchange extends ExchangeBase {
     Future<MapOutputStatistics> submit(Supplier<Future<MapOutputStatistics>> stock);
 
     Statistics statistics(Statistics stock);
+
+    RDD<InternalRow> read(ShufflePartitionSpec[] partitions, Supplier<RDD<InternalRow>> stock);
   }
 
   private final transient ShuffleExchangeExec stock;
@@ -67,6 +74,18 @@ public final class HookedExchange extends ExchangeBase {
   @Override
   public Statistics runtimeStatistics() {
     return hooks == null ? super.runtimeStatistics() : hooks.statistics(super.runtimeStatistics());
+  }
+
+  @Override
+  public RDD<InternalRow> getShuffleRDD(ShufflePartitionSpec[] partitions) {
+    return hooks == null ? super.getShuffleRDD(partitions) : hooks.read(partitions, () -> super.getShuffleRDD(partitions));
+  }
+
+  @Override
+  public RDD<InternalRow> doExecute() {
+    ShufflePartitionSpec[] each = new ShufflePartitionSpec[numPartitions()];
+    Arrays.setAll(each, reducer -> new CoalescedPartitionSpec(reducer, reducer + 1, Option.empty()));
+    return hooks == null ? super.doExecute() : hooks.read(each, () -> super.doExecute());
   }
 
   @Override

@@ -10,6 +10,8 @@ import java.util.function.UnaryOperator;
 import org.apache.spark.Dependency;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.PlanExpression;
+import org.apache.spark.sql.catalyst.plans.QueryPlan;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.execution.ReusedSubqueryExec;
 import org.apache.spark.sql.execution.SparkPlan;
@@ -48,6 +50,11 @@ public final class Plans {
     return walk(expression, node -> Scala.list(node.children()));
   }
 
+  /** Every part of one operator's expressions. */
+  public static List<Expression> expressions(QueryPlan<?> operator) {
+    return Scala.list(operator.expressions()).stream().flatMap(expression -> nodes(expression).stream()).toList();
+  }
+
   public static List<RDD<?>> nodes(RDD<?> rdd) {
     return walk(rdd, node -> Scala.list(node.dependencies()).stream().<RDD<?>>map(Dependency::rdd).toList());
   }
@@ -68,7 +75,11 @@ public final class Plans {
   }
 
   private static List<SparkPlan> below(SparkPlan node) {
-    return both(both(Scala.list(node.children()), Scala.list(node.subqueries())), hidden(node));
+    // Not by subqueries(). On Spark 3.5 that takes the node's lock, which is held while the node waits for them.
+    List<SparkPlan> subqueries = expressions(node).stream().filter(PlanExpression.class::isInstance)
+        .map(subquery -> ((PlanExpression<?>) subquery).plan()).filter(SparkPlan.class::isInstance).map(SparkPlan.class::cast)
+        .toList();
+    return both(both(Scala.list(node.children()), subqueries), hidden(node));
   }
 
   private static List<SparkPlan> hidden(SparkPlan node) {

@@ -1,127 +1,176 @@
 package gavel.spark.resume;
 
+import gavel.spark.plan.Fields;
 import gavel.spark.plan.Plans;
 import gavel.spark.plan.Scala;
 import java.time.Instant;
-import java.util.ArrayList;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
-import java.util.SplittableRandom;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.regex.Pattern;
-import org.apache.spark.sql.catalyst.expressions.Cast;
-import org.apache.spark.sql.catalyst.expressions.CurrentDate;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.apache.commons.lang3.BooleanUtils;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.Expression;
-import org.apache.spark.sql.catalyst.expressions.Literal;
-import org.apache.spark.sql.catalyst.expressions.LocalTimestamp;
+import org.apache.spark.sql.catalyst.plans.logical.CTERelationDef;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.Sample;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import org.apache.spark.sql.execution.CacheManager;
+import org.apache.spark.sql.execution.CachedData;
 
-/** The clock and the seeds of a write's query. A new driver takes the last one's, or none of its stages would be the same. */
-final class Draws {
-  private static final Logger LOG = LoggerFactory.getLogger(Draws.class);
-  private static final Set<String> CLOCKS = Set.of("CurrentTimestamp", "Now", "CurrentDate", "LocalTimestamp");
-  private static final Pattern OTHER_CLOCKS = Pattern.compile("CurrentTime|(Current|Local)Timestamp.+");
-  private static final Pattern RELATIVE_TIME = Pattern.compile("(?i)\\s*(now|today|yesterday|tomorrow)\\b");
+/**
+ * The clock and the seeds of a write's query. A new driver takes the last one's, or none of its stages would be the same.
+ * They are put into the plan before it is optimized, since they cannot be found in it afterwards.
+ */
+public final class Draws {
+  private static final String REPLAY_CLOCK = "spark.gavel.replayClock";
+  /** Whether a query of this application has seen the real time. No later one may then see an earlier time. */
+  private static volatile boolean clockWasRead;
+  /** The same, for a query that the next driver will run again, unlike a finished write. */
+  private static volatile boolean clockWillBeRead;
+
+  /** What a plan is made with. */
+  private record Values(long clockMicros, long seedOfSample, List<Long> seeds) {}
 
   private final LogicalPlan insert;
   private final List<Long> seeds;
   private final boolean readsClock;
-  private final boolean samplesAnew;
+  private final boolean setsClock;
+  private final boolean seedsSample;
   private final Set<String> obstacles = new LinkedHashSet<>();
-  private long clockMicros = DateTimeUtils.instantToMicros(Instant.now());
-  private long seedOfSamples = ThreadLocalRandom.current().nextLong();
-  private boolean changesSeeds;
+  private final Values planned;
+  private Values values;
 
   /** Takes the write as it was analyzed. */
-  Draws(LogicalPlan insert) {
+  public Draws(SparkSession session, LogicalPlan insert) {
     this.insert = insert;
     seeds = Seeds.in(insert);
     List<LogicalPlan> nodes = Plans.nodes(insert);
-    List<Expression> parts = nodes.stream().flatMap(node -> Scala.list(node.expressions()).stream())
-        .flatMap(expression -> Plans.nodes(expression).stream()).toList();
-    // All of a query's clocks must show the same time.
-    parts.stream().filter(Draws::isOtherClock).findFirst()
-        .ifPresent(part -> obstacles.add("the clock of " + part.prettyName() + " cannot be replayed"));
-    readsClock = obstacles.isEmpty() && parts.stream().anyMatch(part -> CLOCKS.contains(part.nodeName()));
-    samplesAnew = nodes.stream().anyMatch(Draws::hasNoSeed);
-    if (seeds.stream().anyMatch(Seeds::isUsed)) {
-      obstacles.add("it shares a random seed with an earlier query");
+    List<Expression> clocks = Clock.readersIn(insert);
+    long unseeded = nodes.stream().filter(Draws::hasNoSeed).count();
+    boolean changeable = (!clocks.isEmpty() || unseeded > 0) && !cachesDraws(session);
+    readsClock = !clocks.isEmpty();
+    setsClock = readsClock && changeable && clocks.stream().allMatch(Clock::isSettable)
+        && BooleanUtils.toBoolean(session.conf().get(REPLAY_CLOCK, "true").strip().toLowerCase(Locale.ROOT), "true", "false");
+    // Whether two of them give the same rows depends on the plan that Spark makes.
+    seedsSample = unseeded == 1 && changeable && nodes.stream().noneMatch(CTERelationDef.class::isInstance);
+    if (readsClock && !setsClock) {
+      obstacles.add("its clock is not replayed");
     }
-    if (nodes.stream().anyMatch(node -> node instanceof Sample sample && Seeds.of(sample) != null && Seeds.in(node).isEmpty()
-        && sample.origin().sqlText().exists(sql -> !sql.toUpperCase(Locale.ROOT).contains("REPEATABLE")))) {
-      obstacles.add("its TABLESAMPLE is not REPEATABLE");
+    if (unseeded > 0 && !seedsSample || nodes.stream().anyMatch(Draws::hasSmallDrawnSeed)) {
+      obstacles.add("a sample has no seed");
     }
+    planned = new Values(DateTimeUtils.instantToMicros(Instant.now()), ThreadLocalRandom.current().nextLong(),
+        seeds.stream().map(Seeds::standIn).toList());
+    values = planned;
   }
 
-  private static boolean isOtherClock(Expression part) {
-    // Newer Sparks take the date from the clock to make a timestamp of a time of day.
-    return OTHER_CLOCKS.matcher(part.nodeName()).matches()
-        || part instanceof Cast cast && cast.dataType().typeName().matches("timestamp.*|date")
-        && (cast.child().dataType().typeName().startsWith("time(")
-        || cast.child() instanceof Literal text && RELATIVE_TIME.matcher(String.valueOf(text.value())).lookingAt());
+  /** Spark would not find such a cache for a plan whose clock or sample was changed. */
+  private static boolean cachesDraws(SparkSession session) {
+    Object caches = Fields.get(CacheManager.class, session.sharedState().cacheManager(), "cachedData");
+    return Scala.list((scala.collection.Iterable<?>) caches).stream().map(cache -> ((CachedData) cache).plan())
+        .anyMatch(plan -> !Clock.readersIn(plan).isEmpty() || Plans.nodes(plan).stream().anyMatch(Draws::hasNoSeed));
   }
 
   private static boolean hasNoSeed(LogicalPlan node) {
     return node instanceof Sample sample && Seeds.of(sample) == null;
   }
 
-  boolean isEmpty() {
-    return seeds.isEmpty() && !readsClock && !samplesAnew;
+  /** Spark 3.5 draws one for TABLESAMPLE. It cannot be told from another query's own. */
+  private static boolean hasSmallDrawnSeed(LogicalPlan node) {
+    return node instanceof Sample sample && Seeds.of(sample) != null
+        && sample.origin().sqlText().exists(sql -> !sql.toUpperCase(Locale.ROOT).contains("REPEATABLE"));
   }
 
-  Set<String> obstacles() {
-    return obstacles;
+  /** For a query that is no write, and that will run as it is planned now. */
+  public static LogicalPlan use(LogicalPlan query) {
+    if (!clockWillBeRead && !Clock.readersIn(query).isEmpty()) {
+      clockWasRead = true;
+      clockWillBeRead = true;
+    }
+    Seeds.in(query).forEach(seed -> Seeds.use(seed, seed));
+    return Seeds.replace(query);
+  }
+
+  /** For when the SparkContext has stopped, and its queries with it. */
+  public static void forget() {
+    clockWasRead = false;
+    clockWillBeRead = false;
+    Seeds.forget();
+  }
+
+  public LogicalPlan analyzed() {
+    return insert;
+  }
+
+  /** The write with the values that it has now. */
+  public LogicalPlan plan() {
+    return Seeds.replace(!setsClock && !seedsSample ? insert : Plans.transform(insert,
+        node -> seedsSample && hasNoSeed(node) ? Seeds.withSeed((Sample) node, values.seedOfSample()) : node,
+        part -> setsClock ? Clock.set(part, values.clockMicros()) : part));
+  }
+
+  /** For a write that is skipped. No later one may replace its seeds. */
+  public void useSeeds() {
+    seeds.forEach(seed -> Seeds.use(seed, seed));
+  }
+
+  /** For a write that is left to Spark. Gives false if another write has replaced one of its seeds since it was planned. */
+  public boolean useAsPlanned() {
+    use(insert);
+    return seeds.stream().map(Seeds::standIn).toList().equals(planned.seeds());
+  }
+
+  /** Why the next driver will not get the same values. Must be asked before they are settled. */
+  Set<String> obstacles(Supplier<String> input) {
+    Set<String> all = new LinkedHashSet<>(obstacles);
+    if (seeds.stream().anyMatch(Seeds::isUsed)) {
+      all.add("it shares a random seed with an earlier query");
+    }
+    if (setsClock && clockWillBeRead) {
+      all.add("an earlier query has read the clock");
+    }
+    if (isReplayable() && input.get() == null) {
+      all.add("its clock and seeds are not replayed, since not all of its input has a version");
+    }
+    return all;
+  }
+
+  boolean isReplayable() {
+    return setsClock || seedsSample || !seeds.isEmpty();
   }
 
   /**
-   * Takes the values of the note with that name, and notes the values that it ends with. The name must cover the input: an
-   * old clock could filter out rows that have arrived since. A note of this driver's own is ignored, since an application
-   * that has gone on after a failure may be in its next round.
+   * Takes the values that an earlier driver noted, or its own if given null. A note of this driver's is ignored, since an
+   * application that has gone on after a failure may be in its next round.
    */
-  void replay(Notes notes, String name, long epoch, Object output) {
-    List<String> noted = notes.get(name);
-    boolean replays = noted != null && noted.size() == 3 + seeds.size() && Long.parseLong(noted.get(0)) != epoch;
-    if (replays) {
-      clockMicros = Long.parseLong(noted.get(1));
-      seedOfSamples = Long.parseLong(noted.get(2));
-      LOG.warn("Gavel continues the write to {} with the clock and the random seeds that it began with, at {}", output,
-          DateTimeUtils.microsToInstant(clockMicros));
+  void settle(List<String> note, long epoch) {
+    boolean replays = note != null && note.size() == 3 + seeds.size() && Long.parseLong(note.get(0)) != epoch;
+    List<Long> noted = replays ? note.stream().map(Long::valueOf).toList() : null;
+    values = new Values(replays && setsClock && !clockWasRead ? noted.get(1) : planned.clockMicros(),
+        replays && seedsSample ? noted.get(2) : planned.seedOfSample(),
+        IntStream.range(0, seeds.size()).mapToObj(i -> Seeds.use(seeds.get(i), replays ? noted.get(3 + i) : seeds.get(i))).toList());
+    if (readsClock && oldClock() == null) {
+      clockWasRead = true;
     }
-    List<Long> values = new ArrayList<>(List.of(epoch, clockMicros, seedOfSamples));
-    for (long seed : seeds) {
-      long value = Seeds.use(seed, replays ? Long.parseLong(noted.get(values.size())) : seed);
-      changesSeeds |= value != seed;
-      values.add(value);
-    }
-    notes.put(name, values.stream().map(String::valueOf).toList());
   }
 
-  /** Whether the plan that Spark has made has other values than these. */
+  List<String> note(long epoch) {
+    return Stream.concat(Stream.of(epoch, values.clockMicros(), values.seedOfSample()), values.seeds().stream())
+        .map(String::valueOf).toList();
+  }
+
+  /** Null if it has the real time. */
+  Instant oldClock() {
+    return values.clockMicros() == planned.clockMicros() ? null : DateTimeUtils.microsToInstant(values.clockMicros());
+  }
+
+  /** Whether the plan that Spark has made has other values. */
   boolean needsNewPlan() {
-    return readsClock || samplesAnew || changesSeeds;
-  }
-
-  /** {@link Seeds} puts in the others when this is planned. */
-  LogicalPlan withValues() {
-    SplittableRandom samples = new SplittableRandom(seedOfSamples);
-    return Plans.transform(insert, node -> hasNoSeed(node) ? Seeds.withSeed((Sample) node, samples.nextLong()) : node,
-        part -> readsClock && CLOCKS.contains(part.nodeName()) ? time(part) : part);
-  }
-
-  private Literal time(Expression clock) {
-    Object value = clockMicros;
-    if (clock instanceof CurrentDate date) {
-      value = DateTimeUtils.microsToDays(clockMicros, date.zoneId());
-    } else if (clock instanceof LocalTimestamp local) {
-      value = DateTimeUtils.localDateTimeToMicros(
-          DateTimeUtils.microsToInstant(clockMicros).atZone(local.zoneId()).toLocalDateTime());
-    }
-    return new Literal(value, clock.dataType());
+    return !values.equals(planned);
   }
 }

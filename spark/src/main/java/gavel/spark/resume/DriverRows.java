@@ -22,7 +22,7 @@ final class DriverRows extends UnaryNode {
 
   private final SparkPlan child;
   private transient volatile RowSet broadcast;
-  private transient RDD<InternalRow> rdd;
+  private transient volatile RDD<InternalRow> rdd;
 
   DriverRows(SparkPlan child) {
     this.child = child;
@@ -34,7 +34,7 @@ final class DriverRows extends UnaryNode {
   }
 
   @Override
-  public synchronized RDD<InternalRow> doExecute() {
+  public RDD<InternalRow> doExecute() {
     if (rdd == null) {
       rdd = child.execute();
     }

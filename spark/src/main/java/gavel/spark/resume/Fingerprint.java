@@ -1,6 +1,7 @@
 package gavel.spark.resume;
 
 import gavel.spark.rule.Digest;
+import java.util.LinkedHashSet;
 import java.util.Set;
 import java.util.UUID;
 
@@ -11,7 +12,13 @@ import java.util.UUID;
  */
 public record Fingerprint(String value, Set<String> obstacles) {
   static Fingerprint of(Digest digest, Set<String> obstacles) {
-    return new Fingerprint(obstacles.isEmpty() ? digest.finish() : UUID.randomUUID().toString(), obstacles);
+    return new Fingerprint(digest.finish(), Set.of()).with(obstacles);
+  }
+
+  Fingerprint with(Set<String> more) {
+    Set<String> all = new LinkedHashSet<>(obstacles);
+    all.addAll(more);
+    return new Fingerprint(all.isEmpty() ? value : UUID.randomUUID().toString(), all);
   }
 
   public boolean repeatable() {

@@ -55,7 +55,7 @@ final class Fingerprints implements Inputs {
   static String ofFirstRelease(SparkPlan writeFiles, WriteJobDescription description) {
     return PlanDigest.of(writeFiles.conf(), new Inputs() {
       @Override
-      public Fingerprint ofExchange(Exchange exchange) {
+      public Fingerprint ofExchange(Exchange exchange, boolean readTwice) {
         return null;
       }
 
@@ -100,17 +100,15 @@ final class Fingerprints implements Inputs {
   }
 
   @Override
-  public Fingerprint ofExchange(Exchange exchange) {
-    return remember(exchange, () -> {
-      MapStage stage = exchange instanceof HookedExchange hooked ? (MapStage) hooked.hooks() : null;
-      String rows = stage != null ? stage.savedRows() : exchange.child() instanceof DriverRows broadcast ? broadcast.rows() : null;
-      Object shape = exchange instanceof BroadcastExchangeExec broadcast ? broadcast.mode() : exchange.outputPartitioning();
-      if (rows != null) {
-        return PlanDigest.of(conf, this, rows, exchange.output(), shape);
-      }
-      return PlanDigest.of(conf, this, exchange.child(), shape, stage == null ? null : stage.bounds(),
-          new Fingerprint("", Repeatable.obstacles(exchange, stage != null)));
-    });
+  public Fingerprint ofExchange(Exchange exchange, boolean readTwice) {
+    MapStage stage = exchange instanceof HookedExchange hooked ? (MapStage) hooked.hooks() : null;
+    String rows = stage != null ? stage.savedRows() : exchange.child() instanceof DriverRows broadcast ? broadcast.rows() : null;
+    Object shape = exchange instanceof BroadcastExchangeExec broadcast ? broadcast.mode() : exchange.outputPartitioning();
+    if (rows != null) {
+      return PlanDigest.of(conf, this, rows, exchange.output(), shape);
+    }
+    return remember(exchange, () -> PlanDigest.of(conf, this, exchange.child(), shape, stage == null ? null : stage.bounds()))
+        .with(Repeatable.obstacles(exchange, stage != null, readTwice));
   }
 
   @Override

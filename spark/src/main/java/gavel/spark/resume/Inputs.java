@@ -5,8 +5,12 @@ import org.apache.spark.sql.execution.exchange.Exchange;
 
 /** Names what a stage takes from outside its own operators, for a {@link PlanDigest}. */
 interface Inputs {
-  /** Gives null to have its fields hashed. */
-  Fingerprint ofExchange(Exchange exchange);
+  /**
+   * Gives null to have its fields hashed.
+   *
+   * @param readTwice whether several tasks may read the same partition
+   */
+  Fingerprint ofExchange(Exchange exchange, boolean readTwice);
 
   Fingerprint ofSubquery(BaseSubqueryExec subquery);
 

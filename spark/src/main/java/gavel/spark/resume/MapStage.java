@@ -5,6 +5,7 @@ import gavel.spark.exchange.StageFuture;
 import gavel.spark.shuffle.RangeShuffle;
 import gavel.spark.shuffle.SavedShuffle;
 import gavel.spark.shuffle.SavedShuffle.Totals;
+import gavel.spark.shuffle.SavedShuffleRDD;
 import gavel.spark.shuffle.ShuffleDirectory;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -13,14 +14,17 @@ import java.util.Set;
 import java.util.function.Supplier;
 import org.apache.spark.MapOutputStatistics;
 import org.apache.spark.ShuffleDependency;
+import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.plans.logical.Statistics;
 import org.apache.spark.sql.catalyst.plans.physical.RangePartitioning;
+import org.apache.spark.sql.execution.ShufflePartitionSpec;
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
 import org.apache.spark.util.ThreadUtils;
 import scala.Option;
 import scala.concurrent.ExecutionContext;
 import scala.concurrent.Future;
+import scala.concurrent.Future$;
 import scala.concurrent.Promise;
 import scala.concurrent.Promise$;
 import scala.math.BigInt;
@@ -58,7 +62,8 @@ final class MapStage implements HookedExchange.Hooks {
     Future<MapOutputStatistics> job;
     try {
       exchange.shuffleDependency(); // Spark would not ask yet, if the stage has no tasks.
-      job = stock.get();
+      // Spark logs an error for a job that has nothing to do.
+      job = saved != null && saved.isComplete() ? Future$.MODULE$.successful(saved.statistics()) : stock.get();
     } catch (Exception | LinkageError e) {
       execution.order().stageFailed();
       throw e;
@@ -115,6 +120,11 @@ final class MapStage implements HookedExchange.Hooks {
       execution.report(Set.of("the bounds of its ranges are too large to record"));
     }
     return ranges.dependency(chosen);
+  }
+
+  @Override
+  public RDD<InternalRow> read(ShufflePartitionSpec[] partitions, Supplier<RDD<InternalRow>> stock) {
+    return saved == null ? stock.get() : new SavedShuffleRDD(exchange, partitions);
   }
 
   @Override

@@ -36,13 +36,12 @@ final class Obstacles implements Inputs {
   }
 
   @Override
-  public Fingerprint ofExchange(Exchange exchange) {
+  public Fingerprint ofExchange(Exchange exchange, boolean readTwice) {
     if (!seen.containsKey(exchange)) {
-      boolean byRows = exchange instanceof BroadcastExchangeExec ? saved || hooked && Repeatable.is(exchange.child()) : saved;
-      seen.put(exchange, PlanDigest.of(conf, this, exchange.child(),
-          new Fingerprint("", byRows ? Set.of() : Repeatable.obstacles(exchange, hooked))));
+      seen.put(exchange, PlanDigest.of(conf, this, exchange.child()));
     }
-    return seen.get(exchange);
+    boolean byRows = saved || hooked && exchange instanceof BroadcastExchangeExec && Repeatable.is(exchange.child());
+    return seen.get(exchange).with(byRows ? Set.of() : Repeatable.obstacles(exchange, hooked, readTwice));
   }
 
   @Override
@@ -51,8 +50,8 @@ final class Obstacles implements Inputs {
       return new Fingerprint("", Set.of());
     }
     SparkPlan plan = subquery.child() instanceof AdaptiveSparkPlanExec adaptive ? adaptive.executedPlan() : subquery.child();
-    return PlanDigest.of(conf, this, plan,
-        new Fingerprint("", saved || Repeatable.is(plan) ? Set.of() : Set.of("a subquery may give other rows each time")));
+    return PlanDigest.of(conf, this, plan)
+        .with(saved || Repeatable.is(plan) ? Set.of() : Set.of("a subquery may give other rows each time"));
   }
 
   @Override

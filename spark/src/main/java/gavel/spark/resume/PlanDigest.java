@@ -49,6 +49,7 @@ import org.apache.spark.sql.execution.exchange.Exchange;
 import org.apache.spark.sql.execution.exchange.ReusedExchangeExec;
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
 import org.apache.spark.sql.execution.joins.CartesianProductExec;
+import org.apache.spark.sql.execution.python.EvalPythonExec;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
@@ -87,6 +88,8 @@ final class PlanDigest {
   private final Map<ExprId, Integer> ids = new HashMap<>();
   private final SQLConf conf;
   private final Inputs inputs;
+  private boolean inCrossJoin;
+  private String codeVersion;
 
   private PlanDigest(SQLConf conf, Inputs inputs) {
     this.conf = conf;
@@ -164,7 +167,7 @@ final class PlanDigest {
     } else if (value instanceof Product product && UserCode.isSparks(value.getClass())) {
       addFields(product);
     } else {
-      add(UserCode.jvm(conf, value));
+      add(UserCode.jvm(codeVersion(), value));
     }
   }
 
@@ -182,29 +185,34 @@ final class PlanDigest {
     } else if (plan.children().isEmpty()) {
       addSource(plan);
     } else {
-      if (plan instanceof CollectMetricsExec) {
-        obstacles.add("observe would miss the rows of the tasks that are kept");
-      } else if (plan instanceof BaseScriptTransformationExec) {
-        obstacles.add("it runs a script");
-      } else if (!UserCode.isSparks(plan.getClass())) {
-        obstacles.add("another extension has put " + plan.nodeName() + " in its plan");
-      } else if (plan instanceof CartesianProductExec && hasTopRows(plan)) {
-        obstacles.add("every task of a cross join reads a top-n, whose shuffle cannot be saved");
-      } else if (plan instanceof SampleExec sample && sample.productElement(3) instanceof Option<?> seed && seed.isEmpty()) {
-        // Newer Sparks draw the seed here, into a field that is not among the constructor's.
-        add(Fields.get(SampleExec.class, sample, "resolvedSeed"));
-      }
+      addUnseen(plan);
+      boolean outer = inCrossJoin;
+      inCrossJoin |= plan instanceof CartesianProductExec;
       addFields(plan);
+      inCrossJoin = outer;
     }
   }
 
-  private static boolean hasTopRows(SparkPlan plan) {
-    return plan instanceof TakeOrderedAndProjectExec
-        || !(plan instanceof Exchange) && Scala.list(plan.children()).stream().anyMatch(PlanDigest::hasTopRows);
+  /** What an operator depends on or does beside its fields. */
+  private void addUnseen(SparkPlan plan) {
+    if (plan instanceof CollectMetricsExec) {
+      obstacles.add("observe would miss the rows of the tasks that are kept");
+    } else if (plan instanceof BaseScriptTransformationExec) {
+      obstacles.add("it runs a script");
+    } else if (!UserCode.isSparks(plan.getClass())) {
+      obstacles.add("another extension has put " + plan.nodeName() + " in its plan");
+    } else if (plan instanceof TakeOrderedAndProjectExec && inCrossJoin) {
+      obstacles.add("every task of a cross join reads a top-n, whose shuffle cannot be saved");
+    } else if (plan instanceof SampleExec sample && sample.productElement(3) instanceof Option<?> seed && seed.isEmpty()) {
+      // Newer Sparks draw the seed here, into a field that is not among the constructor's.
+      add(Fields.get(SampleExec.class, sample, "resolvedSeed"));
+    } else if (plan.getClass().getPackageName().endsWith(".python") && !(plan instanceof EvalPythonExec)) {
+      Scala.list(plan.children()).forEach(child -> add(child.schema())); // A function of a frame sees its columns' names.
+    }
   }
 
   private void addExchange(SparkPlan plan, Exchange exchange) {
-    Fingerprint rows = inputs.ofExchange(exchange);
+    Fingerprint rows = inputs.ofExchange(exchange, plan instanceof ReusedExchangeExec || inCrossJoin);
     if (rows == null) {
       addFields(plan);
     } else {
@@ -260,7 +268,7 @@ final class PlanDigest {
     } else if (expression instanceof Alias alias) {
       addAll("alias", alias.exprId(), alias.child());
     } else if (expression instanceof ScalaUDF udf) {
-      addAll("udf", UserCode.jvm(conf, udf.function()), udf.dataType(), udf.nullable(), udf.children());
+      addAll("udf", UserCode.jvm(codeVersion(), udf.function()), udf.dataType(), udf.nullable(), udf.children());
     } else if (expression instanceof PythonUDF udf) {
       addAll("python", udf.func(), udf.dataType(), udf.evalType(), udf.resultId(), udf.children());
     } else if (expression instanceof NamedLambdaVariable variable) {
@@ -269,7 +277,7 @@ final class PlanDigest {
       addAll(subquery.nodeName(), inputs.ofSubquery(subquery.plan()), subquery.children());
     } else {
       if (!UserCode.isSparks(expression.getClass()) || expression instanceof CallMethodViaReflection) {
-        addAll(expression.getClass(), UserCode.jvmVersion(conf));
+        addAll(expression.getClass(), codeVersion());
       }
       addFields(expression);
     }
@@ -301,15 +309,24 @@ final class PlanDigest {
     }
     digest.add(type.json());
     if (type.existsRecursively(part -> part instanceof UserDefinedType && !UserCode.isSparks(part.getClass()))) {
-      add(UserCode.jvmVersion(conf));
+      add(codeVersion());
     }
   }
 
   private void addClass(Class<?> type) {
     digest.add(type.getName());
     if (!UserCode.isSparks(type)) {
-      add(UserCode.jvmVersion(conf));
+      add(codeVersion());
     }
+  }
+
+  /** Found once, since that looks at the whole class path. */
+  private String codeVersion() {
+    if (codeVersion == null) {
+      codeVersion = ""; // If it cannot be found, one obstacle is enough.
+      codeVersion = UserCode.jvmVersion(conf);
+    }
+    return codeVersion;
   }
 
   private void addFormat(FileFormat format) {

@@ -62,10 +62,10 @@ final class Repeatable {
   }
 
   /** Why each row might not go where it went before. Range bounds are the same only if Gavel chooses them. */
-  static Set<String> obstacles(Exchange exchange, boolean choosesBounds) {
+  static Set<String> obstacles(Exchange exchange, boolean choosesBounds, boolean readTwice) {
     Repeatable check = new Repeatable();
     boolean shuffle = exchange instanceof ShuffleExchangeExec;
-    boolean ordered = check.isOrdered(exchange.child(), shuffle);
+    boolean ordered = check.isOrdered(exchange.child(), shuffle && !readTwice);
     check.addExpressions(exchange, ordered, false);
     String partitioning = exchange.outputPartitioning().getClass().getSimpleName();
     if (IN_TURNS.contains(partitioning) ? !ordered && !sortsAlike(exchange)
@@ -79,13 +79,13 @@ final class Repeatable {
   /** Spark deals rows out in the order of their bytes. Those of a least or greatest float vary, since 0.0 equals -0.0. */
   private static boolean sortsAlike(Exchange exchange) {
     return exchange.conf().sortBeforeRepartition() && Plans.nodes(exchange).stream()
-        .flatMap(node -> Scala.list(node.expressions()).stream()).flatMap(expression -> Plans.nodes(expression).stream())
+        .flatMap(node -> Plans.expressions(node).stream())
         .noneMatch(part -> part instanceof AggregateFunction
             && part.dataType().existsRecursively(type -> type instanceof DoubleType || type instanceof FloatType));
   }
 
   /** Notes each cause of other rows, and gives whether they also come in the same order. */
-  private boolean isOrdered(SparkPlan plan, boolean feedsShuffle) {
+  private boolean isOrdered(SparkPlan plan, boolean readOnce) {
     if (plan instanceof Exchange || plan instanceof ReusedExchangeExec || plan instanceof QueryStageExec) {
       return false;
     }
@@ -93,13 +93,13 @@ final class Repeatable {
     boolean transparent = plan instanceof WholeStageCodegenExec || plan instanceof DriverRows;
     boolean ordered = true;
     for (SparkPlan child : Scala.list(plan.children())) {
-      ordered &= isOrdered(child, feedsShuffle && transparent);
+      ordered &= isOrdered(child, readOnce && transparent);
     }
     if (transparent || plan.children().isEmpty()) {
       return ordered;
     }
-    // A partial aggregate's rows are sent by their groups, and each group is finished by one task, which alone sees it vary.
-    boolean partial = feedsShuffle && plan instanceof BaseAggregateExec aggregate
+    // A partial aggregate's rows are sent by their groups. If only one task reads a group, it alone sees them vary.
+    boolean partial = readOnce && plan instanceof BaseAggregateExec aggregate
         && aggregate.requiredChildDistributionExpressions().isEmpty();
     boolean keepsOrder = KEEP_ORDER.contains(name) || ordered && NEED_ORDER.contains(name);
     if (!keepsOrder && !IGNORE_ORDER.contains(name)) {
@@ -115,13 +115,11 @@ final class Repeatable {
   }
 
   private void addExpressions(SparkPlan plan, boolean ordered, boolean partial) {
-    for (Expression expression : Scala.list(plan.expressions())) {
-      for (Expression part : Plans.nodes(expression)) {
-        if (part instanceof AggregateFunction && !partial && !isExact(part)) {
-          causes.add((part.dataType() instanceof DoubleType ? "a floating-point " : "") + part.prettyName());
-        } else if (varies(part) && !(ordered && followsOrder(part))) {
-          causes.add(part instanceof PythonUDF udf ? udf.name() : part.prettyName());
-        }
+    for (Expression part : Plans.expressions(plan)) {
+      if (part instanceof AggregateFunction && !partial && !isExact(part)) {
+        causes.add((part.dataType() instanceof DoubleType ? "a floating-point " : "") + part.prettyName());
+      } else if (varies(part) && !(ordered && followsOrder(part))) {
+        causes.add(part instanceof PythonUDF udf ? udf.name() : part.prettyName());
       }
     }
   }

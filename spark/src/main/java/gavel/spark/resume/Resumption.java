@@ -7,14 +7,12 @@ import gavel.spark.stage.Parts;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.HashSet;
-import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.SparkSession;
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
 import org.apache.spark.sql.execution.datasources.WriteJobDescription;
@@ -37,12 +35,12 @@ public final class Resumption implements AutoCloseable {
     /** A digest of all that it reads, or null if some of that has no version. */
     String input();
 
-    LogicalPlan analyzed();
+    Draws draws();
 
     SparkPlan plan();
 
-    /** Replaces the plan. Gives false, and keeps it, if the new one would read other files. */
-    boolean planAgain(LogicalPlan analyzed);
+    /** Replaces the plan by one with the values that its draws now have. Gives false, and keeps it, if the new one would read other files. */
+    boolean planAgain();
 
     void execute();
   }
@@ -87,8 +85,8 @@ public final class Resumption implements AutoCloseable {
 
   /** A saved output that turns out to be unusable is first computed again. If another fails, none is saved or used. */
   public void run() {
-    Set<String> found = new LinkedHashSet<>();
-    LogicalPlan analyzed = replayDraws(found);
+    Set<String> found = write.draws().obstacles(write::input);
+    replayDraws();
     boolean adaptive = write.plan() instanceof AdaptiveSparkPlanExec;
     boolean hooked = adaptive && Execution.obstacleToHooks() == null;
     String unsaved = !adaptive ? "adaptive execution is off"
@@ -109,7 +107,7 @@ public final class Resumption implements AutoCloseable {
         return;
       } catch (Exception failure) {
         Set<String> files = saves ? UnusableOutput.filesBehind(failure) : Set.of();
-        if (files.isEmpty() || !write.planAgain(analyzed)) {
+        if (files.isEmpty() || !write.planAgain()) {
           throw failure;
         }
         saves = unusable.isEmpty();
@@ -120,32 +118,25 @@ public final class Resumption implements AutoCloseable {
     }
   }
 
-  /** Gives the analyzed plan that the write now runs. */
-  private LogicalPlan replayDraws(Set<String> found) {
-    Draws draws = new Draws(write.analyzed());
-    found.addAll(draws.obstacles());
-    if (draws.isEmpty()) {
-      return write.analyzed();
+  private void replayDraws() {
+    Draws draws = write.draws();
+    // The name covers the input, since an old clock could filter out rows that have arrived since.
+    String input = draws.isReplayable() ? write.input() : null;
+    String name = "draws " + write.likeness() + " " + input;
+    draws.settle(notes.get(name), parts.epoch());
+    if (draws.needsNewPlan() && !write.planAgain()) {
+      // The old clock picks other partitions. Today's will do, but the seeds are settled for every query.
+      draws.settle(null, parts.epoch());
+      if (draws.needsNewPlan() && !write.planAgain()) {
+        throw new IllegalStateException("The input of the write to " + write.output() + " changed as it began. Run it again");
+      }
     }
-    String input = write.input();
-    if (input == null) {
-      found.add("its clock and seeds are not replayed, since not all of its input has a version");
-      Seeds.use(write.analyzed());
-      return write.analyzed();
+    if (draws.oldClock() != null) {
+      LOG.warn("Gavel continues the write to {} with the clock that it began with: {}", write.output(), draws.oldClock());
     }
-    draws.replay(notes, "draws " + write.likeness() + " " + input, parts.epoch(), write.output());
-    if (!draws.needsNewPlan()) {
-      return write.analyzed();
+    if (input != null) {
+      notes.put(name, draws.note(parts.epoch()));
     }
-    LogicalPlan replayed = draws.withValues();
-    if (write.planAgain(replayed)) {
-      return replayed;
-    }
-    // The old clock picks other partitions. Today's will do, but the seeds are settled for every query.
-    if (!write.planAgain(write.analyzed())) {
-      throw new IllegalStateException("The input of the write to " + write.output() + " changed as it was planned. Run it again");
-    }
-    return write.analyzed();
   }
 
   private void execute(ShuffleDirectory shuffles) {

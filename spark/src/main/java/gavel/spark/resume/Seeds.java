@@ -19,7 +19,7 @@ import scala.Option;
  * Replaces the seeds that Spark has drawn for this application by those of an earlier driver. Several queries can share a
  * seed, as the parts of a {@code randomSplit} do. So a seed is replaced only before any query has used it, and then in all.
  */
-public final class Seeds {
+final class Seeds {
   /** Spark's and PySpark's seeds have 63 or 64 bits. A smaller one may be a user's, such as a time in microseconds. */
   private static final long LEAST_DRAWN = 1L << 53;
   private static final int SEED_OF_SAMPLE = 3;
@@ -34,7 +34,7 @@ public final class Seeds {
     Set<Long> seeds = new LinkedHashSet<>();
     for (LogicalPlan node : Plans.nodes(plan)) {
       seeds.add(drawn(node));
-      Scala.list(node.expressions()).forEach(expression -> Plans.nodes(expression).forEach(part -> seeds.add(drawn(part))));
+      Plans.expressions(node).forEach(part -> seeds.add(drawn(part)));
     }
     seeds.remove(null);
     return List.copyOf(seeds);
@@ -51,26 +51,20 @@ public final class Seeds {
     return value;
   }
 
-  /** For a plan that will run with the seeds that it has. */
-  public static void use(LogicalPlan plan) {
-    in(plan).forEach(seed -> use(seed, seed));
-  }
-
-  /** For when the SparkContext has stopped, and its queries with it. */
-  public static synchronized void forget() {
+  static synchronized void forget() {
     USED.clear();
     IN_EFFECT.clear();
   }
 
-  public static LogicalPlan replace(LogicalPlan plan) {
-    if (in(plan).stream().allMatch(seed -> USED.getOrDefault(seed, seed).equals(seed))) {
+  static LogicalPlan replace(LogicalPlan plan) {
+    if (in(plan).stream().allMatch(seed -> standIn(seed) == seed)) {
       return plan;
     }
     return Plans.transform(plan, node -> drawn(node) == null ? node : withSeed((Sample) node, standIn(drawn(node))),
         part -> drawn(part) == null ? part : ((ExpressionWithRandomSeed) part).withNewSeed(standIn(drawn(part))));
   }
 
-  private static long standIn(long seed) {
+  static long standIn(long seed) {
     return USED.getOrDefault(seed, seed);
   }
 

@@ -32,6 +32,7 @@ final class StageOrder implements AutoCloseable {
   private static final Duration PLANNING_WAIT = Duration.ofSeconds(1);
   /** With no stage running for so long, the one that is next is not in this plan. */
   private static final Duration IDLE_WAIT = Duration.ofSeconds(10);
+  private static final int MAX_WAITING = 16;
   private static final Pattern IDS = Pattern.compile("[#_]\\d+|@\\p{XDigit}+|Lambda\\S*");
 
   private record Finished(String label, Runnable announce) {}
@@ -84,6 +85,10 @@ final class StageOrder implements AutoCloseable {
   private void advance() {
     while (closed && !waiting.isEmpty()) {
       waiting.remove().announce().run();
+    }
+    // A round of planning for each stage of a wide union would cost the square of its width.
+    while (waiting.size() > MAX_WAITING && notes.get(announced) == null) {
+      announce(waiting.element());
     }
     if (planning) {
       return;
@@ -139,7 +144,7 @@ final class StageOrder implements AutoCloseable {
         digest.add(scan.relation().location().rootPaths().headOption().toString());
       }
       // Sorted, since Spark orders some filters by hash.
-      Scala.list(plan.expressions()).stream().flatMap(expression -> Plans.nodes(expression).stream())
+      Plans.expressions(plan).stream()
           .map(part -> part instanceof Literal || part instanceof Attribute ? IDS.matcher(part.toString()).replaceAll("")
               : part.getClass().getName()).sorted().forEach(digest::add);
       Scala.list(plan.children()).forEach(child -> add(child, digest));

@@ -33,9 +33,9 @@ public final class UserCode {
         || name.startsWith("org.apache.spark.") && !name.startsWith("org.apache.spark.sql.hive.");
   }
 
-  static byte[] jvm(SQLConf conf, Object function) {
+  static byte[] jvm(String version, Object function) {
     try {
-      return serialize(jvmVersion(conf), function);
+      return serialize(version, function);
     } catch (UncheckedIOException e) {
       throw new NotRepeatable("a " + function.getClass().getName() + " in its plan cannot be read: " + e.getCause());
     }

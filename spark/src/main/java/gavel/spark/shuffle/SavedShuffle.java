@@ -12,6 +12,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.stream.Stream;
 import org.apache.hadoop.fs.Path;
+import org.apache.spark.MapOutputStatistics;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkEnv;
@@ -38,6 +39,7 @@ public final class SavedShuffle {
   private final Stage stage;
   private final Ballot ballot;
   private final ShuffleDependency<?, ?, ?> shuffle;
+  private final MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
   private SavingWriter writer;
 
   SavedShuffle(Stage stage, Ballot ballot, ShuffleDependency<?, ?, ?> shuffle) {
@@ -58,7 +60,6 @@ public final class SavedShuffle {
     // A merged block could hold the rows of an attempt that lost.
     shuffle.setShuffleMergeAllowed(false);
 
-    MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
     tracker.registerShuffle(shuffle.shuffleId(), shuffle.rdd().getNumPartitions(), files.reducers());
     List<CompletableFuture<MapStatus>> statuses = winners.stream()
         .map(winner -> CompletableFuture.supplyAsync(() -> statusIfSound(files, winner, unusable), READERS)).toList();
@@ -89,6 +90,16 @@ public final class SavedShuffle {
       LOG.debug("A map output is not adopted", e);
       return null;
     }
+  }
+
+  /** Whether it has map tasks, and Spark has the output of each. */
+  public boolean isComplete() {
+    int tasks = shuffle.rdd().getNumPartitions();
+    return tasks > 0 && tracker.getNumAvailableOutputs(shuffle.shuffleId()) == tasks;
+  }
+
+  public MapOutputStatistics statistics() {
+    return tracker.getStatistics(shuffle);
   }
 
   /** For when Spark has finished the map stage. Spark's own sums lack the tasks that it did not run. */

@@ -5,8 +5,9 @@ import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
-import java.util.ArrayDeque;
-import java.util.Deque;
+import java.util.Iterator;
+import java.util.LinkedHashSet;
+import java.util.Set;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Future;
@@ -27,7 +28,7 @@ final class ShuffleReads {
 
   private final TaskContext task;
   private final ShuffleFiles files;
-  private final Deque<Block> notStarted = new ArrayDeque<>();
+  private final Set<Block> notStarted = new LinkedHashSet<>();
   private int ahead;
   private TempShuffleReadMetrics metrics;
 
@@ -46,11 +47,16 @@ final class ShuffleReads {
   }
 
   private synchronized Future<Piece> take(Block block) throws IOException {
-    while (!notStarted.isEmpty() && (block.first == null || ahead < BLOCKS_AHEAD)) {
-      notStarted.remove().start();
-      ahead++;
+    // A task that reads the shuffle twice may begin with the later blocks.
+    if (notStarted.remove(block)) {
+      block.start();
+    } else {
+      ahead--;
     }
-    ahead--;
+    for (Iterator<Block> next = notStarted.iterator(); next.hasNext() && ahead < BLOCKS_AHEAD; ahead++) {
+      next.next().start();
+      next.remove();
+    }
     Future<Piece> first = block.first;
     block.first = null;
     return first;

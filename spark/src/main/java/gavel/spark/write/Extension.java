@@ -19,7 +19,7 @@ public final class Extension extends AbstractFunction1<SparkSessionExtensions, B
       ResubmittedCatalog.installIfNeeded(session);
       return BoxedUnit.UNIT;
     });
-    extensions.injectPlanNormalizationRule(session -> rule(Planner::normalize));
+    extensions.injectPlanNormalizationRule(session -> rule(plan -> Planner.normalize(session, plan)));
     extensions.injectPlannerStrategy(Planner::new);
     extensions.injectRuntimeOptimizerRule(session -> rule(Execution::notePlanning));
     // The last rules to see a plan, after adaptive execution has fixed its partitions.

@@ -1,8 +1,8 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Scope;
+import gavel.spark.resume.Draws;
 import gavel.spark.resume.Resumption;
-import gavel.spark.resume.Seeds;
 import gavel.spark.rule.Computed;
 import gavel.spark.rule.Decision;
 import gavel.spark.rule.Evidence;
@@ -51,13 +51,13 @@ final class FileWrite {
   /** Set once the verdict is final. */
   private Integer step;
 
-  /** Takes Spark's own command as it was analyzed, and the node above its plan. */
-  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output,
-      InsertIntoHadoopFsRelationCommand analyzed, Command node) throws IOException {
+  /** Takes the node above the plan of Spark's own command. */
+  FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output, Draws draws, Command node)
+      throws IOException {
     this.session = session;
     this.insert = insert;
     this.output = output;
-    LogicalPlan query = analyzed.query();
+    LogicalPlan query = ((InsertIntoHadoopFsRelationCommand) draws.analyzed()).query();
     job = SessionJob.of(session);
     ledger = job.run().ledger();
     listing = new HadoopListing(output.hadoop());
@@ -69,7 +69,7 @@ final class FileWrite {
     write = new Write(job.session(), Ledger.place(output.path()), output.target(),
         digest.query(caches, job.run().lease().finished()), sources.roots(), sources.files(),
         sources.reads(job.run()), digest.samples() || !caches.isEmpty());
-    planned = new PlannedWrite(session, write, output.path(), analyzed, node);
+    planned = new PlannedWrite(session, write, output.path(), draws, node);
   }
 
   /** The write whose command this thread runs, or null. */
@@ -91,7 +91,7 @@ final class FileWrite {
       }
       succeeded = true;
     } finally {
-      Seeds.use(planned.analyzed());
+      planned.draws().useSeeds();
       if (!succeeded) {
         release();
       }

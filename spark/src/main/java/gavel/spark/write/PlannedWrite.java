@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Plans;
+import gavel.spark.resume.Draws;
 import gavel.spark.resume.Resumption;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Query.Part;
@@ -9,7 +10,6 @@ import gavel.spark.rule.Write;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.plans.logical.CollectMetrics;
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.execution.CommandExecutionMode;
 import org.apache.spark.sql.execution.QueryExecution;
 import org.apache.spark.sql.execution.SQLExecution;
@@ -23,15 +23,15 @@ final class PlannedWrite implements Resumption.Write {
   private final SparkSession session;
   private final Write write;
   private final Path output;
-  private final InsertIntoHadoopFsRelationCommand analyzed;
+  private final Draws draws;
   private final Command parent;
   private QueryExecution again;
 
-  PlannedWrite(SparkSession session, Write write, Path output, InsertIntoHadoopFsRelationCommand analyzed, Command parent) {
+  PlannedWrite(SparkSession session, Write write, Path output, Draws draws, Command parent) {
     this.session = session;
     this.write = write;
     this.output = output;
-    this.analyzed = analyzed;
+    this.draws = draws;
     this.parent = parent;
   }
 
@@ -53,8 +53,8 @@ final class PlannedWrite implements Resumption.Write {
   }
 
   @Override
-  public LogicalPlan analyzed() {
-    return analyzed;
+  public Draws draws() {
+    return draws;
   }
 
   @Override
@@ -63,9 +63,10 @@ final class PlannedWrite implements Resumption.Write {
   }
 
   @Override
-  public boolean planAgain(LogicalPlan insert) {
+  public boolean planAgain() {
+    InsertIntoHadoopFsRelationCommand insert = Planner.asAppend((InsertIntoHadoopFsRelationCommand) draws.plan());
     QueryExecution planned = session.sessionState().executePlan(insert, CommandExecutionMode.SKIP());
-    if (!new Sources(session, analyzed.query(), planned.executedPlan()).files().equals(write.files())) {
+    if (!new Sources(session, insert.query(), planned.executedPlan()).files().equals(write.files())) {
       return false;
     }
     again = planned;
@@ -76,7 +77,7 @@ final class PlannedWrite implements Resumption.Write {
   @Override
   public void execute() {
     // Spark's UI follows a plan only under an execution id of its own. But an Observation ends with the first such execution.
-    if (again == null || Plans.nodes(analyzed).stream().anyMatch(CollectMetrics.class::isInstance)) {
+    if (again == null || Plans.nodes(draws.analyzed()).stream().anyMatch(CollectMetrics.class::isInstance)) {
       plan().executeCollect();
     } else {
       SQLExecution.withNewExecutionId(again, Option.empty(), plan()::executeCollect);

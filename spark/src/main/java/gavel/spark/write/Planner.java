@@ -1,7 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Scala;
-import gavel.spark.resume.Seeds;
+import gavel.spark.resume.Draws;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.List;
@@ -23,7 +23,7 @@ import org.apache.spark.sql.execution.datasources.WriteFilesExec;
 /** Finds the writes that Gavel covers, and puts a node above and one below Spark's command in their plans. */
 final class Planner extends SparkStrategy {
   private static final Set<String> STREAM_PROPERTIES = Set.of("sql.streaming.queryId", "spark.streaming.internal.batchTime");
-  private static final TreeNodeTag<InsertIntoHadoopFsRelationCommand> ANALYZED = new TreeNodeTag<>("gavel_analyzed");
+  private static final TreeNodeTag<Draws> DRAWS = new TreeNodeTag<>("gavel_draws");
   /** Marks the command between the two nodes, which adaptive execution plans again after each stage. */
   private static final TreeNodeTag<Boolean> COVERED = new TreeNodeTag<>("gavel_covered");
 
@@ -34,19 +34,19 @@ final class Planner extends SparkStrategy {
   }
 
   /** Runs before caches take the place of subplans, and before the optimizer turns the current time into a constant. */
-  static LogicalPlan normalize(LogicalPlan plan) {
-    if (!rememberWrites(plan)) {
-      Seeds.use(plan);
+  static LogicalPlan normalize(SparkSession session, LogicalPlan plan) {
+    if (plan instanceof InsertIntoHadoopFsRelationCommand) {
+      if (plan.getTagValue(COVERED).isDefined()) {
+        return plan;
+      }
+      Draws draws = new Draws(session, plan);
+      LogicalPlan drawn = draws.plan();
+      drawn.setTagValue(DRAWS, draws);
+      return drawn;
     }
-    return Seeds.replace(plan);
-  }
-
-  private static boolean rememberWrites(LogicalPlan plan) {
-    if (plan instanceof InsertIntoHadoopFsRelationCommand insert) {
-      insert.setTagValue(ANALYZED, insert);
-      return true;
-    }
-    return Scala.list(plan.children()).stream().filter(Planner::rememberWrites).count() > 0;
+    List<LogicalPlan> children = Scala.list(plan.children());
+    return !plan.exists(InsertIntoHadoopFsRelationCommand.class::isInstance) ? Draws.use(plan)
+        : plan.withNewChildren(Scala.seq(children.stream().map(child -> normalize(session, child)).toList()));
   }
 
   @Override
@@ -67,7 +67,10 @@ final class Planner extends SparkStrategy {
         if (covers(insert, output)) {
           return List.of(cover(insert, output));
         }
-        Seeds.use(analyzed(insert));
+        if (!draws(insert).useAsPlanned()) {
+          throw new IllegalStateException("The write to " + output.path() + " shares a random seed with one that Gavel "
+              + "began to resume at the same moment. Run it again");
+        }
       }
     } else if (!Uncovered.warnIfConnector(plan, session.sessionState().conf()) && TableCreation.isCreation(plan) && !inStream()) {
       return List.of(new Command("GavelCreateTable", new ExecutedCommandExec((RunnableCommand) plan),
@@ -99,18 +102,18 @@ final class Planner extends SparkStrategy {
   }
 
   private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert, Output output) {
-    InsertIntoHadoopFsRelationCommand analyzed = asAppend(analyzed(insert));
-    return new Command("GavelWrite", planLater(asAppend(insert)),
-        node -> new FileWrite(session, insert, output, analyzed, node).run());
+    Draws draws = draws(insert);
+    return new Command("GavelWrite", planLater(asAppend(insert)), node -> new FileWrite(session, insert, output, draws, node).run());
   }
 
-  private static InsertIntoHadoopFsRelationCommand analyzed(InsertIntoHadoopFsRelationCommand insert) {
-    return insert.getTagValue(ANALYZED).getOrElse(() -> insert.query() instanceof WriteFiles files
-        ? (InsertIntoHadoopFsRelationCommand) insert.withNewChildren(Scala.seq(List.of(files.child()))) : insert);
+  /** The tag is lost if another extension's rule makes the command anew. */
+  private Draws draws(InsertIntoHadoopFsRelationCommand insert) {
+    return insert.getTagValue(DRAWS).getOrElse(() -> new Draws(session,
+        insert.query() instanceof WriteFiles files ? insert.withNewChildren(Scala.seq(List.of(files.child()))) : insert));
   }
 
   /** Told to append, Spark neither looks at the old output nor deletes any of it. FileWrite applies the real mode. */
-  private static InsertIntoHadoopFsRelationCommand asAppend(InsertIntoHadoopFsRelationCommand insert) {
+  static InsertIntoHadoopFsRelationCommand asAppend(InsertIntoHadoopFsRelationCommand insert) {
     InsertIntoHadoopFsRelationCommand append = new InsertIntoHadoopFsRelationCommand(insert.outputPath(),
         insert.staticPartitions(), false, insert.partitionColumns(), insert.bucketSpec(), insert.fileFormat(),
         insert.options(), insert.query(), SaveMode.Append, insert.catalogTable(), insert.fileIndex(),

@@ -1,7 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.client.Lease;
-import gavel.spark.resume.Seeds;
+import gavel.spark.resume.Draws;
 import gavel.spark.store.LocalStore;
 import java.io.IOException;
 import java.util.List;
@@ -110,7 +110,7 @@ public final class Writes implements AutoCloseable {
   @Override
   public void close() {
     current = null;
-    Seeds.forget();
+    Draws.forget();
     runs.close();
   }
 }

@@ -22,17 +22,20 @@ record Guard(String hazard, String file, String on, String off) {
       new Guard("attemptThatLoses", "shuffle/SavingWriter", "winner.attempt().equals(ballot.attempt()) ?", "true ?"),
       new Guard("attemptThatLoses", "shuffle/SavingWriter", "retry && retriesMaySkip", "retry"),
       new Guard("coalesce", "resume/Fingerprints", ", TaskGraph.of(rdd)", ""),
-      new Guard("seeds", "resume/Draws", "replays ? Long.parseLong(noted.get(values.size())) : seed", "seed"),
+      new Guard("seeds", "resume/Draws", "replays ? noted.get(3 + i) :", "false ? 0L :"),
       new Guard("seedsThatWereLost", "resume/PlanDigest", "\"=\" + value", "value instanceof Long ? \"\" : \"=\" + value"),
-      new Guard("seedOfALaterWrite", "write/FileWrite", "Seeds.use(planned.analyzed());", "Seeds.forget();"),
+      new Guard("seedOfALaterWrite", "write/FileWrite", "planned.draws().useSeeds();", "Draws.forget();"),
       new Guard("seedOfAnEarlierAction", "resume/Seeds", "USED.computeIfAbsent(seed, unused ->", "USED.compute(seed, (a, b) ->"),
       new Guard("seedThatSparkHides", "resume/PlanDigest", "add(Fields.get(SampleExec.class, sample, \"resolvedSeed\"));", ""),
-      new Guard("clock", "resume/Draws", "clockMicros = Long.parseLong(noted.get(1));", ""),
+      new Guard("clock", "resume/Draws", "replays && setsClock", "false && setsClock"),
       new Guard("clockThatWouldHideNewRows", "resume/Resumption", " + \" \" + input", ""),
-      new Guard("clockOfTheSameDriver", "resume/Draws", " && Long.parseLong(noted.get(0)) != epoch", ""),
+      new Guard("clockOfTheSameDriver", "resume/Draws", " && Long.parseLong(note.get(0)) != epoch", ""),
+      new Guard("clockThatWasReadBefore", "resume/Draws", "setsClock && !clockWasRead", "setsClock"),
+      new Guard("groupsThatTwoTasksFinish", "resume/Repeatable", " && !readTwice", ""),
+      new Guard("tasksThatWaitForAHost", "shuffle/SavedShuffleRDD", "!host.equals(ShuffleFiles.LOCATION.host())", "true"),
       new Guard("topRowsThatTasksShare", "resume/PlanDigest", "plan instanceof CartesianProductExec", "false"),
-      new Guard("observation", "resume/PlanDigest", "obstacles.add(\"observe would miss the rows of the tasks that are kept\");",
-          "add(plan.children()); return;"),
+      new Guard("observation", "resume/PlanDigest", "plan instanceof WholeStageCodegenExec ||",
+          "plan instanceof WholeStageCodegenExec || plan instanceof CollectMetricsExec ||"),
       new Guard("accumulator", "resume/UserCode", "throw new NotRepeatable(ACCUMULATES);", "return null;"),
       new Guard("cache", "resume/PlanDigest", "obstacles.add(\"it reads a cache\");", ""),
       new Guard("cacheThatOutlivesTheWrite", "resume/Execution", "own -> own == node", "own -> true"),
@@ -42,7 +45,7 @@ record Guard(String hazard, String file, String on, String off) {
       new Guard("stagesThatAreAlike", "resume/Execution", "getAndIncrement()", "get()"),
       new Guard("orderOfStages", "resume/StageOrder", "noted == null ||", "true ||"),
       new Guard("orderOfAnotherPlan", "resume/StageOrder", "!waiting.isEmpty() && running == 0", "false"),
-      new Guard("shuffleThatIsNotSaved", "resume/Fingerprints", "Repeatable.obstacles(exchange, stage != null)", "Set.of()"));
+      new Guard("shuffleThatIsNotSaved", "resume/Repeatable", "varies(part) && ", "false && "));
 
   /** The file's source, with the guard off. */
   String sourceWithout() throws IOException {

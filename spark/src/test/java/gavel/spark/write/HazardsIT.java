@@ -4,6 +4,7 @@ import static gavel.spark.write.Gate.Action.FAIL;
 import static gavel.spark.write.Gate.Action.FAIL_ONCE_AFTER_COMMIT;
 import static gavel.spark.write.Gate.Action.FORGET_MAP_OUTPUTS;
 import static gavel.spark.write.Gate.Action.HOLD;
+import static gavel.spark.write.Gate.Action.HOLD_THEN_FAIL_WRITE;
 import static gavel.spark.write.Gate.filter;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
@@ -25,6 +26,9 @@ class HazardsIT extends Interruptions {
       + " WHERE " + filter("scan") + ")";
   private static final String RANDOM_BROADCAST = "SELECT /*+ BROADCAST(b) */ a.id, v FROM " + IDS + " a JOIN (SELECT id, " + RANDOM
       + " v FROM range(0, 2, 1, 1)) b ON a.id % 2 = b.id";
+  /** Each of two map tasks feeds its own reducers. */
+  private static final String OWN_REDUCERS =
+      "SELECT /*+ REPARTITION(24, k) */ * FROM (SELECT id, id div 100 k FROM range(0, 800, 1, 2))";
   private static final String RANDOM_SUBQUERY = "SELECT id, (SELECT " + RANDOM + " FROM range(0, 1, 1, 1)) v FROM " + IDS;
 
   @Test
@@ -155,11 +159,10 @@ class HazardsIT extends Interruptions {
     assertEquals("[0]", select("max(attempt)"));
   }
 
-  /** Each map task feeds its own reducers, so coalesce groups those by where its output is. */
+  /** It groups partitions by where their input is. */
   @Test
   void coalesce() throws Exception {
-    Write write = write("SELECT /*+ COALESCE(4) */ * FROM (SELECT /*+ REPARTITION(24, k) */ * FROM (SELECT id, id div 100 k "
-        + "FROM range(0, 800, 1, 2) WHERE " + filter("scan") + "))");
+    Write write = write("SELECT /*+ COALESCE(4) */ * FROM (" + OWN_REDUCERS + ")");
     interrupt(write);
     Files.delete(savedFiles().get(0));
     interrupt(write);
@@ -220,6 +223,38 @@ class HazardsIT extends Interruptions {
     long later = ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
     driver.write(write).succeeds();
     assertEquals("[800]", select("count_if(v >= " + later + ")"));
+  }
+
+  @Test
+  void clockThatWasReadBefore() throws Exception {
+    Write write = write("SELECT id, unix_micros(now()) v FROM " + IDS);
+    interrupt(write);
+    String before = driver.sql("SELECT unix_micros(now())").get(0).replaceAll("\\D", "");
+    driver.write(write).succeeds();
+    assertEquals("[800]", select("count_if(v >= " + before + ")"));
+  }
+
+  /** Both branches read one shuffle of partial aggregates, which is not saved. */
+  @Test
+  void groupsThatTwoTasksFinish() throws Exception {
+    submit(ShuffleDirectory.KEY, "");
+    String groups = "(SELECT id, first(v) v FROM (SELECT id div 2 id, id % 2 v FROM range(0, 1600, 1, 4)) GROUP BY id)";
+    Write write = write("SELECT * FROM " + groups + " WHERE v = 0 UNION ALL SELECT * FROM " + groups + " WHERE v != 0");
+    interrupt(write, ShuffleDirectory.KEY, "");
+    assertEquals(0, driver.write(write).succeeds().kept());
+    assertEachIdOnce();
+  }
+
+  /** Some tasks would wait for the executor, and the rest for the made-up host of saved outputs. */
+  @Test
+  @Tag("sample")
+  void tasksThatWaitForAHost() throws Exception {
+    Write write = write(OWN_REDUCERS);
+    driver.write(write, FAIL, 0).fails("stopped by the gate");
+    submit("spark.locality.wait", "1h");
+    Files.delete(savedFiles().get(0));
+    driver.write(write).succeeds();
+    assertEachIdOnce();
   }
 
   /** Spark shuffles for a top-n with no exchange, so that shuffle is never saved. */
@@ -312,36 +347,35 @@ class HazardsIT extends Interruptions {
     assertEquals("[1600]", select("count(DISTINCT v)"));
   }
 
-  /** Whichever side is known first to be small is broadcast. At first that is the right one. */
-  private static String slowLeftSide(String right) {
-    return "SELECT a.id, v FROM (SELECT id * 2 id FROM range(0, 1, 1, 1) WHERE " + filter("left") + ") a JOIN (SELECT id * 2 id, "
-        + "md5(string(id)) v FROM " + right + ") b ON a.id = b.id - b.id DISTRIBUTE BY v";
-  }
-
-  private void interruptAfterRightSideFinishedFirst(Write write) throws Exception {
+  /**
+   * The left side waits for a slow broadcast, and is then shuffled. But if the right side finishes first, as it does when it
+   * is adopted, it is broadcast and the left is not shuffled at all.
+   */
+  private Write interruptAfterLeftSideFinishedFirst() throws Exception {
+    Write write = write("SELECT a.id, v FROM (SELECT /*+ BROADCAST(s) */ l.id + s.id id FROM " + IDS + " l JOIN (SELECT id FROM "
+        + "range(0, 50000000, 1, 1) WHERE id * id < 1) s ON l.id div 800 = s.id) a JOIN (SELECT id * 1 id, md5(string(id)) v FROM "
+        + "range(0, 800, 1, 1) WHERE " + filter("right") + ") b ON a.id = b.id DISTRIBUTE BY v");
     submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
-    Call call = driver.write(write, Gate.Action.HOLD_THEN_FAIL_WRITE, "left", 0).reachesGate();
-    driver.process.await("the right side", () -> progress().notes() >= 1);
+    Call call = driver.write(write, HOLD_THEN_FAIL_WRITE, "right", 0).reachesGate();
+    driver.process.await("the broadcast and the left side", () -> progress().notes() >= 2);
     call.open().fails("stopped by the gate");
     submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
+    return write;
   }
 
   @Test
   @Tag("sample")
   void orderOfStages() throws Exception {
-    Write write = write(slowLeftSide(IDS));
-    interruptAfterRightSideFinishedFirst(write);
-    assertKeepsAll(write);
-    assertEquals("[800]", select("count(DISTINCT v)"));
+    assertKeepsAll(interruptAfterLeftSideFinishedFirst());
+    assertEachIdOnce();
   }
 
   @Test
   void orderOfAnotherPlan() throws Exception {
-    Write write = write(slowLeftSide(IDS));
-    interruptAfterRightSideFinishedFirst(write);
+    Write write = interruptAfterLeftSideFinishedFirst();
     driver.sql("SET spark.sql.autoBroadcastJoinThreshold=10m");
     driver.write(write).succeeds().logs("stops replaying the order");
-    assertEquals("[800]", select("count(DISTINCT v)"));
+    assertEachIdOnce();
   }
 
   @Test

@@ -38,6 +38,8 @@ class ShufflesIT extends Interruptions {
         "SELECT a.id FROM " + rows + " a JOIN (SELECT * FROM " + rows + " WHERE id % 3 = 0) b ON a.s = b.s",
         "SELECT a.id, a.s FROM " + rows + " a JOIN range(0, 800, 1, 2) b ON if(a.k < 9, 0, a.id) = b.id",
         "SELECT id FROM " + rows + " WHERE k IN (SELECT id FROM range(5)) AND id > (SELECT avg(id) FROM range(9)) ORDER BY s",
+        "SELECT id, (SELECT sum(id) FROM " + rows + " WHERE k = (SELECT max(k) FROM " + rows + ")) t, (SELECT min(s) FROM " + rows
+            + ") u FROM " + IDS,
         "SELECT /*+ BROADCAST(b) */ nvl(a.id, -1) a, nvl(b.id, -1) b FROM " + IDS + " a FULL JOIN range(-3, 3) b ON a.id < b.id",
         "SELECT k, nvl(s, '') m, count(DISTINCT id) n FROM " + rows + " GROUP BY k, ROLLUP(s) UNION ALL SELECT 1, '', 1",
         "SELECT a.id FROM " + rows + " a LEFT JOIN (SELECT id + 1 id FROM range(9) WHERE id * id < 0) b USING (id) ORDER BY s");
@@ -72,6 +74,29 @@ class ShufflesIT extends Interruptions {
     assertEquals(4 - committed, interrupt(write).mapTasks());
     assertEquals(0, assertKeepsAll(write).logs("4 of 4 map tasks were kept").mapTasks());
     driver.assertHolds(write, GROUPS);
+  }
+
+  @Test
+  @Tag("sample")
+  void writesToTablesReplayTheirClockAndSeeds() throws Exception {
+    String rows = "WITH t AS (SELECT id, now() at, uuid() key FROM " + IDS + ") SELECT id, at, key, int(id % 2) p FROM t ORDER BY key";
+    String options = " USING parquet PARTITIONED BY (p) LOCATION '" + path("table") + "'";
+    for (String statement : List.of("CREATE TABLE stamped" + options + " AS " + rows,
+        "INSERT OVERWRITE stamped PARTITION (p = 7) SELECT id, at, key FROM (" + rows + ") DISTRIBUTE BY key")) {
+      Write write = Write.of("append", path("table"), statement).as("sql");
+      interrupt(write, Driver.KEEP_TABLES, "");
+      assertKeepsAll(write).logs("with the clock that it began with");
+      submit(Driver.KEEP_TABLES, "");
+    }
+    assertEquals(List.of("[1600,1600,2]"), driver.sql("SELECT count(*), count(DISTINCT key), count(DISTINCT at) FROM stamped"));
+    driver.sql("DROP TABLE stamped");
+  }
+
+  @Test
+  void theClockIsNotReplayedIfThatIsTurnedOff() throws Exception {
+    Write write = write("SELECT id, now() v FROM " + IDS);
+    interrupt(write, "spark.gavel.replayClock", "false");
+    assertEquals(0, driver.write(write).succeeds().kept());
   }
 
   @Test
