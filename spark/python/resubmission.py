@@ -10,9 +10,10 @@ CASES = Path(__file__).with_name("cases.py")
 
 def main(names: list[str]) -> None:
     with rig.start() as here:
-        with here.submit("local[2]", "cases", "first", *names, script=CASES) as first:
+        saved = rig.conf({"spark.gavel.shuffleDir": here.directory / "shuffles"})
+        with here.submit("local[2]", "cases", "first", *names, script=CASES, options=saved) as first:
             first.until(lambda: first.find("ready to be killed"))
-        with here.submit("local[2]", "cases", "again", *names, script=CASES) as second:
+        with here.submit("local[2]", "cases", "again", *names, script=CASES, options=saved) as second:
             second.until(lambda: second.popen.poll() == 0)
         started, passed = first.find(r"case: (\w+) starts"), second.find(r"case: (\w+) passed")
         failed = [name for name in names or started if name not in passed or not first.find(f"case: {name} died")]

@@ -12,14 +12,52 @@ import org.apache.spark.sql.catalyst.expressions.Literal;
 import org.apache.spark.sql.catalyst.expressions.LocalTimestamp;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
+import org.apache.spark.sql.internal.SQLConf;
 
 /** The functions of a query that read the current time. All of them must show the same one. */
 final class Clock {
   private static final Set<String> SETTABLE = Set.of("CurrentTimestamp", "Now", "CurrentDate", "LocalTimestamp");
   private static final Pattern OTHERS = Pattern.compile("CurrentTime|(Current|Local)Timestamp.+");
   private static final Pattern RELATIVE_TIME = Pattern.compile("(?i)\\s*(now|today|yesterday|tomorrow)\\b");
+  private static final String REPLAY = "spark.gavel.replayClock";
+
+  private static volatile boolean readByWrite;
+  private static volatile boolean readByQuery;
 
   private Clock() {}
+
+  static boolean isReplayed(SQLConf conf) {
+    String setting = conf.getConfString(REPLAY, "true").strip();
+    if (!setting.matches("(?i)true|false")) {
+      throw new IllegalArgumentException(REPLAY + " must be true or false, not \"" + setting + "\"");
+    }
+    return Boolean.parseBoolean(setting);
+  }
+
+  /** Whether this application has seen the real time. No later query may then see an earlier one. */
+  static boolean wasRead() {
+    return readByWrite || readByQuery;
+  }
+
+  /** The next driver will run such a query again, while it skips a finished write. */
+  static boolean wasReadByQuery() {
+    return readByQuery;
+  }
+
+  static void noteQuery(LogicalPlan query) {
+    if (!readByQuery && !readersIn(query).isEmpty()) {
+      readByQuery = true;
+    }
+  }
+
+  static void noteWrite() {
+    readByWrite = true;
+  }
+
+  static void forget() {
+    readByWrite = false;
+    readByQuery = false;
+  }
 
   static List<Expression> readersIn(LogicalPlan plan) {
     return Plans.nodes(plan).stream().flatMap(node -> Plans.expressions(node).stream())

@@ -12,7 +12,6 @@ import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import org.apache.commons.lang3.BooleanUtils;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.plans.logical.CTERelationDef;
@@ -27,12 +26,6 @@ import org.apache.spark.sql.execution.CachedData;
  * They are put into the plan before it is optimized, since they cannot be found in it afterwards.
  */
 public final class Draws {
-  private static final String REPLAY_CLOCK = "spark.gavel.replayClock";
-  /** Whether a query of this application has seen the real time. No later one may then see an earlier time. */
-  private static volatile boolean clockWasRead;
-  /** The same, for a query that the next driver will run again, unlike a finished write. */
-  private static volatile boolean clockWillBeRead;
-
   /** What a plan is made with. */
   private record Values(long clockMicros, long seedOfSample, List<Long> seeds) {}
 
@@ -54,12 +47,14 @@ public final class Draws {
     long unseeded = nodes.stream().filter(Draws::hasNoSeed).count();
     boolean changeable = (!clocks.isEmpty() || unseeded > 0) && !cachesDraws(session);
     readsClock = !clocks.isEmpty();
-    setsClock = readsClock && changeable && clocks.stream().allMatch(Clock::isSettable)
-        && BooleanUtils.toBoolean(session.conf().get(REPLAY_CLOCK, "true").strip().toLowerCase(Locale.ROOT), "true", "false");
+    String fixedClock = !readsClock ? null : !Clock.isReplayed(session.sessionState().conf()) ? "that is turned off"
+        : !changeable ? "a cache has the clock or a sample" : clocks.stream().filter(clock -> !Clock.isSettable(clock))
+            .map(clock -> "it uses " + clock.sql()).findFirst().orElse(null);
+    setsClock = readsClock && fixedClock == null;
     // Whether two of them give the same rows depends on the plan that Spark makes.
     seedsSample = unseeded == 1 && changeable && nodes.stream().noneMatch(CTERelationDef.class::isInstance);
-    if (readsClock && !setsClock) {
-      obstacles.add("its clock is not replayed");
+    if (fixedClock != null) {
+      obstacles.add("its clock is not replayed, since " + fixedClock);
     }
     if (unseeded > 0 && !seedsSample || nodes.stream().anyMatch(Draws::hasSmallDrawnSeed)) {
       obstacles.add("a sample has no seed");
@@ -88,18 +83,14 @@ public final class Draws {
 
   /** For a query that is no write, and that will run as it is planned now. */
   public static LogicalPlan use(LogicalPlan query) {
-    if (!clockWillBeRead && !Clock.readersIn(query).isEmpty()) {
-      clockWasRead = true;
-      clockWillBeRead = true;
-    }
+    Clock.noteQuery(query);
     Seeds.in(query).forEach(seed -> Seeds.use(seed, seed));
     return Seeds.replace(query);
   }
 
   /** For when the SparkContext has stopped, and its queries with it. */
   public static void forget() {
-    clockWasRead = false;
-    clockWillBeRead = false;
+    Clock.forget();
     Seeds.forget();
   }
 
@@ -131,7 +122,7 @@ public final class Draws {
     if (seeds.stream().anyMatch(Seeds::isUsed)) {
       all.add("it shares a random seed with an earlier query");
     }
-    if (setsClock && clockWillBeRead) {
+    if (setsClock && Clock.wasReadByQuery()) {
       all.add("an earlier query has read the clock");
     }
     if (isReplayable() && input.get() == null) {
@@ -151,11 +142,12 @@ public final class Draws {
   void settle(List<String> note, long epoch) {
     boolean replays = note != null && note.size() == 3 + seeds.size() && Long.parseLong(note.get(0)) != epoch;
     List<Long> noted = replays ? note.stream().map(Long::valueOf).toList() : null;
-    values = new Values(replays && setsClock && !clockWasRead ? noted.get(1) : planned.clockMicros(),
+    values = new Values(replays && setsClock && !Clock.wasRead() ? noted.get(1) : planned.clockMicros(),
         replays && seedsSample ? noted.get(2) : planned.seedOfSample(),
-        IntStream.range(0, seeds.size()).mapToObj(i -> Seeds.use(seeds.get(i), replays ? noted.get(3 + i) : seeds.get(i))).toList());
+        IntStream.range(0, seeds.size()).mapToObj(i -> Seeds.use(seeds.get(i), replays ? noted.get(3 + i) : seeds.get(i)))
+            .toList());
     if (readsClock && oldClock() == null) {
-      clockWasRead = true;
+      Clock.noteWrite();
     }
   }
 

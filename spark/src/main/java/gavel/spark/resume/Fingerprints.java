@@ -30,13 +30,11 @@ import org.apache.spark.sql.internal.SQLConf;
  * attempts, and a broadcast or a subquery by its rows. Any other shuffle counts by its plan, if that is {@link Repeatable}.
  */
 final class Fingerprints implements Inputs {
-  private final SparkSession session;
   private final SQLConf conf;
   private final List<Object> environment;
   private final Map<Object, Fingerprint> known = Collections.synchronizedMap(new IdentityHashMap<>());
 
   Fingerprints(SparkSession session) {
-    this.session = session;
     this.conf = session.sessionState().conf();
     this.environment = List.of(session.version(), Runtime.version().feature(), conf.sessionLocalTimeZone(),
         settings(conf, session.sessionState().newHadoopConf()));
@@ -91,8 +89,7 @@ final class Fingerprints implements Inputs {
   }
 
   /** What decides how a saved output's bytes are read. */
-  Fingerprint ofShuffleFormat() {
-    SparkConf spark = session.sparkContext().conf();
+  static Fingerprint ofShuffleFormat(SparkConf spark) {
     Digest digest = new Digest();
     Stream.of("spark.shuffle.compress", "spark.io.compression.codec").forEach(key -> digest.add(spark.get(key, "")));
     return Fingerprint.of(digest, spark.getBoolean("spark.io.encryption.enabled", false)

@@ -97,9 +97,8 @@ final class MapStage implements HookedExchange.Hooks {
     if (!ranged && directory == null) {
       return stock.get();
     }
-    Fingerprints fingerprints = execution.fingerprints();
-    Fingerprint fingerprint = fingerprints.ofStage(exchange.inputRDD(), exchange.child(), exchange.outputPartitioning(),
-        directory == null ? null : fingerprints.ofShuffleFormat());
+    Fingerprint fingerprint = execution.fingerprints().ofStage(exchange.inputRDD(), exchange.child(),
+        exchange.outputPartitioning(), directory == null ? null : Fingerprints.ofShuffleFormat(exchange.sparkContext().conf()));
     String key = execution.key(fingerprint);
     ShuffleDependency<Object, InternalRow, InternalRow> shuffle =
         ranged ? intoRanges(key, fingerprint.repeatable()) : stock.get();

@@ -1,8 +1,12 @@
 package gavel.spark.resume;
 
+import gavel.spark.plan.Plans;
+import gavel.spark.shuffle.ShuffleDirectory;
 import java.util.IdentityHashMap;
+import java.util.LinkedHashSet;
 import java.util.Map;
 import java.util.Set;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.execution.BaseSubqueryExec;
 import org.apache.spark.sql.execution.ReusedSubqueryExec;
 import org.apache.spark.sql.execution.SparkPlan;
@@ -10,29 +14,46 @@ import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
 import org.apache.spark.sql.execution.datasources.WriteFilesExec;
 import org.apache.spark.sql.execution.exchange.BroadcastExchangeExec;
 import org.apache.spark.sql.execution.exchange.Exchange;
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
 import org.apache.spark.sql.internal.SQLConf;
 
 /** Finds, before a write has run, everything in its plan that would make a new driver repeat finished tasks. */
 final class Obstacles implements Inputs {
+  private final SparkSession session;
   private final SQLConf conf;
+  private final SparkPlan command;
+  /** Whether Gavel will be in charge of the plan's exchanges. */
   private final boolean hooked;
-  private final boolean saved;
+  /** Why it will not save them, or null. */
+  private final String unsaved;
   private final Map<SparkPlan, Fingerprint> seen = new IdentityHashMap<>();
 
-  private Obstacles(SQLConf conf, boolean hooked, boolean saved) {
-    this.conf = conf;
-    this.hooked = hooked;
-    this.saved = saved;
+  Obstacles(SparkSession session, SparkPlan command, boolean hasShuffleDir) {
+    this.session = session;
+    this.conf = session.sessionState().conf();
+    this.command = command instanceof AdaptiveSparkPlanExec adaptive ? adaptive.executedPlan() : command;
+    String unhooked = command instanceof AdaptiveSparkPlanExec ? Execution.obstacleToHooks() : "adaptive execution is off";
+    this.hooked = unhooked == null;
+    this.unsaved = !hasShuffleDir ? ShuffleDirectory.KEY + " is not set"
+        : hooked ? ShuffleDirectory.obstacle(session.sparkContext().conf()) : unhooked;
   }
 
-  /** Takes whether Gavel will be in charge of the plan's exchanges, and whether it will save them. */
-  static Set<String> of(SparkPlan command, SQLConf conf, boolean hooked, boolean saved) {
-    SparkPlan root = command instanceof AdaptiveSparkPlanExec adaptive ? adaptive.executedPlan() : command;
-    SparkPlan writeFiles = root;
+  boolean allowsSaving() {
+    return unsaved == null;
+  }
+
+  Set<String> find() {
+    SparkPlan writeFiles = command;
     while (!(writeFiles instanceof WriteFilesExec) && writeFiles.children().size() == 1) {
       writeFiles = writeFiles.children().head();
     }
-    return PlanDigest.of(conf, new Obstacles(conf, hooked, saved), writeFiles).obstacles();
+    Set<String> found = new LinkedHashSet<>();
+    if (Plans.nodesAboveCaches(command).stream().anyMatch(ShuffleExchangeExec.class::isInstance)) {
+      found.addAll(allowsSaving() ? Fingerprints.ofShuffleFormat(session.sparkContext().conf()).obstacles()
+          : Set.of("its shuffles are not saved, since " + unsaved));
+    }
+    found.addAll(PlanDigest.of(conf, this, writeFiles).obstacles());
+    return found;
   }
 
   @Override
@@ -40,7 +61,7 @@ final class Obstacles implements Inputs {
     if (!seen.containsKey(exchange)) {
       seen.put(exchange, PlanDigest.of(conf, this, exchange.child()));
     }
-    boolean byRows = saved || hooked && exchange instanceof BroadcastExchangeExec && Repeatable.is(exchange.child());
+    boolean byRows = allowsSaving() || hooked && exchange instanceof BroadcastExchangeExec && Repeatable.is(exchange.child());
     return seen.get(exchange).with(byRows ? Set.of() : Repeatable.obstacles(exchange, hooked, readTwice));
   }
 
@@ -51,7 +72,7 @@ final class Obstacles implements Inputs {
     }
     SparkPlan plan = subquery.child() instanceof AdaptiveSparkPlanExec adaptive ? adaptive.executedPlan() : subquery.child();
     return PlanDigest.of(conf, this, plan)
-        .with(saved || Repeatable.is(plan) ? Set.of() : Set.of("a subquery may give other rows each time"));
+        .with(allowsSaving() || Repeatable.is(plan) ? Set.of() : Set.of("a subquery may give other rows each time"));
   }
 
   @Override

@@ -1,22 +1,17 @@
 package gavel.spark.resume;
 
-import gavel.spark.plan.Plans;
 import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.shuffle.UnusableOutput;
 import gavel.spark.stage.Parts;
-import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
-import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.execution.SparkPlan;
-import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec;
 import org.apache.spark.sql.execution.datasources.WriteJobDescription;
-import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import org.slf4j.event.Level;
@@ -39,7 +34,7 @@ public final class Resumption implements AutoCloseable {
 
     SparkPlan plan();
 
-    /** Replaces the plan by one with the values that its draws now have. Gives false, and keeps it, if the new one would read other files. */
+    /** Plans it with the values that its draws now have. Gives false, and keeps the old plan, if that reads other files. */
     boolean planAgain();
 
     void execute();
@@ -57,48 +52,19 @@ public final class Resumption implements AutoCloseable {
     this.session = session;
     this.write = write;
     this.parts = parts;
-    this.shuffleDir = readShuffleDir();
+    this.shuffleDir = ShuffleDirectory.root(session, write.output());
     this.notes = new Notes(parts);
-  }
-
-  private Path readShuffleDir() throws IOException {
-    String setting = session.sessionState().conf().getConfString(ShuffleDirectory.KEY, "").strip();
-    if (setting.isEmpty()) {
-      return null;
-    }
-    Path path = new Path(setting);
-    if (!path.isAbsolute()) {
-      throw new IllegalArgumentException(ShuffleDirectory.KEY + " must be an absolute path or a URL, not \"" + setting + "\"");
-    }
-    Configuration hadoop = session.sessionState().newHadoopConf();
-    path = path.getFileSystem(hadoop).makeQualified(path);
-    if ((path + "/").startsWith(write.output() + "/")) {
-      throw new IllegalArgumentException(ShuffleDirectory.KEY + " must be outside the output " + write.output());
-    }
-    try {
-      Store.of(path, hadoop).makeDirectories(path.toUri().getPath());
-    } catch (IOException e) {
-      throw new IOException(ShuffleDirectory.KEY + " cannot be used: " + e, e);
-    }
-    return path;
   }
 
   /** A saved output that turns out to be unusable is first computed again. If another fails, none is saved or used. */
   public void run() {
     Set<String> found = write.draws().obstacles(write::input);
     replayDraws();
-    boolean adaptive = write.plan() instanceof AdaptiveSparkPlanExec;
-    boolean hooked = adaptive && Execution.obstacleToHooks() == null;
-    String unsaved = !adaptive ? "adaptive execution is off"
-        : !hooked ? Execution.obstacleToHooks() : ShuffleDirectory.obstacle(session.sparkContext().conf());
-    boolean saves = shuffleDir != null && unsaved == null;
-    if (Plans.nodesAboveCaches(write.plan()).stream().anyMatch(ShuffleExchangeExec.class::isInstance)) {
-      found.addAll(saves ? new Fingerprints(session).ofShuffleFormat().obstacles() : Set.of("its shuffles are not saved, since "
-          + (shuffleDir == null ? ShuffleDirectory.KEY + " is not set" : unsaved)));
-    }
-    found.addAll(Obstacles.of(write.plan(), session.sessionState().conf(), hooked, saves));
+    Obstacles inPlan = new Obstacles(session, write.plan(), shuffleDir != null);
+    found.addAll(inPlan.find());
     report(found);
 
+    boolean saves = inPlan.allowsSaving();
     Set<String> unusable = Set.of();
     while (true) {
       try {

@@ -14,6 +14,7 @@ import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.broadcast.Broadcast;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.storage.BlockManagerId;
 import org.apache.spark.util.SerializableConfiguration;
@@ -37,13 +38,36 @@ public final class ShuffleDirectory implements AutoCloseable {
   private int keptTasks;
   private boolean closed;
 
-  /** Takes the setting's value, and files that must not be adopted. */
+  /** Takes the {@link #root}, and files that must not be adopted. */
   public ShuffleDirectory(SparkContext spark, Parts parts, Path root, Configuration conf, Set<String> unusable) {
     this.parts = parts;
     this.path = new Path(root, PREFIX + parts.tag());
     this.hadoop = "file".equals(root.toUri().getScheme()) ? null
         : spark.broadcast(new SerializableConfiguration(conf), ClassTag$.MODULE$.apply(SerializableConfiguration.class));
     this.unusable = unusable;
+  }
+
+  /** The setting's value, as a directory that exists. Null if it is not set. */
+  public static Path root(SparkSession session, Path output) throws IOException {
+    String setting = session.sessionState().conf().getConfString(KEY, "").strip();
+    if (setting.isEmpty()) {
+      return null;
+    }
+    Path path = new Path(setting);
+    if (!path.isAbsolute()) {
+      throw new IllegalArgumentException(KEY + " must be an absolute path or a URL, not \"" + setting + "\"");
+    }
+    Configuration hadoop = session.sessionState().newHadoopConf();
+    path = path.getFileSystem(hadoop).makeQualified(path);
+    if ((path + "/").startsWith(output + "/")) {
+      throw new IllegalArgumentException(KEY + " must be outside the output " + output);
+    }
+    try {
+      Store.of(path, hadoop).makeDirectories(path.toUri().getPath());
+    } catch (IOException e) {
+      throw new IOException(KEY + " cannot be used: " + e, e);
+    }
+    return path;
   }
 
   /** Why this application's shuffles cannot be saved, or null if they can. */

@@ -2,6 +2,7 @@ package gavel.spark.store;
 
 import gavel.spark.plan.Fields;
 import java.io.IOException;
+import java.net.URI;
 import java.nio.file.Files;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.ChecksumFileSystem;
@@ -36,7 +37,8 @@ public final class ForklessFileSystem extends LocalFileSystem {
   /** Changes a task's own configuration, unless the application has chosen a file system or turned its checksums off. */
   public static void use(Configuration conf) throws IOException {
     if (!NativeIO.isAvailable() && conf.get(IMPLEMENTATION) == null
-        && Fields.get(ChecksumFileSystem.class, FileSystem.getLocal(conf), "writeChecksum").equals(true)) {
+        && FileSystem.get(URI.create("file:///"), conf) instanceof LocalFileSystem shared
+        && Fields.get(ChecksumFileSystem.class, shared, "writeChecksum").equals(true)) {
       conf.setClass(IMPLEMENTATION, ForklessFileSystem.class, FileSystem.class);
       // The cache is the whole JVM's: it would ignore this choice, or pass it on to other code.
       conf.setBoolean(IMPLEMENTATION + ".disable.cache", true);

@@ -9,6 +9,7 @@ import gavel.spark.rule.Step;
 import gavel.spark.rule.Step.Save;
 import gavel.spark.rule.Step.Source;
 import gavel.spark.rule.Target.Mode;
+import gavel.spark.shuffle.ShuffleDirectory;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -41,6 +42,7 @@ final class SparkMachine implements Machine {
   public void submit(Map<String, String> settings) throws Exception {
     Map<String, String> all = new HashMap<>(gavel.settings(root.toString()));
     all.putAll(settings);
+    all.put(ShuffleDirectory.KEY, Scratch.build().resolve("it/shuffles").toString());
     all.put("spark.sql.warehouse.dir", root.toString());
     if (submitted) {
       all.put(Driver.KEEP_TABLES, "");
