@@ -75,7 +75,8 @@ final class Seeds {
   }
 
   static Sample withSeed(Sample sample, long seed) {
-    return Scala.with(sample, SEED_OF_SAMPLE, sample.productElement(SEED_OF_SAMPLE) instanceof Option ? Option.apply(seed) : seed);
+    return Scala.with(sample, SEED_OF_SAMPLE,
+        sample.productElement(SEED_OF_SAMPLE) instanceof Option ? Option.apply(seed) : seed);
   }
 
   /** Null unless the node has a seed that Spark drew. */

@@ -37,7 +37,8 @@ final class SavingWriter extends ProcessorBase {
   private volatile boolean hasWinners;
 
   /** A retry must not skip its work if Spark needs more of it than rows, such as what it adds to an accumulator. */
-  SavingWriter(ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange, ShuffleFiles files, Ballot ballot, boolean retriesMaySkip) {
+  SavingWriter(ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange, ShuffleFiles files, Ballot ballot,
+      boolean retriesMaySkip) {
     this.stock = shuffle.shuffleWriterProcessor();
     this.shuffleId = shuffle.shuffleId();
     this.files = files;

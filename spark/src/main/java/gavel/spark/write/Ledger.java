@@ -107,7 +107,8 @@ final class Ledger {
         entry.parts.end();
       }
     } catch (IOException | RuntimeException e) {
-      LOG.warn("Gavel could not remove the saved shuffles of {}, which are no longer needed: {}", entry.stage.name(), e.toString());
+      LOG.warn("Gavel could not remove the saved shuffles of {}, which are no longer needed: {}", entry.stage.name(),
+          e.toString());
     }
   }
 

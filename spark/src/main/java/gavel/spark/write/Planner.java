@@ -103,7 +103,8 @@ final class Planner extends SparkStrategy {
 
   private SparkPlan cover(InsertIntoHadoopFsRelationCommand insert, Output output) {
     Draws draws = draws(insert);
-    return new Command("GavelWrite", planLater(asAppend(insert)), node -> new FileWrite(session, insert, output, draws, node).run());
+    return new Command("GavelWrite", planLater(asAppend(insert)),
+        node -> new FileWrite(session, insert, output, draws, node).run());
   }
 
   /** The tag is lost if another extension's rule makes the command anew. */

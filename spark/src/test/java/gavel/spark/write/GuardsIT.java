@@ -51,7 +51,8 @@ class GuardsIT {
         .run(null, null, null, "-proc:none", "-nowarn", "-cp", classPath, "-d", classes.toString(), source.toString()));
 
     Driver shared = OneJvm.driver;
-    try (Driver unguarded = new Driver(Spark.LOCAL, Map.of(Spark.CLASS_PATH_PROPERTY, classes + File.pathSeparator + classPath))) {
+    try (Driver unguarded = new Driver(Spark.LOCAL,
+        Map.of(Spark.CLASS_PATH_PROPERTY, classes + File.pathSeparator + classPath))) {
       OneJvm.driver = unguarded;
       HazardsIT hazards = new HazardsIT();
       hazards.start(classes.getFileName().toString());

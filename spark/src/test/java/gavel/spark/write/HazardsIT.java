@@ -24,7 +24,8 @@ import org.junit.jupiter.api.Test;
 class HazardsIT extends Interruptions {
   private static final String RANDOM_KEYS = "SELECT /*+ REPARTITION(4, v) */ * FROM (SELECT id, " + RANDOM + " v FROM " + IDS
       + " WHERE " + filter("scan") + ")";
-  private static final String RANDOM_BROADCAST = "SELECT /*+ BROADCAST(b) */ a.id, v FROM " + IDS + " a JOIN (SELECT id, " + RANDOM
+  private static final String RANDOM_BROADCAST = "SELECT /*+ BROADCAST(b) */ a.id, v FROM " + IDS
+      + " a JOIN (SELECT id, " + RANDOM
       + " v FROM range(0, 2, 1, 1)) b ON a.id % 2 = b.id";
   /** Each of two map tasks feeds its own reducers. */
   private static final String OWN_REDUCERS =
@@ -53,7 +54,8 @@ class HazardsIT extends Interruptions {
   private void assertSorted() throws Exception {
     assertEachIdOnce();
     assertEquals(List.of("[0]"), driver.sql("SELECT count_if(before > least) FROM (SELECT least, lag(most) OVER (ORDER BY file) "
-        + "before FROM (SELECT _metadata.file_name file, min(v) least, max(v) most FROM json.`" + path("out") + "` GROUP BY 1))"));
+        + "before FROM (SELECT _metadata.file_name file, min(v) least, max(v) most FROM json.`" + path("out")
+        + "` GROUP BY 1))"));
   }
 
   @Test
@@ -210,7 +212,8 @@ class HazardsIT extends Interruptions {
   @Test
   @Tag("sample")
   void clock() throws Exception {
-    Write write = write("SELECT id, concat(now(), current_date(), localtimestamp(), (SELECT max(now()) FROM range(2))) v FROM " + IDS);
+    Write write = write("SELECT id, concat(now(), current_date(), localtimestamp(), (SELECT max(now()) FROM range(2))) v "
+        + "FROM " + IDS);
     interrupt(write);
     assertKeepsAll(write);
     assertEquals("[800,1]", select("count(*), count(DISTINCT v)"));
@@ -327,7 +330,8 @@ class HazardsIT extends Interruptions {
   /** The dimension picks other partitions of the facts, which have as many files, of the same sizes. */
   @Test
   void dynamicPruning() throws Exception {
-    driver.write(Write.of("append", path("facts"), "SELECT id, int(id % 2) p FROM range(1000, 2600, 1, 4)").partitioned()).succeeds();
+    driver.write(Write.of("append", path("facts"), "SELECT id, int(id % 2) p FROM range(1000, 2600, 1, 4)").partitioned())
+        .succeeds();
     Path dimension = Files.writeString(root.resolve("dimension.json"), "{\"p\":0,\"kind\":\"a\"}");
     String[] settings = {"spark.sql.files.minPartitionNum", "8", "spark.sql.optimizer.dynamicPartitionPruning.reuseBroadcastOnly",
         "false", "spark.sql.optimizer.dynamicPartitionPruning.fallbackFilterRatio", "100"};
@@ -353,7 +357,8 @@ class HazardsIT extends Interruptions {
    */
   private Write interruptAfterLeftSideFinishedFirst() throws Exception {
     Write write = write("SELECT a.id, v FROM (SELECT /*+ BROADCAST(s) */ l.id + s.id id FROM " + IDS + " l JOIN (SELECT id FROM "
-        + "range(0, 50000000, 1, 1) WHERE id * id < 1) s ON l.id div 800 = s.id) a JOIN (SELECT id * 1 id, md5(string(id)) v FROM "
+        + "range(0, 50000000, 1, 1) WHERE id * id < 1) s ON l.id div 800 = s.id) a JOIN (SELECT id * 1 id, md5(string(id)) v "
+        + "FROM "
         + "range(0, 800, 1, 1) WHERE " + filter("right") + ") b ON a.id = b.id DISTRIBUTE BY v");
     submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
     Call call = driver.write(write, HOLD_THEN_FAIL_WRITE, "right", 0).reachesGate();

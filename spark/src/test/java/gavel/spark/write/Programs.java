@@ -48,7 +48,8 @@ final class Programs {
       }
       case "observed" -> {
         Observation observation = new Observation();
-        append.accept(ids.withColumn("v", expr("current_timestamp()")).observe(observation, count("*")).repartition(4, col("id")));
+        append.accept(ids.withColumn("v", expr("current_timestamp()")).observe(observation, count("*"))
+            .repartition(4, col("id")));
         return List.of(observation.getAsJava().values().toString());
       }
       case "counted" -> {

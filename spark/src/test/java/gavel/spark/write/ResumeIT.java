@@ -86,12 +86,14 @@ class ResumeIT extends OneJvm {
     driver.sql("SET " + COALESCE + "=false");
     String shuffled = "(SELECT id FROM " + IDS + " DISTRIBUTE BY id % 40)";
     Map<Write, String> reasons = new LinkedHashMap<>();
-    Map.of("rand(7)", "rand", "row_number() OVER (PARTITION BY id % 40 ORDER BY 1)", "Window", "aes_encrypt(string(id), repeat('k', 16))",
+    Map.of("rand(7)", "rand", "row_number() OVER (PARTITION BY id % 40 ORDER BY 1)", "Window",
+        "aes_encrypt(string(id), repeat('k', 16))",
         "invoke", "monotonically_increasing_id()", "monotonically_increasing_id").forEach((value, why) ->
         reasons.put(write(why, "SELECT id FROM (SELECT id, " + value + " x FROM " + shuffled + " DISTRIBUTE BY x, id)"), why));
     reasons.put(write("float", "SELECT id FROM (SELECT id, sum(id / 7) x FROM " + shuffled + " GROUP BY id DISTRIBUTE BY x)"),
         "a floating-point sum");
-    reasons.put(write("limit", "SELECT /*+ REPARTITION(4) */ id FROM (SELECT explode(array(id)) id FROM " + shuffled + " LIMIT 900)"), "Limit");
+    reasons.put(write("limit", "SELECT /*+ REPARTITION(4) */ id FROM (SELECT explode(array(id)) id FROM " + shuffled
+        + " LIMIT 900)"), "Limit");
     Map<Write, Set<Integer>> committed = new LinkedHashMap<>();
     for (Write write : reasons.keySet()) {
       committed.put(write, interrupt(write));

@@ -20,7 +20,8 @@ import org.junit.jupiter.api.Test;
 /** What resumes when shuffles are saved, what is said of the rest, and when the files go. */
 class ShufflesIT extends Interruptions {
   private static final String GROUPS = "SELECT id % 50 k, count(*) n FROM " + IDS + " WHERE " + filter("scan") + " GROUP BY 1";
-  private static final String[] SMALL_THRESHOLDS = {"spark.sql.optimizer.runtime.bloomFilter.applicationSideScanSizeThreshold", "0",
+  private static final String[] SMALL_THRESHOLDS = {
+      "spark.sql.optimizer.runtime.bloomFilter.applicationSideScanSizeThreshold", "0",
       "spark.sql.adaptive.advisoryPartitionSizeInBytes", "1k", "spark.sql.adaptive.skewJoin.skewedPartitionFactor", "1",
       "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes", "1k"};
 
@@ -29,7 +30,8 @@ class ShufflesIT extends Interruptions {
   void queriesOfEveryShapeKeepAllTheirTasks() throws Exception {
     String rows = "(SELECT id, id % 10 k, md5(string(id)) s FROM " + IDS + ")";
     List<String> queries = List.of(
-        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id % 3) r, lag(s, 1, '') OVER (PARTITION BY s ORDER BY id) t FROM " + rows,
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id % 3) r, lag(s, 1, '') OVER (PARTITION BY s ORDER BY id) t FROM "
+            + rows,
         "SELECT first(s) a, sum(id / 4d) b, size(collect_list(k)) c, median(id) d FROM " + rows + " GROUP BY id",
         "SELECT /*+ REPARTITION(5) */ from_json(to_json(struct(id, map(s, k) m)), 'id LONG').id, s LIKE '%a%b%' t FROM " + rows,
         "SELECT /*+ REPARTITION(4) */ * FROM (SELECT id % 2 a FROM " + rows + " ORDER BY 1 LIMIT 500)",
@@ -79,7 +81,8 @@ class ShufflesIT extends Interruptions {
   @Test
   @Tag("sample")
   void writesToTablesReplayTheirClockAndSeeds() throws Exception {
-    String rows = "WITH t AS (SELECT id, now() at, uuid() key FROM " + IDS + ") SELECT id, at, key, int(id % 2) p FROM t ORDER BY key";
+    String rows = "WITH t AS (SELECT id, now() at, uuid() key FROM " + IDS + ") SELECT id, at, key, int(id % 2) p "
+        + "FROM t ORDER BY key";
     String options = " USING parquet PARTITIONED BY (p) LOCATION '" + path("table") + "'";
     for (String statement : List.of("CREATE TABLE stamped" + options + " AS " + rows,
         "INSERT OVERWRITE stamped PARTITION (p = 7) SELECT id, at, key FROM (" + rows + ") DISTRIBUTE BY key")) {
@@ -119,7 +122,8 @@ class ShufflesIT extends Interruptions {
 
   @Test
   void aSettingThatCannotWorkIsRefused() throws Exception {
-    Map<String, String> errors = Map.of("shuffles", "must be an absolute path", path("out/shuffles"), "must be outside the output",
+    Map<String, String> errors = Map.of("shuffles", "must be an absolute path",
+        path("out/shuffles"), "must be outside the output",
         Files.createFile(root.resolve("file")).toString(), "cannot be used");
     for (Map.Entry<String, String> error : errors.entrySet()) {
       driver.sql("SET " + ShuffleDirectory.KEY + "=" + error.getKey());
