@@ -222,7 +222,8 @@ class HazardsIT extends Interruptions {
   @Test
   void clockOfTheSameDriver() throws Exception {
     Write write = write("SELECT id, unix_micros(now()) v FROM " + IDS);
-    driver.write(write, FAIL, 2).fails("stopped by the gate");
+    interrupt(write);
+    driver.write(write, FAIL, 2).fails("stopped by the gate").logs("with the clock that it began with");
     long later = ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
     driver.write(write).succeeds();
     assertEquals("[800]", select("count_if(v >= " + later + ")"));
@@ -358,8 +359,7 @@ class HazardsIT extends Interruptions {
   private Write interruptAfterLeftSideFinishedFirst() throws Exception {
     Write write = write("SELECT a.id, v FROM (SELECT /*+ BROADCAST(s) */ l.id + s.id id FROM " + IDS + " l JOIN (SELECT id FROM "
         + "range(0, 50000000, 1, 1) WHERE id * id < 1) s ON l.id div 800 = s.id) a JOIN (SELECT id * 1 id, md5(string(id)) v "
-        + "FROM "
-        + "range(0, 800, 1, 1) WHERE " + filter("right") + ") b ON a.id = b.id DISTRIBUTE BY v");
+        + "FROM range(0, 800, 1, 1) WHERE " + filter("right") + ") b ON a.id = b.id DISTRIBUTE BY v");
     submit("spark.sql.adaptive.autoBroadcastJoinThreshold", "10m");
     Call call = driver.write(write, HOLD_THEN_FAIL_WRITE, "right", 0).reachesGate();
     driver.process.await("the broadcast and the left side", () -> progress().notes() >= 2);
