@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.write.Driver.Call;
 import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -100,6 +101,21 @@ class ShufflesIT extends Interruptions {
     Write write = write("SELECT id, now() v FROM " + IDS);
     interrupt(write, "spark.gavel.replayClock", "false");
     assertEquals(0, driver.write(write).succeeds().kept());
+  }
+
+  @Test
+  void afterASecondDamagedFileTheWriteRunsWithNoneSaved() throws Exception {
+    Write write = write("SELECT /*+ REPARTITION(4) */ id, sha2(string(id), 512) v FROM " + IDS);
+    driver.write(write, FAIL, 0).fails("stopped by the gate");
+    submit();
+    for (Path file : savedFiles()) {
+      byte[] bytes = Files.readAllBytes(file);
+      bytes[bytes.length - 1] ^= 1; // Past the index, so that only a reader finds it.
+      Files.write(file, bytes);
+    }
+    driver.write(write).succeeds().logs("with what it can keep").logs("saves no shuffle");
+    assertEachIdOnce();
+    assertEquals(List.of(), savedFiles());
   }
 
   @Test
