@@ -9,7 +9,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Set;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.apache.spark.sql.SparkSession;
@@ -84,8 +83,9 @@ public final class Draws {
   /** For a query that is no write, and that will run as it is planned now. */
   public static LogicalPlan use(LogicalPlan query) {
     Clock.noteQuery(query);
-    Seeds.in(query).forEach(seed -> Seeds.use(seed, seed));
-    return Seeds.replace(query);
+    List<Long> seeds = Seeds.in(query);
+    seeds.forEach(seed -> Seeds.use(seed, seed));
+    return Seeds.replace(query, seeds);
   }
 
   /** For when the SparkContext has stopped, and its queries with it. */
@@ -102,7 +102,7 @@ public final class Draws {
   public LogicalPlan plan() {
     return Seeds.replace(!setsClock && !seedsSample ? insert : Plans.transform(insert,
         node -> seedsSample && hasNoSeed(node) ? Seeds.withSeed((Sample) node, values.seedOfSample()) : node,
-        part -> setsClock ? Clock.set(part, values.clockMicros()) : part));
+        part -> setsClock ? Clock.set(part, values.clockMicros()) : part), seeds);
   }
 
   /** For a write that is skipped. No later one may replace its seeds. */
@@ -112,12 +112,13 @@ public final class Draws {
 
   /** For a write that is left to Spark. Gives false if another write has replaced one of its seeds since it was planned. */
   public boolean useAsPlanned() {
-    use(insert);
+    Clock.noteQuery(insert);
+    useSeeds();
     return seeds.stream().map(Seeds::standIn).toList().equals(planned.seeds());
   }
 
   /** Why the next driver will not get the same values. Must be asked before they are settled. */
-  Set<String> obstacles(Supplier<String> input) {
+  Set<String> obstacles(boolean inputHasVersion) {
     Set<String> all = new LinkedHashSet<>(obstacles);
     if (seeds.stream().anyMatch(Seeds::isUsed)) {
       all.add("it shares a random seed with an earlier query");
@@ -125,7 +126,7 @@ public final class Draws {
     if (setsClock && Clock.wasReadByQuery()) {
       all.add("an earlier query has read the clock");
     }
-    if (isReplayable() && input.get() == null) {
+    if (isReplayable() && !inputHasVersion) {
       all.add("its clock and seeds are not replayed, since not all of its input has a version");
     }
     return all;

@@ -34,7 +34,7 @@ import org.apache.spark.sql.types.FloatType;
  */
 final class Repeatable {
   /** Given rows in the same order, these give rows in the same order. */
-  private static final Set<String> KEEP_ORDER = Set.of("WholeStageCodegenExec", "InputAdapter", "ColumnarToRowExec",
+  private static final Set<String> KEEP_ORDER = Set.of("InputAdapter", "ColumnarToRowExec",
       "ProjectExec", "FilterExec", "ExpandExec", "GenerateExec", "UnionExec", "BatchEvalPythonExec", "ArrowEvalPythonExec");
   /** These keep the order too, but which rows they give depends on it. */
   private static final Set<String> NEED_ORDER = Set.of("SampleExec", "LocalLimitExec");

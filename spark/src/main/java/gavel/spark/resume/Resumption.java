@@ -58,8 +58,9 @@ public final class Resumption implements AutoCloseable {
 
   /** A saved output that turns out to be unusable is first computed again. If another fails, none is saved or used. */
   public void run() {
-    Set<String> found = write.draws().obstacles(write::input);
-    replayDraws();
+    String input = write.draws().isReplayable() ? write.input() : null;
+    Set<String> found = write.draws().obstacles(input != null);
+    replayDraws(input);
     Obstacles inPlan = new Obstacles(session, write.plan(), shuffleDir != null);
     found.addAll(inPlan.find());
     report(found);
@@ -84,10 +85,9 @@ public final class Resumption implements AutoCloseable {
     }
   }
 
-  private void replayDraws() {
+  private void replayDraws(String input) {
     Draws draws = write.draws();
     // The name covers the input, since an old clock could filter out rows that have arrived since.
-    String input = draws.isReplayable() ? write.input() : null;
     String name = "draws " + write.likeness() + " " + input;
     draws.settle(notes.get(name), parts.epoch());
     if (draws.needsNewPlan() && !write.planAgain()) {

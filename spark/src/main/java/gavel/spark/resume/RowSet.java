@@ -3,14 +3,22 @@ package gavel.spark.resume;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.catalyst.expressions.XXH64;
 
-/** A name for some rows, the same in whatever order they come. */
-final class RowSet {
+/** A count and a checksum of some rows, the same in whatever order they come. They are stored, so they must never change. */
+public final class RowSet {
   private long count;
   private long sum;
 
-  void add(UnsafeRow row) {
+  public void add(UnsafeRow row) {
     count++;
     sum += XXH64.hashUnsafeBytes(row.getBaseObject(), row.getBaseOffset(), row.getSizeInBytes(), 0);
+  }
+
+  public long count() {
+    return count;
+  }
+
+  public long checksum() {
+    return sum;
   }
 
   @Override

@@ -56,8 +56,9 @@ final class Seeds {
     IN_EFFECT.clear();
   }
 
-  static LogicalPlan replace(LogicalPlan plan) {
-    if (in(plan).stream().allMatch(seed -> standIn(seed) == seed)) {
+  /** Takes the seeds that are {@link #in} the plan. */
+  static LogicalPlan replace(LogicalPlan plan, List<Long> seeds) {
+    if (seeds.stream().allMatch(seed -> standIn(seed) == seed)) {
       return plan;
     }
     return Plans.transform(plan, node -> drawn(node) == null ? node : withSeed((Sample) node, standIn(drawn(node))),

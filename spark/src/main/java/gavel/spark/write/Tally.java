@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import gavel.spark.plan.Scala;
 import gavel.spark.plan.UnaryNode;
+import gavel.spark.resume.RowSet;
 import gavel.spark.rule.Rows;
 import java.util.ArrayList;
 import java.util.Iterator;
@@ -16,7 +17,6 @@ import org.apache.spark.sql.catalyst.expressions.BoundReference;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.UnsafeProjection;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
-import org.apache.spark.sql.catalyst.expressions.XXH64;
 import org.apache.spark.sql.execution.SparkPlan;
 import org.apache.spark.util.TaskCompletionListener;
 
@@ -40,7 +40,7 @@ final class Tally extends UnaryNode {
   /** A task has no counter if its query has no partitions, or if it saves an RDD. */
   static Rows ofRunningTask() {
     Counter counter = OF_TASK.get();
-    return counter == null ? new Rows(0, 0L, true) : new Rows(counter.count, counter.checksum, !counter.projects);
+    return counter == null ? new Rows(0, 0L, true) : new Rows(counter.seen.count(), counter.seen.checksum(), !counter.projects);
   }
 
   @Override
@@ -66,10 +66,9 @@ final class Tally extends UnaryNode {
     private final Iterator<InternalRow> rows;
     private final List<Expression> hashed;
     private final boolean projects;
+    private final RowSet seen = new RowSet();
     /** Most rows are in Spark's binary form already, so it is made when the first one needs it. */
     private UnsafeProjection projection;
-    private long count;
-    private long checksum;
 
     Counter(Iterator<InternalRow> rows, List<Expression> hashed, boolean projects) {
       this.rows = rows;
@@ -85,9 +84,7 @@ final class Tally extends UnaryNode {
     @Override
     public InternalRow next() {
       InternalRow row = rows.next();
-      UnsafeRow binary = !projects && row instanceof UnsafeRow already ? already : project(row);
-      checksum += XXH64.hashUnsafeBytes(binary.getBaseObject(), binary.getBaseOffset(), binary.getSizeInBytes(), 0);
-      count++;
+      seen.add(!projects && row instanceof UnsafeRow already ? already : project(row));
       return row;
     }
 
