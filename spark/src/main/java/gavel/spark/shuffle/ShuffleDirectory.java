@@ -10,9 +10,11 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
+import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.execution.SparkPlan;
@@ -29,6 +31,7 @@ public final class ShuffleDirectory implements AutoCloseable {
   /** Spark's ids of the saved shuffles that running writes have. */
   private static final Set<Integer> IN_USE = ConcurrentHashMap.newKeySet();
 
+  private final MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
   private final Parts parts;
   private final Path path;
   private final Broadcast<SerializableConfiguration> hadoop;
@@ -125,5 +128,12 @@ public final class ShuffleDirectory implements AutoCloseable {
   public synchronized void close() {
     closed = true;
     IN_USE.removeAll(shuffleIds);
+    // To clean up a shuffle, Spark calls the shuffle service at each output's address, and ours names no real host.
+    for (int shuffleId : shuffleIds) {
+      tracker.shuffleStatuses().get(shuffleId).foreach(outputs -> {
+        outputs.removeOutputsOnHost(LOCATION.host());
+        return null;
+      });
+    }
   }
 }

@@ -14,7 +14,11 @@ record Gate(File directory) implements Serializable {
 
   void pass() throws Exception {
     new File(directory, here()).createNewFile();
-    Await.until("the gate to open", new File(directory, "open")::exists);
+    Await.until("the gate to open", this::isOpen);
+  }
+
+  boolean isOpen() {
+    return new File(directory, "open").exists();
   }
 
   void awaitTasksOn(String... hosts) throws Exception {

@@ -25,10 +25,12 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.spark.ShuffleDependency;
+import org.apache.spark.ShuffleStatus;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.function.MapFunction;
+import org.apache.spark.api.java.function.MapPartitionsFunction;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.SparkSession;
@@ -185,9 +187,10 @@ final class HostCases extends Application {
     forgetEvents();
     int shuffle = spark.sc().newShuffleId() + 1;
     Future<?> write = CompletableFuture.runAsync(() ->
-        sql.range(0, 600, 1, MAPS).repartition(12).map((MapFunction<Long, Long>) id -> {
-          (TaskContext.getPartitionId() < HOSTS.size() ? early : late).pass();
-          return id;
+        sql.range(0, 600, 1, MAPS).repartition(12).mapPartitions((MapPartitionsFunction<Long, Long>) ids -> {
+          // Not by partition: a host starts with one that prefers it, which need not be among the first.
+          (early.isOpen() ? late : early).pass();
+          return ids;
         }, Encoders.LONG()).write().json(root + "/out"));
     early.awaitTasksOn(A, B, C);
     assertEquals(Set.of(A, B, C), outputHosts(shuffle));
@@ -197,8 +200,11 @@ final class HostCases extends Application {
     late.awaitTasksOn(A, C);
     awaitRelease(B);
     shuffleServices.stop(B);
+    ShuffleStatus outputs = scheduler().mapOutputTracker().shuffleStatuses().apply(shuffle);
     late.open();
     write.get();
+    assertEquals(0L, (long) outputs.withMapStatuses(all ->
+        Arrays.stream(all).filter(one -> one != null && one.location().equals(ShuffleDirectory.LOCATION)).count()));
     awaitEvents();
     assertEquals(0, fetchFailures.get());
     assertEquals(Set.of(1), Set.copyOf(attempts.values()));
