@@ -12,7 +12,11 @@
 // that are leaving or barred. With [Job.Shuffle], a stage reads another's outputs, and those lost with a host are rebuilt.
 package driver
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/gavel/gavel/internal/publish"
+)
 
 var (
 	// ErrAlreadySucceeded means that there is nothing to acquire: the job is done.
@@ -26,10 +30,10 @@ var (
 	// ErrStageStopped means that the stage was ended or aborted, and takes no more commits.
 	ErrStageStopped = errors.New("the stage has stopped")
 	// ErrOccupied means that the output directory holds something that is not this job's. See [Output.Overwrite].
-	ErrOccupied = errors.New("the output directory is in use")
+	ErrOccupied = publish.ErrOccupied
 	// ErrOutputMissing means that a file is gone or altered after its stage was sealed, when no task can run again.
 	// Put it back, or start anew after [Job.Discard].
-	ErrOutputMissing = errors.New("the job's output is missing")
+	ErrOutputMissing = publish.ErrMissing
 
 	// ErrExecutorLost is for a task to wrap in its error, when it cannot reach its executor. That executor is removed,
 	// and the task runs again with no failure counted.

@@ -4,112 +4,139 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"slices"
-	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/durable"
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/protocol"
+	"github.com/gavel/gavel/internal/publish"
 )
 
-// maxRounds bounds how often the missing partitions are run, when committed files vanish.
-const maxRounds = 3
+const (
+	// maxRounds bounds how often the missing partitions are run, when committed files vanish.
+	maxRounds = 3
+	// discardsAtOnce lets the client put many in one batch.
+	discardsAtOnce = 64
+	// sweepPatience bounds what a deposed driver spends on its leftovers.
+	sweepPatience = time.Minute
+)
 
 // Write brings a stage to the point where its output is published, from wherever an earlier driver left it, and
-// returns the files. It runs the partitions that have no winner, syncs each attempt's files before its commit, seals
-// the stage, moves the winners' files into place, writes [SuccessFile], ends the stage and sweeps the rest.
+// returns the files. It runs the partitions that have no winner, syncs or uploads each attempt's files before its commit,
+// seals the stage, puts the winners' files in place, writes [SuccessFile], ends the stage and sweeps the rest.
 //
 // A task that keeps failing gives a [*TaskError]. After any error the commits stay, for the next driver.
 func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, task Task) error) ([]File, error) {
-	output, err := output.resolved()
+	if stage.OnExecutors && publish.InBucket(output.Dir) && output.WorkDir == "" {
+		return nil, errors.New("the driver uploads what tasks write, so a stage on executors needs an Output.WorkDir that they share with it")
+	}
+	opened, err := output.open(j.ctx, j.logger)
 	if err != nil {
 		return nil, err
 	}
-	self := owner{Format: fileFormat, Cluster: j.client.ClusterID(), Job: j.name, RunID: j.runID, Stage: stage.Name}
-	w := &writer{job: j, stage: stage, output: output, task: task, self: self, staging: stagingOf(output.Dir, self)}
+	self := &gavelv1.Writer{Cluster: j.client.ClusterID(), Job: j.name, RunId: j.runID, Stage: stage.Name}
+	w := &writer{job: j, stage: stage, input: output.Input, task: task, output: opened.NewWrite(self, stageCalls{j, stage})}
+	defer w.output.Close()
 	files, err := w.write()
 	if err != nil {
-		// Files vanish under a driver that has lost its job or its directory. If so, that is the cause to give.
-		return nil, j.explain(cmp.Or(j.renew(), w.evicted(), err))
+		return nil, w.giveUp(err)
 	}
-	if err := w.staging.sweep(j.ctx); err != nil {
+	if err := w.output.Sweep(j.ctx, true); err != nil {
 		j.logger.Warn("the output is published, but its staging could not be removed", "error", err)
 	}
 	j.logger.Debug("publishing: swept")
 	return files, nil
 }
 
+// writer joins the scheduler to an output.
 type writer struct {
-	job     *Job
-	stage   Stage
-	output  Output
-	task    func(context.Context, Task) error
-	self    owner
-	staging staging
-	// attemptDirs flushes the names in staging.
-	attemptDirs durable.SharedSync
-
-	claimed bool
-
-	mu    sync.Mutex
-	names names
-}
-
-func (w *writer) evicted() error {
-	if err := w.output.checkOwned(w.self); w.claimed && errors.Is(err, ErrOccupied) {
-		return err
-	}
-	return nil
+	job    *Job
+	stage  Stage
+	input  func(partition int) string
+	task   func(context.Context, Task) error
+	output *publish.Write
 }
 
 func (w *writer) write() ([]File, error) {
-	files, published, err := w.output.Check(w.job.ctx, w.job.client, w.job.name, w.stage)
+	ctx := w.job.ctx
+	files, published, err := checkOutput(ctx, w.output.Output, w.job.client, w.job.name, w.stage)
 	if err != nil || published {
 		return files, err
 	}
 	found, stageAttempt, err := w.job.start(w.stage)
 	if err != nil {
 		return nil, err
+	} else if found.GetState() == gavelv1.StageState_STAGE_STATE_PUBLISHED {
+		return exported(w.output.PublishedFiles(ctx, found.GetResult()))
 	}
-	switch found.GetState() {
-	case gavelv1.StageState_STAGE_STATE_PUBLISHED:
-		return w.output.publishedFiles(found.GetResult())
-	case gavelv1.StageState_STAGE_STATE_SEALED:
-		return w.publish(nil)
+	sealed := found.GetState() == gavelv1.StageState_STAGE_STATE_SEALED
+	if err = w.output.Claim(ctx, sealed); err == nil && !sealed {
+		err = w.complete(found.GetSlots(), stageAttempt)
 	}
-	if err := w.complete(found.GetSlots(), stageAttempt); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return w.publish(w.names)
+	return exported(w.output.Publish(ctx, !sealed))
+}
+
+// giveUp finds the cause of an error, since files vanish under a driver that has lost its job or its output. Such a
+// driver may also have staged files after the last sweep, which nobody else would remove.
+func (w *writer) giveUp(err error) error {
+	lost := w.job.explain(w.job.renew())
+	if lost != nil && !errors.Is(lost, ErrFenced) && protocol.Refusal(lost) == nil {
+		return lost
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.job.ctx), sweepPatience)
+	defer cancel()
+	var evicted error
+	if w.output.Claimed() || errors.Is(err, ErrOccupied) {
+		evicted = w.output.SweepIfEvicted(ctx)
+	}
+	if lost != nil {
+		if err := w.sweepIfStopped(ctx); err != nil {
+			w.job.logger.Warn("cannot remove the staged files", "error", err)
+		}
+	}
+	return w.job.explain(cmp.Or(lost, evicted, err))
+}
+
+func (w *writer) sweepIfStopped(ctx context.Context) error {
+	asking, cancel := context.WithTimeout(ctx, releasePatience)
+	defer cancel()
+	found, err := w.job.client.GetStage(asking, &gavelv1.GetStageRequest{Job: w.job.name, Stage: w.stage.Name, PageSize: 1})
+	switch state := found.GetState(); {
+	case client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND || err == nil && found.GetRunId() != w.job.runID:
+		return w.output.Sweep(ctx, false)
+	case notFound(err) || state == gavelv1.StageState_STAGE_STATE_OPEN || state == gavelv1.StageState_STAGE_STATE_SEALED:
+		return nil
+	case err != nil:
+		return err
+	default:
+		return w.output.Sweep(ctx, state == gavelv1.StageState_STAGE_STATE_PUBLISHED)
+	}
 }
 
 // complete returns once every partition has a winner whose files are intact.
 func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
-	if err := w.output.claim(w.job.ctx, w.self); err != nil {
-		return err
-	}
-	w.claimed = true
 	for round := 0; ; round++ {
-		if err := w.output.checkOwned(w.self); err != nil {
-			return err
-		}
 		// After the first round, this driver has read or written every winner's content.
 		winners, err := w.intactWinners(slots, round == 0)
 		switch {
 		case err != nil || round > 0 && len(winners) == w.stage.Partitions:
 			return err
 		case round == maxRounds:
-			return fmt.Errorf("committed files under %q keep vanishing or changing", w.staging)
+			return errors.New("committed files keep vanishing or changing before they can be published")
 		case round > 0:
 			if _, stageAttempt, err = w.job.start(w.stage); err != nil {
 				return err
 			}
-		}
-		if err := w.staging.create(); err != nil {
-			return err
+			// Staging itself may be what vanished.
+			if err := w.output.Claim(w.job.ctx, true); err != nil {
+				return err
+			}
 		}
 		if err := w.job.runRounds(w.stage, stageAttempt, winners, w.attempt); err != nil {
 			return err
@@ -123,70 +150,45 @@ func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 }
 
 // intactWinners discards the winners whose files are gone or altered, and returns the rest.
-func (w *writer) intactWinners(slots []*gavelv1.Slot, byContent bool) ([]*gavelv1.Slot, error) {
-	w.names = names{}
-	var group errgroup.Group
-	group.SetLimit(fileWorkers)
-	for i, slot := range slots {
+func (w *writer) intactWinners(slots []*gavelv1.Slot, byContent bool) (intact []*gavelv1.Slot, _ error) {
+	for _, slot := range slots {
 		if !slot.GetCommitted() {
-			return nil, errors.Join(errHeld(slot), group.Wait())
+			return nil, errHeld(slot)
+		}
+	}
+	lost, err := w.output.CheckWinners(w.job.ctx, winnersOf(slots), byContent)
+	if err != nil {
+		return nil, err
+	}
+	var group errgroup.Group
+	group.SetLimit(discardsAtOnce)
+	for i, slot := range slots {
+		if lost[i] == nil {
+			intact = append(intact, slot)
+			continue
 		}
 		group.Go(func() error {
-			err := w.checkWinner(slot, byContent)
-			if !errors.Is(err, ErrOutputMissing) {
-				return err
-			}
-			slots[i] = nil
-			_, refused := w.job.client.DiscardOutput(w.job.ctx, &gavelv1.DiscardOutputRequest{
+			_, err := w.job.client.DiscardOutput(w.job.ctx, &gavelv1.DiscardOutputRequest{
 				Job: w.job.name, Epoch: w.job.epoch, Stage: w.stage.Name, Partition: slot.GetPartition(), Attempt: slot.GetAttempt(),
 			})
-			if refused == nil {
-				w.job.logger.Warn("a committed task will run again", "partition", slot.GetPartition(), "cause", err)
+			if err == nil {
+				w.job.logger.Warn("a committed task will run again", "partition", slot.GetPartition(), "cause", lost[i])
 			}
-			return refused
+			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slots, func(slot *gavelv1.Slot) bool { return slot == nil }), nil
+	return intact, group.Wait()
 }
 
-func (w *writer) checkWinner(winner *gavelv1.Slot, byContent bool) error {
-	if err := w.job.ctx.Err(); err != nil {
-		return err
-	}
-	staged, err := w.staging.filesOf(winner)
-	if err != nil {
-		return err
-	}
-	files := make([]File, len(staged))
-	for i, file := range staged {
-		if there, err := file.isAt(file.source, byContent); err != nil {
-			return err
-		} else if !there {
-			return fmt.Errorf("%w: %q is gone or altered", ErrOutputMissing, file.source)
+func (w *writer) attempt(ctx context.Context, task Task, worked func()) (manifest []byte, err error) {
+	defer func() {
+		if _, unfit := errors.AsType[publish.UnfitError](err); unfit {
+			err = Permanent(err)
 		}
-		files[i] = file.File
-	}
-	return w.reserveNames(files)
-}
-
-func (w *writer) reserveNames(files []File) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.names.add(files)
-}
-
-func (w *writer) attempt(ctx context.Context, task Task, worked func()) (packed []byte, err error) {
-	task.Dir = w.staging.path(task.String())
-	// Not MkdirAll: a deposed driver must not bring back a directory that was swept.
-	if err := os.Mkdir(task.Dir, 0o777); absent(err) {
-		return nil, Permanent(fmt.Errorf("the staging directory is gone: %w", err))
-	} else if err != nil {
+	}()
+	if task.Dir, err = w.output.AttemptDir(task.String()); err != nil {
 		return nil, err
 	}
-	made := w.attemptDirs.Changed()
 	defer func() {
 		if err != nil { // No Commit will be sent, so these can never win. The sweep gets what is left.
 			_, _ = os.RemoveAll(task.Dir), os.RemoveAll(task.TempPath())
@@ -201,18 +203,8 @@ func (w *writer) attempt(ctx context.Context, task Task, worked func()) (packed 
 	worked()
 
 	var input string
-	if w.output.Input != nil {
-		input = w.output.Input(task.Partition)
+	if w.input != nil {
+		input = w.input(task.Partition)
 	}
-	files, err := flush(task, input)
-	if err == nil {
-		err = w.attemptDirs.Sync(string(w.staging), made)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := w.reserveNames(files); err != nil {
-		return nil, Permanent(err)
-	}
-	return pack(manifest{Files: files}, string(w.staging), task.String()+".manifest")
+	return w.output.StageAttempt(ctx, task.Partition, input, task.Dir)
 }

@@ -116,7 +116,8 @@ func TestManifestCannotNameAFileOutside(t *testing.T) {
 	c, out := newCluster(t), driver.Output{Dir: t.TempDir()}
 	for manifest, want := range map[string]string{
 		`{"format":1,"value":{"files":[{"name":"../victim"}]}}`: "not a plain path",
-		`{"format":2}`: "not written by this version",
+		`{"format":2,"files":[{"name":"../victim"}]}`:           "not a plain path",
+		`{"format":3}`: "not written by this version",
 		``:             "has no manifest",
 	} {
 		job, stage := takeOver(t, c, "j"), driver.Stage{Name: "s", Partitions: 1}
@@ -219,7 +220,6 @@ func TestOverwriteRemovesOnlyWhatGavelPublishedEvenIfThatWasCutShort(t *testing.
 	stage, task := writing(t, "old", "file", "dir/file", "stale")
 	_, err := stopAt(t, c, "moved all").Write(stage, out, task)
 	require.ErrorIs(t, err, context.Canceled)
-	require.NoError(t, os.Remove(filepath.Join(out.Dir, "_SUCCESS")))
 	testcluster.WriteFiles(t, out.Dir, map[string]string{"notes": "mine"})
 
 	stage, task = writing(t, "new", "file/now-a-dir", "dir")

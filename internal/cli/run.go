@@ -29,11 +29,13 @@ published too. DIR/_SUCCESS comes last, and lists every file.
 Killed at any moment, the same command resumes, and runs no committed task again.`,
 		Example: `  gavel run --out counts docs/*.md -- wc -w
   gavel run --out packed --name '{name}.gz' logs/*.log -- gzip -c {}
+  gavel run --out s3://bucket/counts docs/*.md -- wc -w
   find . -name '*.go' | gavel run --out /tmp/sums --inputs - -- sha256sum {}`,
 		DisableFlagsInUseLine: true,
 	}
 	flags := command.Flags()
-	flags.StringVar(&spec.Out, "out", "", "the output `DIR`ectory (required)")
+	flags.StringVar(&spec.Out, "out", "", "the output `DIR`ectory, or s3://BUCKET/PREFIX (required)")
+	flags.StringVar(&spec.WorkDir, "work-dir", "", "for S3: the local `DIR` for tasks' files and, without --servers, the commits (default: gavel in your cache directory)")
 	flags.StringVar(&list, "inputs", "", "read more inputs from `FILE`, one to a line; - is standard input")
 	flags.StringVar(&spec.Name, "name", run.DefaultName, "`TEMPLATE` for the name of each standard output: {index}, {name}, {stem}, {path}")
 	flags.IntVar(&spec.Parallel, "parallel", runtime.GOMAXPROCS(0), "tasks to run at once")
@@ -48,6 +50,7 @@ Killed at any moment, the same command resumes, and runs no committed task again
 	addCredentials(flags, &spec.Credentials)
 	logs := addLogFlags(command, hclog.Warn)
 	_ = command.MarkFlagDirname("out")
+	_ = command.MarkFlagDirname("work-dir")
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		dash := command.ArgsLenAtDash()

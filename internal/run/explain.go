@@ -46,7 +46,7 @@ func (r *runner) explain(ctx context.Context, err error) error {
 func (r *runner) cause(ctx context.Context, err error) string {
 	if errors.Is(err, driver.ErrChanged) {
 		if stage, failed := r.client.GetStage(ctx, &gavelv1.GetStageRequest{Job: r.Job, Stage: stageName, PageSize: 1}); failed == nil {
-			return r.work.changeSince(stage.GetFingerprint(), loadWork(r.Out))
+			return r.work.changeSince(stage.GetFingerprint(), loadWork(r.localDir))
 		}
 	}
 	return err.Error()

@@ -19,6 +19,7 @@ import (
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/paths"
 	"github.com/gavel/gavel/internal/protocol"
+	"github.com/gavel/gavel/internal/publish"
 )
 
 const (
@@ -34,8 +35,10 @@ type Spec struct {
 	Command []string
 	// Name is the template for the names of the tasks' standard outputs.
 	Name string
+	// WorkDir is for an Out on S3. The default is in the user's cache directory.
+	WorkDir string
 
-	// Without Servers, a node is embedded in Out.
+	// Without Servers, a node is embedded in Out, or for S3 in WorkDir.
 	Servers     []string
 	Credentials string
 	Job         string
@@ -70,23 +73,30 @@ type runner struct {
 	reporter Reporter
 	logger   hclog.Logger
 
-	work   *work
-	stage  driver.Stage
-	output driver.Output
-	client *client.Client
+	// localDir is the output directory or, for S3, the local one that stands in for it.
+	localDir string
+	work     *work
+	stage    driver.Stage
+	output   driver.Output
+	client   *client.Client
 }
 
 // Run brings the output directory to its final state, from wherever an earlier run left it.
 func Run(ctx context.Context, spec Spec, reporter Reporter, logger hclog.Logger) (summary Summary, err error) {
-	if spec.Out, err = paths.Real(spec.Out); err != nil {
+	if spec.Out, err = publish.Resolve(spec.Out); err != nil {
 		return summary, fmt.Errorf("the output directory: %w", err)
 	}
-	r := &runner{Spec: spec, reporter: reporter, logger: logger}
-	if r.work, err = describeWork(ctx, spec); err != nil {
+	r := &runner{Spec: spec, reporter: reporter, logger: logger, localDir: spec.Out}
+	r.output = driver.Output{Dir: spec.Out, Overwrite: spec.Overwrite, Input: r.inputPath}
+	if publish.InBucket(spec.Out) {
+		if err := r.useBucket(ctx); err != nil {
+			return summary, err
+		}
+	}
+	if r.work, err = describeWork(ctx, spec, r.localDir); err != nil {
 		return summary, err
 	}
 	r.Job = cmp.Or(spec.Job, r.work.defaultJob())
-	r.output = driver.Output{Dir: spec.Out, Overwrite: spec.Overwrite, Input: r.inputPath}
 	r.stage = driver.Stage{
 		Name: stageName, Partitions: len(r.work.Inputs), Fingerprint: r.work.Fingerprint,
 		Parallel: spec.Parallel, MaxAttempts: spec.Attempts, Speculate: spec.Speculate,
@@ -104,6 +114,22 @@ func Run(ctx context.Context, spec Spec, reporter Reporter, logger hclog.Logger)
 	summary, err = r.run(ctx)
 	summary.Tasks = len(r.work.Inputs)
 	return summary, cmp.Or(disconnect(), err) // If the embedded node failed, that is the cause.
+}
+
+func (r *runner) useBucket(ctx context.Context) (err error) {
+	if r.WorkDir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return fmt.Errorf("an output on S3 needs a --work-dir: %w", err)
+		}
+		r.WorkDir = filepath.Join(cache, "gavel")
+	}
+	if r.localDir, err = paths.Real(filepath.Join(r.WorkDir, hashOf(r.Out))); err != nil {
+		return fmt.Errorf("the work directory: %w", err)
+	}
+	r.output.WorkDir = filepath.Join(r.localDir, driver.PrivateDir)
+	r.output.S3, err = publish.NewS3Client(ctx)
+	return err
 }
 
 func (r *runner) inputPath(partition int) string {
@@ -125,7 +151,7 @@ func (r *runner) connect(ctx context.Context) (disconnect func() error, err erro
 		return r.client.Close, nil
 	}
 
-	dataDir := filepath.Join(r.Out, driver.PrivateDir, "node")
+	dataDir := filepath.Join(r.localDir, driver.PrivateDir, "node")
 	if _, err := os.Stat(dataDir); err != nil { // Leave nothing behind in a directory that will be refused.
 		if err := r.output.CheckEmpty(); err != nil {
 			return nil, r.explain(ctx, err)
@@ -195,7 +221,7 @@ func (r *runner) write(job *driver.Job) ([]driver.File, error) {
 	for _, path := range r.work.editedScripts {
 		r.logger.Warn("a file that the command names has changed; tasks committed before that do not run again", "file", path)
 	}
-	if err := r.work.save(r.Out); err != nil {
+	if err := r.work.save(r.localDir); err != nil {
 		return nil, err
 	}
 	files, err := job.Write(r.stage, r.output, r.runTask)

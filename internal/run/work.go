@@ -47,7 +47,7 @@ const maxScriptBytes = 64 << 20
 
 const fingerprintFormat = "gavel-run/1 command=%s inputs=%s names=%s out=%s"
 
-func describeWork(ctx context.Context, spec Spec) (_ *work, err error) {
+func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err error) {
 	if len(spec.Inputs) > fsm.MaxPartitions {
 		return nil, fmt.Errorf("there are %d inputs, and the limit is %d", len(spec.Inputs), fsm.MaxPartitions)
 	}
@@ -60,8 +60,8 @@ func describeWork(ctx context.Context, spec Spec) (_ *work, err error) {
 	if len(spec.Servers) > 0 {
 		w.sharedOut = spec.Out
 	}
-	saved := loadWork(spec.Out)
-	if err := w.readInputs(ctx, spec, saved); err != nil {
+	saved := loadWork(localDir)
+	if err := w.readInputs(ctx, spec, localDir, saved); err != nil {
 		return nil, err
 	}
 	w.readScripts(ctx, saved)
@@ -81,14 +81,14 @@ func describeWork(ctx context.Context, spec Spec) (_ *work, err error) {
 	return w, nil
 }
 
-func (w *work) readInputs(ctx context.Context, spec Spec, saved *work) error {
+func (w *work) readInputs(ctx context.Context, spec Spec, localDir string, saved *work) error {
 	known := byPath(saved.Inputs)
 	w.Inputs = make([]input, len(spec.Inputs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(2 * runtime.GOMAXPROCS(0))
 	for i, path := range spec.Inputs {
 		group.Go(func() (err error) {
-			if err = cmp.Or(ctx.Err(), checkInput(path, spec.Out, takesPath(spec.Command))); err == nil {
+			if err = cmp.Or(ctx.Err(), checkInput(path, localDir, takesPath(spec.Command))); err == nil {
 				w.Inputs[i], err = readInput(ctx, path, known[path])
 			}
 			if err != nil && !errors.Is(err, errIsOutput) {

@@ -1,0 +1,172 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+const (
+	logDir = PrivateDir + "/log"
+	// An entry is named by this less its number, so that the last one comes first in a listing.
+	entryNameBase = 9_999_999_999
+	// strayNames is how many names that are no entry's may come before the last entry, such as .DS_Store.
+	strayNames = 8
+)
+
+var hexText = regexp.MustCompile(`^[0-9a-f]+$`)
+
+// log orders all that happens to an output.
+type log struct {
+	files tree
+	dir   string
+}
+
+// entry has the number 0, and no record, if it stands for an empty log.
+type entry struct {
+	*gavelv1.LogEntry
+	number int64
+}
+
+func (e entry) is(kind gavelv1.LogEntryKind) bool { return e.GetKind() == kind }
+
+const (
+	kindClaim   = gavelv1.LogEntryKind_LOG_ENTRY_KIND_CLAIM
+	kindPublish = gavelv1.LogEntryKind_LOG_ENTRY_KIND_PUBLISH
+	kindMark    = gavelv1.LogEntryKind_LOG_ENTRY_KIND_MARK
+)
+
+// next begins the entry that is to follow this one.
+func (e entry) next(kind gavelv1.LogEntryKind, writer *gavelv1.Writer) entry {
+	return entry{&gavelv1.LogEntry{Format: recordFormat, Kind: kind, Writer: writer, Nonce: newNonce()}, e.number + 1}
+}
+
+func (l log) entryFile(number int64) string {
+	return path.Join(l.dir, "entries", strconv.FormatInt(entryNameBase-number, 10), "entry.json")
+}
+
+func (l log) workDir(e entry) string {
+	return path.Join(l.dir, "work", fmt.Sprintf("%d-%s", e.number, e.GetNonce()))
+}
+
+func (l log) changesFile(e entry) string {
+	return path.Join(l.workDir(e), "changes.json")
+}
+
+func (l log) last(ctx context.Context) (entry, error) {
+	children, err := l.files.children(ctx, path.Join(l.dir, "entries"), strayNames)
+	for _, name := range children {
+		if number, err := strconv.ParseInt(name, 10, 64); err == nil && number > entryNameBase/10 && number < entryNameBase {
+			return l.at(ctx, entryNameBase-number)
+		}
+	}
+	return entry{}, err
+}
+
+func (l log) at(ctx context.Context, number int64) (entry, error) {
+	e := entry{&gavelv1.LogEntry{}, number}
+	data, err := l.files.read(ctx, l.entryFile(number))
+	if err != nil {
+		return entry{}, err
+	}
+	if decode(data, e.LogEntry) != nil || e.GetWriter() == nil || !hexText.MatchString(e.GetNonce()) ||
+		e.GetMarker() != nil && (e.GetMarker().GetName() != SuccessFile || !plainName.MatchString(e.GetMarker().GetAttempt())) {
+		return entry{}, errDamaged(l.files, l.entryFile(number))
+	}
+	return e, nil
+}
+
+// append fails if the number is taken, even by an earlier try of the same request. So after any error, read the log again.
+func (l log) append(ctx context.Context, e entry) error {
+	data, err := protojson.Marshal(e.LogEntry)
+	if err != nil {
+		return err
+	}
+	return l.files.create(ctx, l.entryFile(e.number), data, l.workDir(e)+".draft")
+}
+
+// writeChanges precedes the append of a publish. They are kept apart so that the entry, which stays for good, is small.
+func (l log) writeChanges(ctx context.Context, e entry, changes *gavelv1.Changes) error {
+	data, err := protojson.Marshal(changes)
+	if err != nil {
+		return err
+	}
+	e.ChangesSha256 = hashBytes(data)
+	return l.files.write(ctx, l.changesFile(e), data)
+}
+
+// publication fails with ErrMissing once the entry's work directory has been swept.
+func (l log) publication(ctx context.Context, e entry) (publication, error) {
+	p := publication{Changes: &gavelv1.Changes{}, staging: stagingOf(e.GetWriter()), workDir: l.workDir(e)}
+	data, err := readChecked(ctx, l.files, l.changesFile(e), e.GetChangesSha256())
+	if err != nil {
+		return p, err
+	}
+	sound := protojson.Unmarshal(data, p.Changes) == nil
+	for _, file := range p.GetFiles() {
+		sound = sound && CheckName(file.GetName()) == nil && plainName.MatchString(file.GetAttempt())
+	}
+	for _, removal := range p.GetRemovals() {
+		sound = sound && CheckName(removal.GetName()) == nil && (removal.GetTombstone() == nil || removal.GetTombstone().GetName() == removal.GetName())
+	}
+	if !sound {
+		return p, errDamaged(l.files, l.changesFile(e))
+	}
+	return p, nil
+}
+
+// walkBack visits an entry and those before it, until told to stop, or until the rest have been deleted.
+func (l log) walkBack(ctx context.Context, e entry, visit func(entry) (more bool, err error)) error {
+	for e.number > 0 {
+		more, err := visit(e)
+		if err != nil || !more || e.number == 1 {
+			return err
+		}
+		if e, err = l.at(ctx, e.number-1); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweepWork removes the work directories up to an entry's, but for one. Those entries are done, or never got their number.
+func (l log) sweepWork(ctx context.Context, upTo, kept entry) error {
+	root := path.Join(l.dir, "work")
+	children, err := l.files.children(ctx, root, noLimit)
+	for _, name := range children {
+		text, _, _ := strings.Cut(name, "-")
+		if number, notNumber := strconv.ParseInt(text, 10, 64); notNumber == nil && number <= upTo.number && path.Join(root, name) != l.workDir(kept) {
+			err = errors.Join(err, l.files.removeAll(ctx, path.Join(root, name)))
+		}
+	}
+	return err
+}
+
+// maxPasses bounds how often a driver starts over since another was quicker to append.
+const maxPasses = 20
+
+// fromLast calls a function with the last entry. If that fails and the log has grown meanwhile, the failure may only
+// mean that others have moved on, so it starts over.
+func (l log) fromLast(ctx context.Context, do func(last entry) error) error {
+	last, err := l.last(ctx)
+	for passes := 1; err == nil; passes++ {
+		if err = do(last); err == nil || passes == maxPasses {
+			break
+		}
+		if now, unread := l.last(ctx); unread == nil && now.number > last.number {
+			last, err = now, nil
+		}
+	}
+	return err
+}

@@ -1,0 +1,232 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/durable"
+)
+
+// mkdirTries allows for a late driver that removes a directory as long as it is empty.
+const mkdirTries = 5
+
+// renames is the store on a file system. A file is placed by a rename, which cannot be repeated since its source is gone.
+// An old file is removed by a rename into the entry's bin, which cannot be repeated once the bin is gone.
+type renames struct {
+	directory
+	steps
+	// attemptDirs flushes the names in staging.
+	attemptDirs durable.SharedSync
+}
+
+func binOf(p publication) string { return path.Join(p.workDir, "bin") }
+
+// open syncs every directory above staging, since a late sweep may have removed any, which was then made anew.
+func (r *renames) open(_ context.Context, s staging) (err error) {
+	if err := durable.MkdirAll(r.locate(PrivateDir), 0o777); err != nil {
+		return err
+	}
+	for range mkdirTries {
+		if err = os.MkdirAll(r.locate(s.dir), 0o777); err == nil {
+			break
+		}
+	}
+	for dir := s.dir; err == nil && dir != PrivateDir; {
+		dir = path.Dir(dir)
+		err = durable.Sync(r.locate(dir))
+	}
+	return err
+}
+
+// attemptDir makes no parent: a deposed driver must not bring back a directory that was swept.
+func (r *renames) attemptDir(s staging, attempt string) (string, error) {
+	dir := r.locate(path.Join(s.dir, attempt))
+	return dir, os.Mkdir(dir, 0o777)
+}
+
+func (r *renames) stage(_ context.Context, s staging, dir string) ([]*gavelv1.StagedFile, error) {
+	made := r.attemptDirs.Changed()
+	files, err := scan(dir, true)
+	if err != nil {
+		return nil, err
+	}
+	return files, r.attemptDirs.Sync(r.locate(s.dir), made)
+}
+
+func (r *renames) isStaged(_ context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error) {
+	return r.isAt(s.source(file), file, byContent)
+}
+
+func (r *renames) place(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
+	if err := r.move(ctx, s, file); err != nil {
+		return err
+	}
+	return r.syncAbove(file.GetName())
+}
+
+func (r *renames) prepare(_ context.Context, p publication) error {
+	return durable.MkdirAll(r.locate(binOf(p)), 0o777)
+}
+
+// apply removes first, since a new directory may need the name of an old file.
+func (r *renames) apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error {
+	// Whoever appended the entry may not have lived to sync it.
+	if err := durable.Sync(r.locate(path.Join(logDir, "entries"))); err != nil {
+		return err
+	}
+	for _, file := range staged {
+		if waiting, err := r.isStaged(ctx, p.staging, file, false); err != nil || !waiting {
+			if err = cmp.Or(err, checkPlaced(ctx, r, p.staging, file)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := r.clear(ctx, p); err != nil {
+		return err
+	}
+	r.step("cleared")
+	for _, file := range staged {
+		if err := r.move(ctx, p.staging, file); err != nil {
+			return err
+		}
+		r.step("moved", "file", file.GetName())
+	}
+	// Also for those that were in place: whoever moved them may not have lived to sync.
+	placed := make([]string, len(p.GetFiles()))
+	for i, file := range p.GetFiles() {
+		placed[i] = file.GetName()
+	}
+	if err := errors.Join(r.syncAbove(placed...), r.checkInPlace(p.GetFiles())); err != nil {
+		return err
+	}
+	r.step("moved all")
+	return nil
+}
+
+// clear takes away the old output, its SuccessFile first, and then the bin.
+func (r *renames) clear(ctx context.Context, p publication) error {
+	bin := binOf(p)
+	done, err := r.remove(SuccessFile, path.Join(bin, SuccessFile))
+	if err == nil {
+		err = r.syncAbove(SuccessFile)
+	}
+	if err != nil || done {
+		return err
+	}
+	var removed []string
+	for i, removal := range p.GetRemovals() {
+		if done, err := r.remove(removal.GetName(), path.Join(bin, strconv.Itoa(i))); err != nil || done {
+			return err
+		}
+		removed = append(removed, removal.GetName())
+		r.step("removed", "file", removal.GetName())
+	}
+	if err := r.syncAbove(removed...); err != nil {
+		return err
+	}
+	return r.removeAll(ctx, bin)
+}
+
+// remove takes a file out of the output, with the directories that are then empty. It tells if the bin is gone, which
+// means that another driver has finished all the removals.
+func (r *renames) remove(name, inBin string) (allDone bool, err error) {
+	info, err := os.Lstat(r.locate(name))
+	if err == nil && !info.IsDir() {
+		err = os.Rename(r.locate(name), r.locate(inBin))
+	}
+	if _, noBin := os.Stat(r.locate(path.Dir(inBin))); absent(noBin) {
+		return true, nil
+	} else if noBin != nil || err != nil && !absent(err) {
+		return false, cmp.Or(noBin, err)
+	}
+	for dir := path.Dir(name); dir != "." && syscall.Rmdir(r.locate(dir)) == nil; {
+		dir = path.Dir(dir)
+	}
+	return false, nil
+}
+
+func (r *renames) move(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
+	source, destination := r.locate(s.source(file)), r.locate(file.GetName())
+	err := ctx.Err()
+	if err == nil {
+		err = os.Rename(source, destination)
+	}
+	// A directory is made only for a file that is still staged, so that a late driver adds none.
+	for tries := 0; absent(err) && tries < mkdirTries; tries++ {
+		if _, gone := os.Lstat(source); absent(gone) {
+			return checkPlaced(ctx, r, s, file)
+		}
+		if err = os.MkdirAll(filepath.Dir(destination), 0o777); err == nil {
+			err = os.Rename(source, destination)
+		}
+	}
+	if err != nil {
+		if _, gone := os.Lstat(source); absent(gone) && ctx.Err() == nil {
+			return checkPlaced(ctx, r, s, file)
+		}
+		return fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
+	}
+	return nil
+}
+
+// checkInPlace keeps SuccessFile true where names are not what they seem, as on a file system that ignores case.
+func (r *renames) checkInPlace(files []*gavelv1.StagedFile) error {
+	spellings := map[string]int{}
+	for _, file := range files {
+		spellings[strings.ToLower(file.GetName())]++
+	}
+	for _, file := range files {
+		there, err := r.isAt(file.GetName(), file, spellings[strings.ToLower(file.GetName())] > 1)
+		if err != nil || !there {
+			return cmp.Or(err, fmt.Errorf("%w: %q was removed or replaced while it was being published", ErrMissing, file.GetName()))
+		}
+	}
+	return nil
+}
+
+// syncAbove syncs each directory that leads to one of these files.
+func (r *renames) syncAbove(files ...string) error {
+	synced := map[string]bool{}
+	for _, dir := range files {
+		for dir != "." && !synced[path.Dir(dir)] {
+			dir = path.Dir(dir)
+			synced[dir] = true
+			if err := durable.Sync(r.locate(dir)); err != nil && !absent(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *renames) giveUp(ctx context.Context, p publication) error {
+	return errors.Join(r.sweepRival(ctx, p.staging), r.removeAll(ctx, binOf(p)))
+}
+
+// sweep takes the files of every claim, since a writer that lost the output has no use for any.
+func (r *renames) sweep(ctx context.Context, s staging, _ int64) error {
+	return r.sweepRival(ctx, s)
+}
+
+// sweepRival also removes the directories above that are then empty.
+func (r *renames) sweepRival(ctx context.Context, s staging) error {
+	// Each removal may wait for the disk, so several go at once. What they leave, the last one reports.
+	children, _ := r.children(ctx, s.dir, noLimit)
+	_ = inParallel(ctx, diskWorkers, children, func(_ int, name string) error { return os.RemoveAll(r.locate(path.Join(s.dir, name))) })
+	err := r.removeAll(ctx, s.dir)
+	for dir := path.Dir(s.dir); dir != PrivateDir && syscall.Rmdir(r.locate(dir)) == nil; {
+		dir = path.Dir(dir)
+	}
+	return err
+}
+
+func (*renames) close() error { return nil }

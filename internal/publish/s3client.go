@@ -1,0 +1,44 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+const (
+	requestTries   = 8
+	maxRequestRest = 5 * time.Second
+	// replyTimeout ends the wait for a server that has taken a request and gone silent.
+	replyTimeout = 2 * time.Minute
+)
+
+// NewS3Client has the SDK's usual credentials, region and endpoint, and patience for a burst of throttling.
+func NewS3Client(ctx context.Context) (*s3.Client, error) {
+	settings, err := config.LoadDefaultConfig(ctx,
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+			t.MaxIdleConnsPerHost, t.ResponseHeaderTimeout = bucketWorkers, replyTimeout
+		})),
+		config.WithRetryer(func() aws.Retryer {
+			return retry.NewStandard(func(o *retry.StandardOptions) {
+				o.MaxAttempts, o.MaxBackoff, o.RateLimiter = requestTries, maxRequestRest, ratelimit.None
+			})
+		}))
+	if err != nil {
+		return nil, fmt.Errorf("the AWS settings: %w", err)
+	}
+	return s3.NewFromConfig(settings, func(o *s3.Options) {
+		if o.BaseEndpoint != nil { // Other servers seldom have a host name for each bucket, or a region.
+			o.UsePathStyle, o.Region = true, cmp.Or(o.Region, "us-east-1")
+		}
+	}), nil
+}

@@ -1,0 +1,98 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+// successFormat is the version of SuccessFile, and of a stage's result.
+const successFormat = 1
+
+// File is a published file, as SuccessFile lists it.
+type File struct {
+	Name      string `json:"name"`
+	Partition int    `json:"partition"`
+	Input     string `json:"input,omitempty"`
+	Size      int64  `json:"size"`
+	SHA256    string `json:"sha256"`
+}
+
+func filesOf(partition int, m *gavelv1.Manifest) []File {
+	files := make([]File, len(m.GetFiles()))
+	for i, file := range m.GetFiles() {
+		files[i] = File{Name: file.GetName(), Partition: partition, Input: m.GetInput(), Size: file.GetSize(), SHA256: file.GetSha256()}
+	}
+	return files
+}
+
+func (f File) record() *gavelv1.StagedFile {
+	return &gavelv1.StagedFile{Name: f.Name, Size: f.Size, Sha256: f.SHA256}
+}
+
+// listing is the content of SuccessFile.
+type listing struct {
+	Format int    `json:"format"`
+	Files  []File `json:"files"`
+	// Nonce is set on S3. A rerun writes the same list, and its ETag must differ from the one that an old entry deletes.
+	Nonce string `json:"nonce,omitempty"`
+}
+
+func (l listing) encode() ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(l)
+	return text.Bytes(), err
+}
+
+// result is what Gavel keeps of a published stage.
+type result struct {
+	Format int `json:"format"`
+	Value  struct {
+		SuccessSHA256 string `json:"successSha256"`
+	} `json:"value"`
+}
+
+func resultOf(marker *gavelv1.StagedFile) ([]byte, error) {
+	r := result{Format: successFormat}
+	r.Value.SuccessSHA256 = marker.GetSha256()
+	return json.Marshal(r)
+}
+
+// PublishedFiles checks the output against its stage's result: SuccessFile by content, the rest by size.
+func (o *Output) PublishedFiles(ctx context.Context, stageResult []byte) ([]File, error) {
+	var recorded result
+	if json.Unmarshal(stageResult, &recorded) != nil || recorded.Format != successFormat {
+		return nil, fmt.Errorf("the stage's result: %w", errForeign(stageResult))
+	}
+	missing := func(name string) error {
+		return fmt.Errorf("%w: it is recorded as published, but %q is gone or altered", ErrMissing, o.store.locate(name))
+	}
+	data, err := o.store.read(ctx, SuccessFile)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && hashBytes(data) != recorded.Value.SuccessSHA256 {
+		return nil, missing(SuccessFile)
+	} else if err != nil {
+		return nil, err
+	}
+	var published listing
+	if err := json.Unmarshal(data, &published); err != nil {
+		return nil, err
+	}
+	err = inParallel(ctx, o.store.workers(), published.Files, func(_ int, file File) error {
+		if there, err := o.store.holds(ctx, file.record(), false); err != nil || there {
+			return err
+		}
+		return missing(file.Name)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return published.Files, nil
+}

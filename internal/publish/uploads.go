@@ -1,0 +1,314 @@
+package publish
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+)
+
+const (
+	// partsInFlight bounds the parts that all of a driver's attempts send at once.
+	partsInFlight = 32
+	// completePatience is how long another driver's Complete may take.
+	completePatience = 5 * time.Minute
+	// recordPatience is how long a driver that is stopping waits to record an upload that it has begun.
+	recordPatience = 10 * time.Second
+	recordsDir     = "uploads"
+)
+
+// uploads is the store on S3. A file is a pending upload at its final key, which can be completed only once.
+// An old file is removed by completing a tombstone over it, and deleting that by its ETag, which nothing else will have.
+type uploads struct {
+	bucket
+	steps
+	workDir string
+	// scratch is where attempts write before they upload.
+	scratch string
+	parts   *semaphore.Weighted
+	// spent has the nonces of the uploads that this driver saw completed, which a sweep need not abort.
+	spent sync.Map
+}
+
+func newUploads(b bucket, workDir string, s steps) *uploads {
+	return &uploads{bucket: b, steps: s, workDir: cmp.Or(workDir, os.TempDir()), parts: semaphore.NewWeighted(partsInFlight)}
+}
+
+// scratchPrefix lets a later driver find what one that was killed has left.
+func scratchPrefix(s staging) string { return "gavel-" + hashBytes([]byte(s.dir))[:16] + "-" }
+
+func (u *uploads) open(ctx context.Context, s staging) error {
+	if u.scratch != "" {
+		return nil
+	}
+	err := u.probe(ctx, path.Join(s.dir, "probe-"+newNonce()))
+	if err == nil {
+		u.workDir, err = filepath.Abs(u.workDir)
+	}
+	if err == nil {
+		err = os.MkdirAll(u.workDir, 0o777)
+	}
+	if err == nil {
+		u.scratch, err = os.MkdirTemp(u.workDir, scratchPrefix(s))
+	}
+	return err
+}
+
+func (u *uploads) attemptDir(_ staging, attempt string) (string, error) {
+	dir := filepath.Join(u.scratch, attempt)
+	return dir, os.Mkdir(dir, 0o777)
+}
+
+func (u *uploads) stage(ctx context.Context, s staging, dir string) ([]*gavelv1.StagedFile, error) {
+	files, err := scan(dir, false)
+	for _, file := range files {
+		err = cmp.Or(err, u.checkFits(file))
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = inParallel(ctx, partsInFlight, files, func(_ int, file *gavelv1.StagedFile) error {
+		content, err := os.Open(filepath.Join(dir, file.GetName()))
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		return u.upload(ctx, s, file, content)
+	})
+	return files, cmp.Or(err, os.RemoveAll(dir))
+}
+
+func (u *uploads) upload(ctx context.Context, s staging, file *gavelv1.StagedFile, content io.ReaderAt) error {
+	if err := u.beginRecorded(ctx, s, file); err != nil {
+		return err
+	}
+	parts := partsOf(content, file.GetSize())
+	file.Upload.Parts = make([]*gavelv1.UploadPart, len(parts))
+	return inParallel(ctx, partsInFlight, parts, func(i int, part *io.SectionReader) (err error) {
+		if err := u.parts.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer u.parts.Release(1)
+		file.Upload.Parts[i], err = u.uploadPart(ctx, file, i, part)
+		return err
+	})
+}
+
+// beginRecorded notes the upload in staging before it has a part. Nothing else would tell a sweep whose it is.
+func (u *uploads) beginRecorded(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(recordPatience, cancel) })()
+	if err := u.beginUpload(patient, file); err != nil {
+		return err
+	}
+	record, err := protojson.Marshal(file)
+	if err == nil {
+		err = u.write(patient, path.Join(s.dir, recordsDir, fmt.Sprintf("%d-%s", s.claim, file.GetUpload().GetNonce())), record)
+	}
+	if err != nil {
+		return errors.Join(err, u.abort(patient, file))
+	}
+	return nil
+}
+
+func (u *uploads) isStaged(ctx context.Context, _ staging, file *gavelv1.StagedFile, _ bool) (bool, error) {
+	return u.isPending(ctx, file)
+}
+
+func (u *uploads) place(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
+	_, err := backoff.Retry(ctx, func() (none struct{}, _ error) {
+		// After an error too, since the reply alone may have been lost.
+		failed := u.complete(ctx, file)
+		if there, err := u.holds(ctx, file, false); there {
+			return none, nil
+		} else if err = cmp.Or(failed, err); err != nil {
+			return none, backoff.Permanent(err)
+		}
+		// An upload stays listed while another driver's Complete is under way.
+		if pending, err := u.isPending(ctx, file); err != nil {
+			return none, backoff.Permanent(err)
+		} else if pending {
+			return none, fmt.Errorf("%s: its upload is still pending after it was completed", u.locate(file.GetName()))
+		}
+		return none, backoff.Permanent(checkPlaced(ctx, u, s, file))
+	}, backoff.WithMaxElapsedTime(completePatience))
+	if err == nil {
+		u.spent.Store(file.GetUpload().GetNonce(), true)
+	}
+	return err
+}
+
+func (u *uploads) prepare(ctx context.Context, p publication) error {
+	marker, err := u.head(ctx, SuccessFile)
+	if err != nil {
+		return err
+	} else if marker != nil {
+		p.MarkerEtag = unquoted(marker.ETag)
+	}
+	// The old file's own ETag will not do, since a later job may write the same bytes under the same name.
+	return inParallel(ctx, bucketWorkers, p.GetRemovals(), func(_ int, removal *gavelv1.Removal) error {
+		content := []byte(newNonce())
+		removal.Tombstone = &gavelv1.StagedFile{Name: removal.GetName(), Size: int64(len(content)), Sha256: hashBytes(content)}
+		return u.upload(ctx, p.staging, removal.GetTombstone(), bytes.NewReader(content))
+	})
+}
+
+// apply removes last, so that the old files outlast an upload that turns out to be lost.
+func (u *uploads) apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error {
+	if err := u.unmark(ctx, p); err != nil {
+		return err
+	}
+	u.step("cleared")
+	err := inParallel(ctx, bucketWorkers, staged, func(_ int, file *gavelv1.StagedFile) error {
+		err := u.place(ctx, p.staging, file)
+		if err == nil {
+			u.step("moved", "file", file.GetName())
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = inParallel(ctx, bucketWorkers, p.GetRemovals(), func(_ int, removal *gavelv1.Removal) error {
+		err := u.remove(ctx, p.staging, removal.GetTombstone())
+		if err == nil {
+			u.step("removed", "file", removal.GetName())
+		}
+		return err
+	})
+	if err == nil {
+		u.step("moved all")
+	}
+	return err
+}
+
+func (u *uploads) unmark(ctx context.Context, p publication) error {
+	if p.GetMarkerEtag() == "" {
+		return nil
+	}
+	return u.deleteIfMatch(ctx, SuccessFile, p.GetMarkerEtag())
+}
+
+func (u *uploads) remove(ctx context.Context, s staging, tombstone *gavelv1.StagedFile) error {
+	// It is missing too if another driver has got as far as to delete it.
+	if err := u.place(ctx, s, tombstone); err != nil && !errors.Is(err, ErrMissing) {
+		return err
+	}
+	object, err := u.head(ctx, tombstone.GetName())
+	if object == nil {
+		return err
+	} else if object.Metadata[nonceMetadata] != tombstone.GetUpload().GetNonce() {
+		return fmt.Errorf("%w: the old file %q cannot be removed, since the upload that was to replace it is gone. Delete it, and run again",
+			ErrMissing, u.locate(tombstone.GetName()))
+	}
+	return u.deleteIfMatch(ctx, tombstone.GetName(), unquoted(object.ETag))
+}
+
+// giveUp completes the uploads that are left, as the log allows. They may be another job's, which are never aborted.
+func (u *uploads) giveUp(ctx context.Context, p publication) error {
+	unlessLost := func(err error) error {
+		if errors.Is(err, ErrMissing) {
+			return nil
+		}
+		return err
+	}
+	if err := u.unmark(ctx, p); err != nil {
+		return err
+	}
+	return errors.Join(
+		inParallel(ctx, bucketWorkers, p.GetFiles(), func(_ int, file *gavelv1.StagedFile) error {
+			if pending, err := u.isPending(ctx, file); err != nil || !pending {
+				return err
+			}
+			return unlessLost(u.place(ctx, p.staging, file))
+		}),
+		inParallel(ctx, bucketWorkers, p.GetRemovals(), func(_ int, removal *gavelv1.Removal) error {
+			return unlessLost(u.remove(ctx, p.staging, removal.GetTombstone()))
+		}))
+}
+
+// sweep deletes only the records that it has listed, so one that a late attempt adds is left for that attempt's driver.
+func (u *uploads) sweep(ctx context.Context, s staging, beforeClaim int64) error {
+	found, err := u.list(ctx, s.dir, noLimit)
+	if err != nil {
+		return err
+	}
+	found = slices.DeleteFunc(found, func(name string) bool {
+		claim, _, _ := parseRecordName(name)
+		return claim >= beforeClaim
+	})
+	err = inParallel(ctx, bucketWorkers, found, func(_ int, name string) error {
+		_, nonce, isRecord := parseRecordName(name)
+		if _, spent := u.spent.Load(nonce); spent || !isRecord {
+			return nil
+		}
+		return u.abortRecorded(ctx, path.Join(s.dir, name))
+	})
+	if err == nil {
+		err = u.delete(ctx, s.dir, found)
+	}
+	if beforeClaim == allClaims {
+		err = errors.Join(err, u.removeScratch(s))
+	}
+	return err
+}
+
+func parseRecordName(name string) (claim int64, nonce string, isRecord bool) {
+	name, isRecord = strings.CutPrefix(name, recordsDir+"/")
+	number, nonce, _ := strings.Cut(name, "-")
+	claim, err := strconv.ParseInt(number, 10, 64)
+	return claim, nonce, isRecord && err == nil
+}
+
+func (u *uploads) abortRecorded(ctx context.Context, record string) error {
+	data, err := u.read(ctx, record)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // Another driver is sweeping too.
+	} else if err != nil {
+		return err
+	}
+	file := &gavelv1.StagedFile{}
+	if protojson.Unmarshal(data, file) != nil {
+		return errDamaged(u, record)
+	}
+	return u.abort(ctx, file)
+}
+
+func (u *uploads) removeScratch(s staging) error {
+	entries, err := os.ReadDir(u.workDir)
+	if absent(err) {
+		return nil
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), scratchPrefix(s)) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(u.workDir, entry.Name())))
+		}
+	}
+	return err
+}
+
+// sweepRival leaves another job's uploads to that job. The log keeps it from completing them.
+func (*uploads) sweepRival(context.Context, staging) error { return nil }
+
+func (u *uploads) close() error { return os.RemoveAll(u.scratch) }
