@@ -54,7 +54,7 @@
       <scope>test</scope>
     </dependency>
     <!-- Both jars have an adapter for each AWS SDK. Users have an SDK's bundle, of up to 686 MB; these few modules do
-         for compiling and testing. The exclusions leave Spark's own Jackson, Netty and logging in place. -->
+         for compiling and testing. The exclusions leave Spark's own Jackson, Joda, Netty and logging in place. -->
     <dependency>
       <groupId>org.apache.hadoop</groupId>
       <artifactId>hadoop-aws</artifactId>
@@ -79,6 +79,10 @@
         </exclusion>
         <exclusion>
           <groupId>com.fasterxml.jackson.dataformat</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>joda-time</groupId>
           <artifactId>*</artifactId>
         </exclusion>
         <exclusion>

@@ -47,7 +47,7 @@ type Server struct {
 	reservation net.Listener
 }
 
-// Start keeps the server's data and log in dir, and returns once an object can be written.
+// Start keeps the server's data and log in dir, and returns once objects can be written, after about 15 seconds.
 func Start(dir string) (*Server, error) {
 	weed, err := exec.LookPath("weed")
 	if err != nil {
@@ -115,6 +115,7 @@ func (s *Server) awaitWrite() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	const key = "ready"
+	write := func() error { return s.Bucket.Put(ctx, "", map[string]string{key: key}) }
 	_, err := backoff.Retry(ctx, func() (any, error) {
 		select {
 		case <-s.exited:
@@ -126,9 +127,14 @@ func (s *Server) awaitWrite() error {
 		if _, exists := errors.AsType[*types.BucketAlreadyOwnedByYou](err); err != nil && !exists {
 			return nil, err
 		}
-		return nil, s.Bucket.Put(ctx, "", map[string]string{key: key})
+		return nil, write()
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(25*time.Millisecond)))
 	if err != nil {
+		return err
+	}
+	// Once the first write has made a volume, SeaweedFS holds all others until it is 15 seconds old, and no flag
+	// shortens that. Waiting here keeps the stall out of tests' deadlines and benchmarks' times.
+	if err := write(); err != nil {
 		return err
 	}
 	_, err = s.Bucket.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.Bucket.Name, Key: aws.String(key)})

@@ -24,7 +24,7 @@ public final class Paths {
     return directory.isEmpty() || path.equals(directory) || path.startsWith(directory + "/");
   }
 
-  static boolean overlap(String one, String other) {
+  public static boolean overlap(String one, String other) {
     return contains(one, other) || contains(other, one);
   }
 

@@ -53,17 +53,24 @@ public final class MagicPaths {
   }
 
   /**
-   * The files that an attempt has closed, in the order of their keys. Call it once, in the attempt's JVM, and also if the
-   * attempt fails: it frees S3A's records in memory. It deletes nothing from the bucket.
+   * The files that an attempt has closed, in the order of their keys. Call it once, in the attempt's JVM: it frees
+   * S3A's records in memory. It deletes nothing from the bucket.
    */
   public static List<Written> take(FileSystem fs, String attemptDirectory) throws IOException {
     S3AFileSystem s3a = requireMagic(fs);
-    Class<?> tracker = fs.getConf().getBoolean(IN_MEMORY, false) ? memoryTracker() : null;
+    Class<?> tracker = memoryTracker(fs);
     List<Written> files = tracker == null
         ? fromBucket(s3a, attemptDirectory.substring(1) + "/__base/")
-        : fromMemory(tracker, attemptDirectory.substring(attemptDirectory.lastIndexOf('/') + 1));
+        : fromMemory(tracker, attemptDirectory);
     files.sort(Comparator.comparing(Written::key));
     return files;
+  }
+
+  /** Frees S3A's records in memory of an attempt that has failed. */
+  public static void forget(FileSystem fs, String attemptDirectory) throws IOException {
+    if (memoryTracker(fs) != null) {
+      take(fs, attemptDirectory);
+    }
   }
 
   /** Without magic, S3A would write an ordinary object at the path, and the file would be left out of the output. */
@@ -136,16 +143,18 @@ public final class MagicPaths {
     return parts;
   }
 
-  /** Null on a Hadoop that has no such tracker, and so ignores the setting. */
-  private static Class<?> memoryTracker() {
+  /** Null if it is off, and on a Hadoop that has no such tracker, and so ignores the setting. */
+  private static Class<?> memoryTracker(FileSystem fs) {
     try {
-      return Class.forName("org.apache.hadoop.fs.s3a.commit.magic.InMemoryMagicCommitTracker");
+      return !fs.getConf().getBoolean(IN_MEMORY, false) ? null
+          : Class.forName("org.apache.hadoop.fs.s3a.commit.magic.InMemoryMagicCommitTracker");
     } catch (ClassNotFoundException older) {
       return null;
     }
   }
 
-  private static List<Written> fromMemory(Class<?> tracker, String attempt) throws IOException {
+  private static List<Written> fromMemory(Class<?> tracker, String attemptDirectory) throws IOException {
+    String attempt = attemptDirectory.substring(attemptDirectory.lastIndexOf('/') + 1);
     if (map(tracker, "getTaskAttemptIdToPath").remove(attempt) instanceof List<?> paths) {
       paths.forEach(map(tracker, "getPathToBytesWritten")::remove);
     }

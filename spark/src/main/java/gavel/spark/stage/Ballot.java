@@ -26,11 +26,11 @@ public record Ballot(Client client, String job, String stage, long epoch, int st
    * Gives the partition's winner, once it has one. Whatever happens, the caller must keep its files. The
    * error is an ordinary one, since Spark retries a CommitDeniedException without limit.
    */
-  public <M> Winner<M> commit(M manifest, Class<M> type) throws IOException {
+  public <M> Winner<M> commit(Object manifest, Class<M> type) throws IOException {
     return commit(TaskContext.getPartitionId(), attempt(), manifest, type);
   }
 
-  public <M> Winner<M> commit(int partition, Attempt attempt, M manifest, Class<M> type) throws IOException {
+  public <M> Winner<M> commit(int partition, Attempt attempt, Object manifest, Class<M> type) throws IOException {
     JsonNode reply = client.call("Commit", request(partition, attempt).put("manifest", Codec.encode(manifest)));
     String verdict = reply.path("verdict").asText();
     if (!verdict.equals("VERDICT_GRANTED") && !verdict.equals("VERDICT_OTHER_WON")) {

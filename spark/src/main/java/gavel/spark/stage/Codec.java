@@ -11,24 +11,36 @@ import java.util.zip.GZIPOutputStream;
 
 /** How manifests, plans and receipts are stored: as JSON, gzipped because file names repeat and Gavel has limits. */
 public final class Codec {
-  /** Format 1 has no such field. Format 2 only added fields, which are null when format 1 is read. */
+  /** Format 1 has no such field. What format 2 added is null when format 1 is read. */
   private static final int FORMAT = 2;
   private static final ObjectMapper JSON = new ObjectMapper();
 
   private Codec() {}
 
   public static byte[] encode(Object value) throws IOException {
-    JsonNode json = JSON.valueToTree(value);
-    if (json instanceof ObjectNode object) {
-      object.put("format", FORMAT);
-    }
     ByteArrayOutputStream bytes = new ByteArrayOutputStream();
-    JSON.writeValue(new GZIPOutputStream(bytes), json);
+    try (GZIPOutputStream zipped = new GZIPOutputStream(bytes)) {
+      zipped.write(plain(value, true));
+    }
     return bytes.toByteArray();
   }
 
+  /** For the files of an output's log, which people may want to read. */
+  public static byte[] plain(Object value, boolean withFormat) throws IOException {
+    JsonNode json = JSON.valueToTree(value);
+    if (withFormat && json instanceof ObjectNode object) {
+      object.put("format", FORMAT);
+    }
+    return JSON.writeValueAsBytes(json);
+  }
+
+  public static <T> T convert(JsonNode json, Class<T> type) throws IOException {
+    return JSON.treeToValue(json, type);
+  }
+
   public static <T> T decode(byte[] bytes, Class<T> type) throws IOException {
-    JsonNode json = JSON.readTree(new GZIPInputStream(new ByteArrayInputStream(bytes)));
+    boolean zipped = bytes.length > 0 && bytes[0] == (byte) GZIPInputStream.GZIP_MAGIC;
+    JsonNode json = zipped ? JSON.readTree(new GZIPInputStream(new ByteArrayInputStream(bytes))) : JSON.readTree(bytes);
     if (json.path("format").asInt() > FORMAT) {
       throw new IllegalStateException("This Gavel job has records of format " + json.path("format").asInt()
           + ", and this jar reads up to format " + FORMAT + ". Submit it with the newer jar that wrote them");
@@ -36,6 +48,6 @@ public final class Codec {
     if (json instanceof ObjectNode object) {
       object.remove("format");
     }
-    return JSON.treeToValue(json, type);
+    return convert(json, type);
   }
 }

@@ -8,6 +8,7 @@ import gavel.spark.rule.Digest;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 
 /** The driver's calls about one Gavel stage. */
 public record Stage(Lease lease, String name) {
@@ -15,6 +16,7 @@ public record Stage(Lease lease, String name) {
   public static final String SEALED = "STAGE_STATE_SEALED";
   public static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
   public static final String ENDED = "STAGE_STATE_ENDED";
+  private static final String ABORTED = "STAGE_STATE_ABORTED";
 
   /** The attempt that a partition's output comes from. */
   public record Winner<M>(int partition, Attempt attempt, M manifest) {
@@ -26,7 +28,11 @@ public record Stage(Lease lease, String name) {
 
   /** Differs for every stage of every run on every cluster. */
   public String tag() {
-    return Digest.of(lease.client().cluster() + " " + lease.runId() + " " + name);
+    return tag(lease.client().cluster(), lease.runId(), name);
+  }
+
+  public static String tag(String cluster, long runId, String stage) {
+    return Digest.of(cluster + " " + runId + " " + stage);
   }
 
   public JsonNode describe() {
@@ -59,13 +65,22 @@ public record Stage(Lease lease, String name) {
   }
 
   /** Gives the first plan that any driver sealed the stage with. */
-  public <P> P seal(P plan, Class<P> type) throws IOException {
-    JsonNode reply = lease.client().call("SealStage", write().put("plan", Codec.encode(plan)));
-    return Codec.decode(reply.path("plan").binaryValue(), type);
+  public byte[] seal(byte[] plan) throws IOException {
+    return lease.client().call("SealStage", write().put("plan", plan)).path("plan").binaryValue();
   }
 
-  public void end(Object receipt) throws IOException {
-    expect(PUBLISHED, lease.client().call("EndStage", write().put("result", Codec.encode(receipt))));
+  public void end(byte[] result) {
+    expect(PUBLISHED, lease.client().call("EndStage", write().put("result", result)));
+  }
+
+  public void abort(String reason) {
+    expect(ABORTED, lease.client().call("AbortStage", write().put("reason", reason)));
+  }
+
+  /** Whether that stage is published, or ended with nothing to publish. Then nothing that was staged for it is needed. */
+  public static boolean isOver(Client client, String job, String stage) {
+    JsonNode described = client.call("GetStage", Client.object().put("job", job).put("stage", stage).put("pageSize", 1));
+    return Set.of(PUBLISHED, ENDED).contains(described.path("state").asText());
   }
 
   /** Ends an open stage without publishing it. */

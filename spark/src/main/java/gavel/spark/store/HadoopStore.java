@@ -1,5 +1,6 @@
 package gavel.spark.store;
 
+import gavel.spark.rule.Paths;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
@@ -14,7 +15,7 @@ import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.PathIsNotEmptyDirectoryException;
 
 /** A Hadoop file system that renames as HDFS does. */
-final class HadoopStore implements Store {
+class HadoopStore implements Store {
   private final FileSystem fs;
 
   HadoopStore(FileSystem fs) {
@@ -81,6 +82,17 @@ final class HadoopStore implements Store {
       out.write(content);
       out.hsync();
     }
+  }
+
+  /** The target is the parent: given a directory that exists, Hadoop would move the draft into it instead of failing. */
+  @Override
+  public void createIfAbsent(String path, byte[] content, String draft) throws IOException {
+    String directory = Paths.parent(path);
+    String drafted = draft + "/" + Store.name(directory);
+    makeDirectories(Paths.parent(directory));
+    write(drafted + "/" + Store.name(path), content);
+    rename(drafted, Paths.parent(directory));
+    deleteTree(draft);
   }
 
   @Override

@@ -1,5 +1,6 @@
 package gavel.spark.store;
 
+import gavel.spark.rule.Paths;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.io.RandomAccessFile;
@@ -7,6 +8,7 @@ import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryNotEmptyException;
 import java.nio.file.DirectoryStream;
+import java.nio.file.FileSystemException;
 import java.nio.file.Files;
 import java.nio.file.LinkOption;
 import java.nio.file.NoSuchFileException;
@@ -93,6 +95,25 @@ public final class LocalStore implements Store {
   public void write(String path, byte[] content) throws IOException {
     Files.write(Path.of(path), content);
     sync(path);
+  }
+
+  /** This needs no hard links, which some file systems lack: a directory is never renamed onto one that has a file. */
+  @Override
+  public void createIfAbsent(String path, byte[] content, String draft) throws IOException {
+    String directory = Paths.parent(path);
+    String siblings = Paths.parent(directory);
+    makeDirectories(siblings);
+    writeDurably(draft + "/" + Store.name(path), content, draft);
+    try {
+      rename(draft, directory);
+    } catch (FileSystemException e) {
+      deleteTree(draft);
+      if (!exists(path)) {
+        throw e;
+      }
+    }
+    sync(siblings);
+    sync(Paths.parent(siblings));
   }
 
   @Override

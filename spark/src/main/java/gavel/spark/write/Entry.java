@@ -2,6 +2,8 @@ package gavel.spark.write;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Lease;
+import gavel.spark.publish.Plan;
+import gavel.spark.publish.WithdrawnException;
 import gavel.spark.rule.Finished;
 import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Codec;
@@ -29,6 +31,8 @@ final class Entry {
   Receipt receipt;
   boolean abandoned;
   boolean aborted;
+  /** Set once this driver has swept the staging of an abandoned write. */
+  boolean swept;
   boolean claimed;
   boolean publishedHere;
   /** The two parts of the fingerprint that the stage was last started with, or null. */
@@ -57,13 +61,13 @@ final class Entry {
     String state = described.path("state").asText();
     switch (state) {
       case Stage.OPEN -> { }
-      case Stage.SEALED -> sealing = Codec.decode(described.path("plan").binaryValue(), Plan.class);
+      case Stage.SEALED -> sealing = Plan.read(described.path("plan").binaryValue());
       case Stage.PUBLISHED -> {
         receipt = Codec.decode(described.path("result").binaryValue(), Receipt.class);
         sealing = null;
       }
       default -> {
-        abandoned = state.equals(Stage.ENDED);
+        abandoned = state.equals(Stage.ENDED) || described.path("abortReason").asText().equals(WithdrawnException.REASON);
         aborted = !abandoned;
         sealing = null;
       }

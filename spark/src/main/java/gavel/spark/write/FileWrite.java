@@ -1,6 +1,12 @@
 package gavel.spark.write;
 
+import gavel.spark.client.Lease;
+import gavel.spark.client.UnreachableException;
 import gavel.spark.plan.Scope;
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Plan;
+import gavel.spark.publish.Turns;
 import gavel.spark.resume.Draws;
 import gavel.spark.resume.Resumption;
 import gavel.spark.rule.Computed;
@@ -11,12 +17,13 @@ import gavel.spark.rule.Query.Part;
 import gavel.spark.rule.Verdict;
 import gavel.spark.rule.Verdict.Action;
 import gavel.spark.rule.Write;
-import gavel.spark.store.Store;
+import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
+import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -42,12 +49,15 @@ final class FileWrite {
   private final SessionJob job;
   private final Ledger ledger;
   private final Output output;
+  private final Destination destination;
   private final Variation variation;
   private final Observations observations;
   private final Write write;
   private final HadoopListing listing;
   private Entry entry;
   private Resumption resumption;
+  /** The position of the output's log when the save mode let this write begin, or null if the mode was not asked. */
+  private Long admittedAt;
   /** Set once the verdict is final. */
   private Integer step;
 
@@ -57,6 +67,7 @@ final class FileWrite {
     this.session = session;
     this.insert = insert;
     this.output = output;
+    destination = output.destination();
     LogicalPlan query = ((InsertIntoHadoopFsRelationCommand) draws.analyzed()).query();
     job = SessionJob.of(session);
     ledger = job.run().ledger();
@@ -79,12 +90,15 @@ final class FileWrite {
 
   void run() throws IOException {
     ledger.recover(output.hadoop());
+    // Before anything goes by what is in the output.
+    long logPosition = new Turns(destination).finishLast();
+    ledger.sweepAbandoned(destination);
     boolean succeeded = false;
     try {
       // A finished job starts no stage, so it has no rows to compare.
       Verdict verdict = decide(job.run().lease().finished() ? Computed.UNKNOWN : null);
       if (verdict.action() != Action.SKIP) {
-        runCommand();
+        runCommand(logPosition);
       } else {
         skip(verdict);
         report(verdict.earlier());
@@ -113,9 +127,10 @@ final class FileWrite {
     });
   }
 
-  private void runCommand() throws IOException {
+  private void runCommand(long logPosition) throws IOException {
     boolean isNew = !job.hasCandidates(output.path(), write.target());
-    if (isNew && !output.admitsNewWrite()) {
+    if (isNew && output.refusesNewWrite()) {
+      output.failUnlessIgnored();
       return;
     }
     if (!isNew && output.reachesElsewhere()) {
@@ -123,6 +138,34 @@ final class FileWrite {
           + "a link or has a partition in another location. Undo that, or remove the job's files there and use a new job name");
     }
     entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
+    admittedAt = isNew ? logPosition : null;
+    try {
+      destination.probe(layout());
+      runStages();
+    } catch (Exception e) { // Spark's are checked, and not declared.
+      sweepIfDeposed(e);
+      throw e;
+    }
+  }
+
+  private Layout layout() {
+    return Layout.of(output.path(), entry.stage.tag());
+  }
+
+  /** A driver that wakes after its successor has swept may stage more, which nobody else would remove. */
+  private void sweepIfDeposed(Exception failure) {
+    try {
+      Lease lease = job.run().lease();
+      if (ExceptionUtils.indexOfType(failure, UnreachableException.class) < 0 && entry.started()
+          && Stage.isOver(lease.client(), lease.job(), entry.stage.name())) {
+        destination.sweep(layout());
+      }
+    } catch (RuntimeException e) {
+      failure.addSuppressed(e);
+    }
+  }
+
+  private void runStages() throws IOException {
     if (!entry.started()) {
       // Now, so that the next driver finds the same entry even if this one dies in a shuffle.
       entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
@@ -137,14 +180,21 @@ final class FileWrite {
 
   /** Called from within Spark's command. Computes what is not committed, and publishes it if the verdict still is to run. */
   void write(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
-    Layout layout = Layout.of(output.path(), entry.stage.tag());
-    output.store().makeDirectories(layout.staging());
+    Layout layout = layout();
+    destination.open(layout);
     Set<Integer> generated = variation.generatedColumns();
-    Tasks tasks = new Tasks(job.run(), entry, output.store(), layout, output.path(), resumption);
+    Tasks tasks = new Tasks(job.run(), entry, destination, layout, resumption);
     Staged staged = Staged.of(tasks.complete(writeFiles, generated, spec), layout, generated.isEmpty());
     Metrics metrics = new Metrics(partitionCount(staged), observations.take(writeFiles));
     metrics.set(spec, staged);
 
+    long logPosition = new Turns(destination).finishLast();
+    // Another job may have made the output meanwhile.
+    if (admittedAt != null && logPosition != admittedAt && output.refusesNewWrite()) {
+      discard(layout);
+      output.failUnlessIgnored();
+      return;
+    }
     // Only records of the first format are compared by it.
     String fingerprint = ledger.finished().stream().allMatch(earlier -> earlier.evidence() != null) ? ""
         : Resumption.fingerprintOfFirstRelease(writeFiles, spec.description());
@@ -160,20 +210,20 @@ final class FileWrite {
       discard(layout);
       skip(verdict);
     } else {
-      publish(verdict, layout, staged, metrics);
+      publish(verdict, layout, staged, metrics, logPosition);
     }
   }
 
   private void discard(Layout layout) {
     ledger.abandon(entry);
-    Publisher.sweep(output.store(), layout);
+    destination.sweep(layout);
   }
 
   private int partitionCount(Staged staged) {
     return insert.partitionColumns().isEmpty() ? 0 : Output.directories(staged.files()).size();
   }
 
-  private void publish(Verdict verdict, Layout layout, Staged staged, Metrics metrics) throws IOException {
+  private void publish(Verdict verdict, Layout layout, Staged staged, Metrics metrics, long logPosition) throws IOException {
     Finished earlier = verdict.earlier();
     if (!verdict.reason().isEmpty()) {
       LOG.warn("Gavel {} write to {}: {}", earlier == null ? "runs the" : "repeats the finished", output.path(),
@@ -183,19 +233,26 @@ final class FileWrite {
         ledger.withHistory(history -> history.tagsReplacedBy(verdict)));
     List<String> removedData = removals.stream().filter(Layout::isData).toList();
     Map<Integer, Long> replaced = ledger.withHistory(history -> history.countOwn(removedData));
-    Path staging = new Path(output.path().getParent(), Store.name(layout.staging()));
     Evidence evidence = new Evidence(write.session(), step, verdict.role(), write.target(),
         metrics.observed() == null ? write.query().toBeComputed() : write.query(),
         ledger.withHistory(history -> history.inputsOf(write)), staged.rows(), staged.bytes(),
-        staging.getFileSystem(output.hadoop()).getFileStatus(staging).getModificationTime(),
+        storeMillis(layout),
         removedData.size() - replaced.values().stream().mapToLong(Long::longValue).sum());
-    Plan plan = Plan.stage(output.store(), layout, output.path(), output.hadoop(), removals,
-        new Receipt(staged.files().size(), replaced, earlier == null ? Finished.NONE : earlier.number(), evidence, metrics));
+    Plan plan = new Receipt(staged.files().size(), replaced, earlier == null ? Finished.NONE : earlier.number(), evidence, metrics)
+        .plan(output.path(), logPosition, output.changedBy(staged.files()), removals, output.hadoop());
     dropReplacedTable(earlier);
-    ledger.publish(entry, plan, output.store(), layout);
+    // S3A can be set to abort the uploads under a directory that it deletes.
+    ledger.publish(entry, plan, destination, output.newTable() == null);
     job.run().notePublished(entry);
     output.addPartitions(staged.files());
     output.dropEmptiedPartitions(removedData);
+  }
+
+  /** The time by the clock that stamps the output's files. */
+  private long storeMillis(Layout layout) throws IOException {
+    String stamp = layout.staging() + "/complete";
+    output.store().write(stamp, new byte[0]);
+    return output.path().getFileSystem(output.hadoop()).getFileStatus(new Path(null, null, stamp)).getModificationTime();
   }
 
   /** As late as can be, since it deletes the table's files. No deposed driver should get this far. */
@@ -215,7 +272,7 @@ final class FileWrite {
         verdict.reason());
     // The last driver may have died before it swept, or before it told the catalog.
     Layout layout = Layout.of(output.path(), earlier.tag());
-    Publisher.sweep(output.store(), layout);
+    destination.sweep(layout);
     output.addPublishedPartitions(layout);
     if (ledger.entry(earlier).publishedHere) {
       output.dropEmptiedPartitions(List.of());

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.publish.Layout;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Listing;
 import gavel.spark.store.Store;

@@ -3,13 +3,18 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Plan;
+import gavel.spark.publish.Publisher;
+import gavel.spark.publish.WithdrawnException;
 import gavel.spark.rule.Digest;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
 import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Codec;
 import gavel.spark.stage.Stage;
-import gavel.spark.store.Store;
 import java.io.IOException;
 import java.net.URI;
 import java.util.List;
@@ -92,7 +97,11 @@ final class Ledger {
       } else if (entry.sealing != null) {
         Path output = new Path(URI.create(entry.sealing.output()));
         LOG.warn("Gavel is finishing the interrupted publish of {}", output);
-        publish(entry, entry.sealing, Store.of(output, conf), Layout.of(output, entry.stage.tag()));
+        try {
+          publish(entry, entry.sealing, Destination.of(output, conf), false);
+        } catch (WithdrawnException e) {
+          LOG.warn("{}. It is made again when the application comes to it", e.getMessage());
+        }
       }
     }
     entries.values().stream().filter(entry -> !entry.claimed).forEach(entry -> removeLeftovers(entry, conf));
@@ -112,9 +121,18 @@ final class Ledger {
     }
   }
 
-  void publish(Entry entry, Plan plan, Store store, Layout layout) throws IOException {
+  void publish(Entry entry, Plan plan, Destination destination, boolean winnersJustChecked) throws IOException {
     entry.sealing = plan;
-    Receipt receipt = new Publisher(entry.stage, store, layout).publish(plan);
+    Receipt receipt;
+    try {
+      receipt = Codec.decode(new Publisher(entry.stage, destination).publish(plan, winnersJustChecked), Receipt.class);
+    } catch (WithdrawnException e) {
+      synchronized (this) {
+        entry.abandoned = true;
+        entry.sealing = null;
+      }
+      throw e;
+    }
     synchronized (this) {
       entry.receipt = receipt;
       entry.sealing = null;
@@ -145,6 +163,17 @@ final class Ledger {
     entry.likeness = likeness;
     entry.claimed = true;
     return entry;
+  }
+
+  /** The last driver may have died between the end of such a write and its sweep. */
+  synchronized void sweepAbandoned(Destination destination) {
+    String place = place(destination.path());
+    for (Entry entry : entries.values()) {
+      if (entry.abandoned && !entry.swept && entry.place.equals(place)) {
+        destination.sweep(Layout.of(destination.path(), entry.stage.tag()));
+        entry.swept = true;
+      }
+    }
   }
 
   /** For a write that failed, so that a retry continues it. */

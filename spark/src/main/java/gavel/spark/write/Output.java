@@ -1,6 +1,9 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Scala;
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Scope;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Paths;
 import gavel.spark.rule.Target;
@@ -8,7 +11,6 @@ import gavel.spark.rule.Target.Kind;
 import gavel.spark.rule.Target.Mode;
 import gavel.spark.store.Store;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
@@ -55,6 +57,10 @@ final class Output {
     return store;
   }
 
+  Destination destination() {
+    return Destination.of(path, store);
+  }
+
   NewTable newTable() {
     return newTable;
   }
@@ -89,15 +95,17 @@ final class Output {
     return partitions.anyElsewhere() || (insert.mode() == SaveMode.Overwrite && store.isLink(path.toUri().getPath()));
   }
 
-  /** Whether the save mode lets a new write go on. Only a publish creates the output, so an interrupted one may. */
-  boolean admitsNewWrite() throws IOException {
-    if (!store.exists(path.toUri().getPath())) {
-      return true;
-    }
+  /** Whether the save mode keeps a new write out. Only a publish creates the output, so an interrupted one may go on. */
+  boolean refusesNewWrite() throws IOException {
+    return (mode() == Mode.ERROR_IF_EXISTS || mode() == Mode.IGNORE) && store.exists(path.toUri().getPath())
+        && !(mode() == Mode.IGNORE && insert.ifPartitionNotExists() && !partitions.any());
+  }
+
+  /** For a write that the save mode keeps out. */
+  void failUnlessIgnored() {
     if (mode() == Mode.ERROR_IF_EXISTS) {
       Output.<RuntimeException>raise(QueryCompilationErrors.outputPathAlreadyExistsError(path));
     }
-    return mode() != Mode.IGNORE || (insert.ifPartitionNotExists() && !partitions.any());
   }
 
   /** The files that go when these are published: those that the mode overwrites, and any with one of the tags. */
@@ -118,8 +126,13 @@ final class Output {
       layout.files(store, "").stream().filter(file -> tags.contains(DataFile.tagOf(file))).forEach(removals::add);
     }
     // Never a path that publishing creates.
-    removals.removeIf(file -> file.equals(Layout.SUCCESS) || DataFile.tagOf(file).equals(layout.tag()));
-    return new ArrayList<>(removals);
+    return removals.stream().filter(layout::mayRemove).toList();
+  }
+
+  /** What a publish of these files changes, and so what no other job may change between its plan and its turn. */
+  Scope changedBy(List<String> files) {
+    boolean byFiles = mode() == Mode.APPEND || mode() == Mode.DYNAMIC_OVERWRITE;
+    return Scope.of(byFiles ? directories(files) : Set.of(scope()), mode() != Mode.APPEND);
   }
 
   /** The same as {@link #addPartitions}, for the files that are there with that tag. */

@@ -1,6 +1,7 @@
 package gavel.spark.write;
 
 import gavel.spark.plan.Scala;
+import gavel.spark.publish.Layout;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.ArrayList;

@@ -80,12 +80,12 @@ final class Planner extends SparkStrategy {
   }
 
   /** {@link JobProtocol} warns of the writes that this leaves to Spark, unless the session has replaced it. */
-  private boolean covers(InsertIntoHadoopFsRelationCommand insert, Output output) {
+  private boolean covers(InsertIntoHadoopFsRelationCommand insert, Output output) throws IOException {
     if (!session.sessionState().conf().fileCommitProtocolClass().equals(JobProtocol.class.getName())) {
       Uncovered.warn(output.path() + ", since the session sets " + JobProtocol.KEY);
       return false;
     }
-    if (!(insert.query() instanceof WriteFiles) || inStream() || !Writes.current().covers(output.path())) {
+    if (!(insert.query() instanceof WriteFiles) || inStream() || !Writes.current().covers(output.path(), output.hadoop())) {
       return false;
     }
     if (output.reachesElsewhere()) {

@@ -1,9 +1,14 @@
 package gavel.spark.write;
 
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Manifest;
+import gavel.spark.publish.Scope;
+import gavel.spark.publish.Turns;
+import gavel.spark.publish.Winners;
 import gavel.spark.rule.Finished;
-import gavel.spark.stage.Stage;
+import gavel.spark.s3.Bucket;
 import gavel.spark.stage.Stage.Winner;
-import gavel.spark.store.Store;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
@@ -18,14 +23,15 @@ final class RddSave {
 
   private final Run run;
   private final Entry entry;
-  private final Path output;
-  private final Store store;
+  private final Destination destination;
+  /** The log's position when the output was found empty. */
+  private final long logPosition;
 
-  private RddSave(Run run, Entry entry, Path output, Store store) {
+  private RddSave(Run run, Entry entry, Destination destination, long logPosition) {
     this.run = run;
     this.entry = entry;
-    this.output = output;
-    this.store = store;
+    this.destination = destination;
+    this.logPosition = logPosition;
   }
 
   /** Makes Hadoop choose Gavel's committers, where the user has chosen none. */
@@ -45,11 +51,13 @@ final class RddSave {
     }
     Writes writes = Writes.current();
     Path output = path.getFileSystem(conf).makeQualified(path);
-    Store store = Store.of(output, conf);
     Run run = writes.runs().ofContext();
     run.ledger().recover(conf);
-    // These files' names are not unique, so an old one could pass for a new one.
-    if (!writes.covers(output) || !store.list(output.toUri().getPath()).isEmpty()) {
+    // These files' names are not unique. An old one could pass for a new one, and on S3 a sweep could not find their uploads.
+    Destination destination = writes.covers(output, conf) && !Bucket.serves(output.getFileSystem(conf))
+        ? Destination.of(output, conf) : null;
+    long logPosition = destination == null ? 0 : new Turns(destination).finishLast();
+    if (destination == null || !destination.store().list(output.toUri().getPath()).isEmpty()) {
       run.confirmLease();
       Uncovered.warn(output);
       return false;
@@ -60,7 +68,7 @@ final class RddSave {
     entry.start(run.ballot(entry.stage).stageAttempt(), 0, "", true);
     RddTask task = new RddTask(run.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
     writes.spark().setLocalProperty(RddTask.PROPERTY, task.encode());
-    CURRENT.set(new RddSave(run, entry, output, store));
+    CURRENT.set(new RddSave(run, entry, destination, logPosition));
     return true;
   }
 
@@ -85,16 +93,14 @@ final class RddSave {
   }
 
   private void publish(Configuration conf) throws IOException {
-    Layout layout = Layout.of(output, entry.stage.tag());
-    long files = 0;
-    for (Winner<Manifest> winner : entry.stage.winners(Stage.OPEN, Manifest.class)) {
-      if (!winner.manifest().intact(store, layout.staging(winner.attempt()))) {
-        throw new IOException("The staged files of partition " + winner.partition() + " of " + output + " are gone");
-      }
-      files += winner.manifest().files().keySet().stream().filter(Layout::isData).count();
+    List<Winner<Manifest>> winners = Winners.intact(entry.stage, destination);
+    if (winners.size() < entry.stage.describe().path("partitions").asInt()) {
+      throw new IOException("Some of the staged files of " + destination.path() + " are gone");
     }
-    Receipt receipt = new Receipt(files, Map.of(), Finished.NONE, null, null);
-    run.ledger().publish(entry, Plan.stage(store, layout, output, conf, List.of(), receipt), store, layout);
+    long files = winners.stream().flatMap(winner -> winner.manifest().files().stream())
+        .filter(file -> Layout.isData(file.name())).count();
+    run.ledger().publish(entry, new Receipt(files, Map.of(), Finished.NONE, null, null)
+        .plan(destination.path(), logPosition, Scope.of(List.of(""), true), List.of(), conf), destination, true);
   }
 
   private void end() {

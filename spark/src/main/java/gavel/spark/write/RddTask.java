@@ -1,5 +1,9 @@
 package gavel.spark.write;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Manifest;
 import gavel.spark.stage.Ballot;
 import gavel.spark.store.Store;
 import java.io.IOException;
@@ -35,18 +39,21 @@ record RddTask(Ballot ballot, String fingerprint, Path output, String tag) imple
 
   void commit(Configuration conf) throws IOException {
     Store store = Store.of(output, conf);
-    Manifest manifest = Manifest.take(store, directory());
+    Layout layout = Layout.of(output, tag);
+    TaskDetails details = TaskDetails.ofRunningTask();
+    Manifest manifest = Manifest.of(Destination.of(output, conf).stage(layout, ballot.attempt()), details, store, layout);
     if (!store.exists(directory())) {
       throw new IOException(directory() + " has vanished");
     }
     ballot.startStage(TaskContext.get().numPartitions(), fingerprint);
     // Spark would take this task's success for that of a winner that may have read another version of a shuffle.
-    if (ballot.commit(manifest, Manifest.class).manifest().sparkStageAttempt() != manifest.sparkStageAttempt()) {
+    Manifest winner = Manifest.read(ballot.commit(manifest, JsonNode.class).manifest());
+    if (TaskDetails.of(winner).sparkStageAttempt() != details.sparkStageAttempt()) {
       throw new IOException("A task of another attempt at this stage has committed this part of " + output);
     }
   }
 
   private String directory() {
-    return Layout.of(output, tag).staging(ballot.attempt());
+    return Layout.of(output, tag).staging(ballot.attempt().name());
   }
 }

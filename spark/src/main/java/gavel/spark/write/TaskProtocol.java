@@ -1,12 +1,18 @@
 package gavel.spark.write;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Manifest;
+import gavel.spark.publish.StagedFile;
 import gavel.spark.stage.Ballot;
+import gavel.spark.stage.Stage;
 import gavel.spark.store.ForklessFileSystem;
-import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.Collectors;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.mapreduce.JobContext;
 import org.apache.hadoop.mapreduce.TaskAttemptContext;
@@ -20,8 +26,10 @@ final class TaskProtocol extends ProtocolBase {
   private final Path output;
   private final Layout layout;
   private Ballot ballot;
+  private transient Destination destination;
+  private transient String attemptDirectory;
   private transient List<String> files;
-  private transient boolean sent;
+  private transient boolean mayWin;
 
   TaskProtocol(Path output, Layout layout) {
     this.output = output;
@@ -36,11 +44,13 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public void setupTask(TaskAttemptContext context) {
     files = new ArrayList<>();
-    sent = false;
+    mayWin = false;
     try {
       if ("file".equals(output.toUri().getScheme())) {
         ForklessFileSystem.use(context.getConfiguration());
       }
+      destination = Destination.of(output, context.getConfiguration());
+      attemptDirectory = destination.attemptDirectory(layout, ballot.attempt());
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
@@ -51,7 +61,7 @@ final class TaskProtocol extends ProtocolBase {
     String file = (directory.isDefined() ? directory.get() + "/" : "")
         + spec.prefix() + layout.fileName(TaskContext.getPartitionId(), ballot.attempt()) + spec.suffix();
     files.add(file);
-    return new Path(output.toUri().getScheme(), output.toUri().getAuthority(), staged(file)).toString();
+    return new Path(output.toUri().getScheme(), output.toUri().getAuthority(), attemptDirectory + "/" + file).toString();
   }
 
   @Override
@@ -67,13 +77,21 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public TaskCommitMessage commitTask(TaskAttemptContext context) {
     try {
-      Manifest manifest = Manifest.take(Store.of(output, context.getConfiguration()), layout.staging(ballot.attempt()));
-      if (!manifest.files().keySet().containsAll(files)) {
-        throw new IOException("A file in " + layout.staging(ballot.attempt()) + " has vanished");
+      List<StagedFile> staged = destination.stage(layout, ballot.attempt());
+      if (!staged.stream().map(StagedFile::name).collect(Collectors.toSet()).containsAll(files)) {
+        throw new IOException("A file in " + attemptDirectory + " has vanished");
       }
-      sent = true;
-      ballot.commit(manifest, Manifest.class);
-      return new TaskCommitMessage(manifest.sparkStageAttempt());
+      TaskDetails details = TaskDetails.ofRunningTask();
+      Manifest manifest = Manifest.of(staged, details, destination.store(), layout);
+      mayWin = true;
+      try {
+        ballot.commit(manifest, JsonNode.class);
+      } catch (IOException denied) {
+        // The stage's sweep may have been and gone.
+        mayWin = !Stage.isOver(ballot.client(), ballot.job(), ballot.stage());
+        throw denied;
+      }
+      return new TaskCommitMessage(details.sparkStageAttempt());
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
@@ -82,17 +100,19 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public void abortTask(TaskAttemptContext context) {
     // Once Commit is sent, a late copy of it may still win.
-    if (!sent) {
+    if (!mayWin) {
+      // A task that is killed has been interrupted, and S3A would then refuse every request.
+      boolean interrupted = Thread.interrupted();
       try {
-        Store.of(output, context.getConfiguration()).deleteTree(layout.staging(ballot.attempt()));
+        destination.discard(layout, ballot.attempt(), files);
       } catch (IOException e) {
         throw new UncheckedIOException(e);
+      } finally {
+        if (interrupted) {
+          Thread.currentThread().interrupt();
+        }
       }
     }
-  }
-
-  private String staged(String file) {
-    return layout.staging(ballot.attempt()) + "/" + file;
   }
 
   @Override

@@ -1,14 +1,17 @@
 package gavel.spark.write;
 
+import gavel.spark.publish.Destination;
+import gavel.spark.publish.Layout;
+import gavel.spark.publish.Manifest;
+import gavel.spark.publish.Winners;
 import gavel.spark.resume.Fingerprint;
 import gavel.spark.resume.Resumption;
 import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
-import gavel.spark.store.Store;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -32,21 +35,19 @@ final class Tasks {
   private final Run run;
   private final Entry entry;
   private final Stage stage;
-  private final Store store;
-  private final Layout layout;
+  private final Destination destination;
   private final Path output;
   private final Resumption resumption;
   private final TaskProtocol protocol;
   /** What Spark accepted from each task that this driver ran. */
   private final Map<Integer, WriteTaskResult> results = new TreeMap<>();
 
-  Tasks(Run run, Entry entry, Store store, Layout layout, Path output, Resumption resumption) {
+  Tasks(Run run, Entry entry, Destination destination, Layout layout, Resumption resumption) {
     this.run = run;
     this.entry = entry;
     this.stage = entry.stage;
-    this.store = store;
-    this.layout = layout;
-    this.output = output;
+    this.destination = destination;
+    this.output = destination.path();
     this.resumption = resumption;
     this.protocol = new TaskProtocol(output, layout);
   }
@@ -69,7 +70,7 @@ final class Tasks {
             + "and the executors see the same file system?");
       }
       runMissing(rdd, winners);
-      winners = intactWinners();
+      winners = Winners.intact(stage, destination);
       if (!fingerprint.repeatable() && (winners.size() < count || mixed(rdd, winners))) {
         LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.why());
         start(count, fingerprint, true);
@@ -83,7 +84,7 @@ final class Tasks {
   private List<Winner<Manifest>> resume(int count, Fingerprint fingerprint) throws IOException {
     if (entry.hasPlan(fingerprint.value())) {
       start(count, fingerprint, false);
-      return intactWinners();
+      return Winners.intact(stage, destination);
     }
     if (entry.hasPlan()) {
       LOG.warn("Gavel recomputes all of {}: {}", output,
@@ -111,30 +112,17 @@ final class Tasks {
     }
   }
 
-  /** Discards the winners whose files are gone or have another size, and gives the rest. */
-  private List<Winner<Manifest>> intactWinners() throws IOException {
-    List<Winner<Manifest>> intact = new ArrayList<>();
-    for (Winner<Manifest> winner : stage.winners(Stage.OPEN, Manifest.class)) {
-      if (winner.manifest().intact(store, layout.staging(winner.attempt()))) {
-        intact.add(winner);
-      } else {
-        LOG.warn("Gavel discards partition {} of {}: its staged files are missing or altered", winner.partition(), output);
-        stage.discard(winner);
-      }
-    }
-    return intact;
-  }
-
   /**
    * Whether the winners may have read different versions of a recomputed shuffle. Spark guards against that among the
    * results it accepted, but a task of an abandoned stage attempt can win in Gavel without Spark hearing of it.
    */
-  private boolean mixed(RDD<?> rdd, List<Winner<Manifest>> winners) {
+  private boolean mixed(RDD<?> rdd, List<Winner<Manifest>> winners) throws IOException {
     boolean indeterminate = rdd.outputDeterministicLevel().equals(DeterministicLevel.INDETERMINATE());
+    Set<Integer> attempts = new HashSet<>();
     for (Winner<Manifest> winner : winners) {
-      int attempt = winner.manifest().sparkStageAttempt();
-      if (!results.get(winner.partition()).commitMsg().obj().equals(attempt)
-          || (indeterminate && attempt != winners.get(0).manifest().sparkStageAttempt())) {
+      int attempt = TaskDetails.of(winner.manifest()).sparkStageAttempt();
+      attempts.add(attempt);
+      if (!results.get(winner.partition()).commitMsg().obj().equals(attempt) || (indeterminate && attempts.size() > 1)) {
         return true;
       }
     }

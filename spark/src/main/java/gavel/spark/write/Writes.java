@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import gavel.spark.client.Lease;
 import gavel.spark.resume.Draws;
+import gavel.spark.s3.Bucket;
 import gavel.spark.store.LocalStore;
 import java.io.IOException;
 import java.util.List;
@@ -88,11 +89,13 @@ public final class Writes implements AutoCloseable {
   }
 
   /** Only some file systems rename atomically, and no rename reaches a root or a mount point from beside it. */
-  boolean covers(Path output) {
-    List<String> schemes = List.of(spark.conf().get("spark.gavel.schemes", "file,hdfs").split("\\s*,\\s*"));
+  boolean covers(Path output, Configuration conf) throws IOException {
+    String schemes = spark.conf().get("spark.gavel.schemes", null);
     String scheme = output.toUri().getScheme();
-    return !output.isRoot() && schemes.contains(scheme)
-        && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));
+    // By its class, since s3:// is S3A on some platforms and not on others.
+    boolean chosen = schemes != null ? List.of(schemes.split("\\s*,\\s*")).contains(scheme)
+        : scheme.equals("file") || scheme.equals("hdfs") || Bucket.serves(output.getFileSystem(conf));
+    return chosen && !output.isRoot() && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));
   }
 
   SparkContext spark() {

@@ -12,6 +12,7 @@ import gavel.spark.harness.Child;
 import gavel.spark.harness.GavelCluster;
 import gavel.spark.harness.Scratch;
 import gavel.spark.harness.Spark;
+import gavel.spark.publish.Layout;
 import gavel.spark.shuffle.ShuffleDirectory;
 import gavel.spark.write.Driver.Call;
 import java.io.IOException;
@@ -64,8 +65,8 @@ class CrashIT {
     Map<Write, String> publishing = new LinkedHashMap<>();
     List<Write> halfway = new ArrayList<>();
     for (String root : roots) {
-      publishing.put(Write.of("overwrite", root + "/overwrite", rows(0)).partitioned(), "Moving partition 4");
-      publishing.put(Write.of("errorifexists", root + "/new", rows(0)), "Moving partition 4");
+      publishing.put(Write.of("overwrite", root + "/overwrite", rows(0)).partitioned(), "Moving part-00004");
+      publishing.put(Write.of("errorifexists", root + "/new", rows(0)), "Moving part-00004");
       publishing.put(Write.of("append", root + "/append", rows(0)), "Ended");
       halfway.add(Write.of("append", root + "/half", rows(0)).as("parquet"));
     }
@@ -100,7 +101,8 @@ class CrashIT {
       }
       for (String root : roots) {
         assertEquals(List.of("append", "half", "new", "overwrite"),
-            Arrays.stream(list(root)).map(file -> file.getPath().getName()).sorted().toList());
+            Arrays.stream(list(root)).map(file -> file.getPath().getName())
+                .filter(name -> !name.startsWith(".gavel-log-")).sorted().toList());
       }
 
       // The remaining tasks ask to commit while there is no leader.
@@ -125,7 +127,7 @@ class CrashIT {
     try (Driver old = new Driver(Driver.CLUSTER); Driver successor = new Driver(Spark.LOCAL)) {
       old.submit(gavel.settings("deposed")).succeeds();
       for (String root : roots) {
-        for (String step : List.of("Sealing", "Removing", "Moving partition 4", "Marking")) {
+        for (String step : List.of("Sealing", "Removing", "Moving part-00004", "Marking")) {
           Write write = Write.of("overwrite", root + "/" + step.substring(0, 4), rows(0));
           put(write.path() + "/old.json", "{\"id\":-1,\"p\":0}");
           held.put(write, old.write(write, HOLD, step).reachesGate());

@@ -126,7 +126,8 @@ final class Driver implements AutoCloseable {
   Driver(String master, Map<String, String> properties) throws IOException {
     Map<String, String> all = new HashMap<>(properties);
     all.putAll(Map.of("spark.hadoop.fs.file.impl", Gate.Local.class.getName(), "spark.hadoop.fs.hdfs.impl",
-        Gate.Hdfs.class.getName(), "spark.hadoop.dfs.replication", "1", "spark.locality.wait", "0"));
+        Gate.Hdfs.class.getName(), "spark.hadoop.fs.s3a.impl", Gate.S3A.class.getName(), "spark.hadoop.dfs.replication", "1",
+        "spark.locality.wait", "0"));
     process = Spark.submit(DriverMain.class, master, all);
   }
 

@@ -3,6 +3,7 @@ package gavel.spark.write;
 import gavel.spark.harness.Await;
 import java.io.IOException;
 import java.nio.file.Files;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
@@ -12,6 +13,7 @@ import org.apache.hadoop.fs.LocalFileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RawLocalFileSystem;
 import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.fs.s3a.S3AFileSystem;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.util.Progressable;
 import org.apache.logging.log4j.Level;
@@ -132,10 +134,12 @@ public record Gate(String directory, Action action, int partition, String step) 
       }
     };
     appender.start();
-    LoggerConfig logger = new LoggerConfig("gavel.spark.write", Level.DEBUG, true);
-    logger.addAppender(appender, Level.DEBUG, null);
     LoggerContext context = LoggerContext.getContext(false);
-    context.getConfiguration().addLogger(logger.getName(), logger);
+    for (String name : List.of("gavel.spark.write", "gavel.spark.publish")) {
+      LoggerConfig logger = new LoggerConfig(name, Level.DEBUG, true);
+      logger.addAppender(appender, Level.DEBUG, null);
+      context.getConfiguration().addLogger(name, logger);
+    }
     context.updateLoggers();
   }
 
@@ -148,6 +152,15 @@ public record Gate(String directory, Action action, int partition, String step) 
       });
     }
 
+    @Override
+    public FSDataOutputStream create(Path path, FsPermission permission, boolean overwrite, int buffer, short copies,
+        long block, Progressable progress) throws IOException {
+      onCreate();
+      return super.create(path, permission, overwrite, buffer, copies, block, progress);
+    }
+  }
+
+  public static final class S3A extends S3AFileSystem {
     @Override
     public FSDataOutputStream create(Path path, FsPermission permission, boolean overwrite, int buffer, short copies,
         long block, Progressable progress) throws IOException {

@@ -79,7 +79,7 @@ class MatchingIT extends OneJvm {
 
   @Test
   void aNamelessWriteThatFailedWhilePublishingDoesNotSwallowTheNext() throws Exception {
-    driver.write(blind("append", 0), FAIL, "Moving partition 1").fails("stopped by the gate");
+    driver.write(blind("append", 0), FAIL, "Moving part-00001").fails("stopped by the gate");
     driver.write(blind("append", 10)).fails(Choices.CHANGED_WRITE);
     driver.assertHolds(blind("append", 0), ids(0));
   }

@@ -120,7 +120,7 @@ class ShufflesIT extends Interruptions {
 
   @Test
   void theNextDriverDeletesWhatAPublishedWriteLeft() throws Exception {
-    driver.write(write(GROUPS), FAIL, "Moving partition 2").fails("stopped by the gate");
+    driver.write(write(GROUPS), FAIL, "Moving part-00002").fails("stopped by the gate");
     assertFalse(savedFiles().isEmpty());
     submit(ShuffleDirectory.KEY, "");
     assertArrayEquals(new String[0], root.resolve("shuffles").toFile().list());

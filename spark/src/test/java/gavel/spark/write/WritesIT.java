@@ -2,6 +2,8 @@ package gavel.spark.write;
 
 import static gavel.spark.write.Gate.Action.FAIL;
 import static gavel.spark.write.Gate.Action.HOLD;
+import static gavel.spark.write.Story.few;
+import static gavel.spark.write.Story.statement;
 import static gavel.spark.write.Write.rows;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -13,7 +15,6 @@ import gavel.spark.harness.GavelCluster;
 import gavel.spark.write.Driver.Call;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -26,83 +27,21 @@ import org.junit.jupiter.api.Test;
 class WritesIT extends OneJvm {
   private static final String SKIPS = "Gavel skips";
 
-  private static String few(int from, String where) {
-    return "SELECT id, CAST(id % 3 AS INT) AS p FROM range(" + from + ", " + (from + 12) + ", 1, 2) WHERE " + where;
-  }
-
-  private static String few(int from) {
-    return few(from, "true");
-  }
-
-  private static Write statement(String path, String sql) {
-    return Write.of("", path, sql).as("sql");
-  }
-
   @Test
   @Tag("sample")
   void everyKindOfWriteEndsAsInStockSpark() throws Exception {
     submit("spark.sql.warehouse.dir", path("gavel/warehouse"));
     int logStart = driver.process.output().length();
-    List<Object> covered = story(root.resolve("gavel"));
+    List<Object> covered = Story.tell(driver, path("gavel"), () -> names(root.resolve("gavel")), true);
     assertFalse(driver.process.output().substring(logStart).contains("does not cover"));
     driver.submit(Map.of(), "spark.sql.warehouse.dir", path("stock/warehouse")).succeeds();
-    assertEquals(story(root.resolve("stock")), covered);
-  }
-
-  /** What a user could see after each of many writes: errors, rows, partitions, and the files but for their ids. */
-  private List<Object> story(Path base) throws Exception {
-    List<Object> seen = new ArrayList<>();
-    String out = base + "/out";
-    String parts = base + "/parts";
-    for (Write write : List.of(
-        Write.of("errorifexists", out, few(0)).as("parquet"),
-        Write.of("errorifexists", out, few(20)).as("parquet"),
-        Write.of("ignore", out, few(40)).as("parquet"),
-        Write.of("append", out, few(60)).as("parquet"),
-        Write.of("append", out, few(60)).as("parquet"),
-        Write.of("overwrite", out, few(80)).as("orc"),
-        Write.of("overwrite", out, few(0, "false")).as("parquet"),
-        Write.of("ignore", base + "/a b%20c", few(0)).as("csv").option("maxRecordsPerFile", "4"),
-        Write.of("append", parts, few(0)).partitioned(),
-        Write.of("overwrite", parts, few(20, "id % 3 = 1")).dynamic(),
-        Write.of("overwrite", parts, "SELECT 1 AS id, 'a/b:c %' AS p UNION ALL SELECT 2, NULL").partitioned())) {
-      seen.add(String.valueOf(driver.write(write).reply().error()).replaceFirst("(?s)].*", ""));
-      seen.add(driver.sql(write.output()));
-      seen.add(names(base));
-    }
-    for (Write write : List.of(
-        Write.of("overwrite", parts, few(0, "false")).partitioned(),
-        Write.of("append", base + "/rdd", few(0)).as("rdd"),
-        Write.of("append", base + "/rdd2", few(0)).as("rdd-new-api"),
-        Write.of("append", base + "/rdd3", few(0, "false")).as("rdd"))) {
-      driver.write(write).succeeds();
-      seen.add(names(base));
-    }
-    seen.add(driver.sql("SELECT * FROM text.`" + base + "/rdd*`"));
-    for (Write write : List.of(
-        Write.of("errorifexists", "t", few(0)).partitioned(),
-        Write.of("append", "t", few(20)).partitioned(),
-        Write.of("overwrite", "t", few(40)).partitioned(),
-        Write.of("overwrite", "t", "SELECT /*+ REPARTITION(2, id) */ * FROM (" + few(60) + ")").partitioned(),
-        statement("t", "INSERT OVERWRITE t PARTITION (p = 1) SELECT 7"),
-        statement("t", "INSERT OVERWRITE t PARTITION (p = 1) IF NOT EXISTS SELECT 8"),
-        statement("t", "INSERT INTO t PARTITION (p = 9) SELECT 9 WHERE false"),
-        statement("t", "INSERT OVERWRITE t " + few(80, "id % 3 = 2")))) {
-      driver.write(write).succeeds();
-      seen.add(driver.sql("SELECT * FROM t"));
-      seen.add(driver.sql("SHOW PARTITIONS t"));
-    }
-    driver.sql("CREATE TABLE b USING parquet CLUSTERED BY (id) INTO 2 BUCKETS AS " + few(0));
-    seen.add(driver.sql("SELECT * FROM b WHERE id = 5"));
-    seen.add(names(base));
-    return seen;
+    assertEquals(Story.tell(driver, path("stock"), () -> names(root.resolve("stock")), true), covered);
   }
 
   private static List<String> names(Path base) throws Exception {
     try (Stream<Path> files = Files.walk(base)) {
-      return files.map(file -> base.relativize(file).toString())
-          .map(name -> name.replaceFirst("(part-\\d+)-.*?([-_]\\d{5})?[-.]c(\\d{3})(?=\\.)", "$1$2c$3"))
-          .filter(name -> !name.endsWith("._SUCCESS.crc")).sorted().toList();
+      return files.map(file -> base.relativize(file).toString()).map(Story::withoutIds)
+          .filter(name -> !name.endsWith("._SUCCESS.crc") && !name.contains(".gavel-log-")).sorted().toList();
     }
   }
 
@@ -229,7 +168,7 @@ class WritesIT extends OneJvm {
         statement(path("warehouse/t1"), "CREATE TABLE t1 USING json PARTITIONED BY (p) AS " + few(0)),
         statement(path("t2"), "CREATE TABLE t2 USING json LOCATION '" + path("t2") + "' AS " + few(0)));
     for (Write create : creations) {
-      driver.write(create, FAIL, "Moving partition 1").fails("stopped by the gate");
+      driver.write(create, FAIL, "Moving part-00001").fails("stopped by the gate");
     }
     for (int run = 0; run < 2; run++) {
       submit(settings);
@@ -272,7 +211,7 @@ class WritesIT extends OneJvm {
   void theCatalogCatchesUpAndALateDropHidesNoRows() throws Exception {
     driver.sql("CREATE TABLE t (id LONG, p INT) USING json PARTITIONED BY (p) LOCATION '" + path("t") + "'");
     Write insert = statement(path("t"), "INSERT INTO t " + few(0));
-    driver.write(insert, FAIL, "Moving partition 1").fails("stopped by the gate");
+    driver.write(insert, FAIL, "Moving part-00001").fails("stopped by the gate");
     assertEquals(List.of(), driver.sql("SHOW PARTITIONS t"));
     assertEquals(Set.of(), driver.write(insert).succeeds().logs(SKIPS).computed());
     assertEquals(driver.sql(few(0)), driver.sql("SELECT * FROM t"));

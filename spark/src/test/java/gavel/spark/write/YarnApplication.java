@@ -20,7 +20,7 @@ public record YarnApplication(Path root, int attempt) {
   /** The appends, in order, each named for how far it gets unless the test opens its gate. */
   enum Append {
     FINISHED(Action.WATCH, Integer.MAX_VALUE, null),
-    HALF_PUBLISHED(Action.HOLD, Integer.MAX_VALUE, "Moving partition 4"),
+    HALF_PUBLISHED(Action.HOLD, Integer.MAX_VALUE, "Moving part-00004"),
     HALF_WRITTEN(Action.HOLD, 4, null);
 
     private final Action action;

@@ -1,0 +1,67 @@
+package gavel.spark.publish;
+
+import gavel.spark.rule.DataFile;
+import gavel.spark.rule.Paths;
+import gavel.spark.stage.Attempt;
+import gavel.spark.store.Store;
+import java.io.IOException;
+import java.io.Serializable;
+import java.nio.charset.StandardCharsets;
+import java.util.List;
+import java.util.Locale;
+import org.apache.commons.codec.digest.DigestUtils;
+import org.apache.hadoop.fs.Path;
+
+/**
+ * Where one writer's files go. The tag stands for its cluster, run and stage, and is in each file's name, so that a
+ * later driver can tell whose a file is.
+ */
+public record Layout(String output, String tag) implements Serializable {
+  static final String SUCCESS = "_SUCCESS";
+  private static final String OWN = ".gavel-";
+  private static final int MAX_PLAIN_LOG_NAME_BYTES = 200;
+
+  public static Layout of(Path output, String tag) {
+    return new Layout(output.toUri().getPath(), tag);
+  }
+
+  /** Beside the output, which must not exist too soon: save modes and catalogs go by whether it does. */
+  public String staging() {
+    return Paths.parent(output) + "/" + OWN + tag;
+  }
+
+  /** On a file system. */
+  public String staging(String attempt) {
+    return staging() + "/" + attempt;
+  }
+
+  static String log(String output) {
+    byte[] name = Store.name(output).getBytes(StandardCharsets.UTF_8);
+    return Paths.parent(output) + "/" + OWN + "log-"
+        + (name.length > MAX_PLAIN_LOG_NAME_BYTES ? DigestUtils.sha256Hex(name) : Store.name(output));
+  }
+
+  public String published(String file) {
+    return file.isEmpty() ? output : output + "/" + file;
+  }
+
+  public String fileName(int partition, Attempt attempt) {
+    return String.format(Locale.ROOT, "part-%05d-%s-%s", partition, tag, attempt.name());
+  }
+
+  /** Whether a plan may name this file. */
+  public boolean mayRemove(String file) {
+    return !file.equals(SUCCESS) && !DataFile.tagOf(file).equals(tag);
+  }
+
+  /** Whether readers take this for data, unlike markers and checksums. */
+  public static boolean isData(String file) {
+    return !Store.name(file).startsWith("_") && !Store.name(file).startsWith(".");
+  }
+
+  /** Every file under a directory of the output, relative to the output, but for the staging and logs of outputs in it. */
+  public List<String> files(Store store, String directory) throws IOException {
+    return store.files(published(directory), name -> name.startsWith(OWN) || name.startsWith("__magic")).stream()
+        .map(file -> directory.isEmpty() ? file : directory + "/" + file).toList();
+  }
+}

@@ -1,0 +1,96 @@
+package gavel.spark.publish;
+
+import com.fasterxml.jackson.core.JsonProcessingException;
+import gavel.spark.publish.LogEntry.Kind;
+import gavel.spark.rule.Paths;
+import gavel.spark.stage.Codec;
+import gavel.spark.store.Store;
+import java.io.IOException;
+import org.apache.commons.codec.digest.DigestUtils;
+
+/** Orders all that happens to an output. */
+record Log(Store store, String directory) {
+  /** An entry is named by this less its number, so that the last one comes first in a listing. */
+  private static final long NAME_BASE = 9_999_999_999L;
+  /** How many names that are no entry's may come before the last entry. */
+  private static final int STRAY_NAMES = 8;
+
+  /** The number 0, with no entry, stands for an empty log. */
+  record Numbered(long number, LogEntry entry) {
+    boolean is(Kind kind) {
+      return entry != null && entry.kind() == kind;
+    }
+  }
+
+  Numbered last() throws IOException {
+    for (String name : store.firstNames(directory + "/entries", STRAY_NAMES)) {
+      if (name.matches("\\d{10}")) {
+        Numbered last = at(NAME_BASE - Long.parseLong(name));
+        if (last == null) {
+          throw damaged(directory + "/entries/" + name, null);
+        }
+        return last;
+      }
+    }
+    return new Numbered(0, null);
+  }
+
+  /** Null if there is no such entry. */
+  Numbered at(long number) throws IOException {
+    byte[] content = store.readIfExists(file(number));
+    try {
+      return content == null ? null : new Numbered(number, Codec.decode(content, LogEntry.class));
+    } catch (JsonProcessingException e) {
+      throw damaged(file(number), e);
+    }
+  }
+
+  /** Fails if another entry has the number. */
+  Numbered append(long number, LogEntry entry) throws IOException {
+    store.createIfAbsent(file(number), Codec.plain(entry, true), workDirectory(number, entry.nonce()) + ".draft");
+    // The store's own answer is wrong if it was asked twice, as after a reply that was lost.
+    Numbered found = at(number);
+    if (found == null || !found.entry().nonce().equals(entry.nonce())) {
+      throw new IOException("Another driver has appended " + file(number));
+    }
+    return found;
+  }
+
+  String workDirectory(long number, String nonce) {
+    return directory + "/work/" + number + "-" + nonce;
+  }
+
+  /** Gives their hash. They are kept apart so that the entry, which stays for good, is small. */
+  String writeChanges(Publication publication) throws IOException {
+    byte[] content = Codec.plain(publication.changes(), false);
+    store.writeDurably(publication.workDirectory() + "/changes.json", content, Paths.parent(directory));
+    return DigestUtils.sha256Hex(content);
+  }
+
+  Publication publication(Numbered publish, String output) throws IOException {
+    String work = workDirectory(publish.number(), publish.entry().nonce());
+    byte[] content = store.readIfExists(work + "/changes.json");
+    if (content == null || !DigestUtils.sha256Hex(content).equals(publish.entry().changesSha256())) {
+      throw damaged(work + "/changes.json", null);
+    }
+    return new Publication(new Layout(output, publish.entry().writer().tag()), work, Codec.decode(content, Changes.class));
+  }
+
+  /** For the entries up to that number, which are done, and for those that never got theirs. */
+  void sweepWork(long upTo) throws IOException {
+    for (String name : store.firstNames(directory + "/work", Integer.MAX_VALUE)) {
+      if (name.matches("\\d{1,10}-.*") && Long.parseLong(name.substring(0, name.indexOf('-'))) <= upTo) {
+        store.deleteTree(directory + "/work/" + name);
+      }
+    }
+  }
+
+  private String file(long number) {
+    return directory + "/entries/" + (NAME_BASE - number) + "/entry.json";
+  }
+
+  private IOException damaged(String path, Exception cause) {
+    return new IOException(path + " is missing or damaged. If no job is writing to that output, check its files, and delete "
+        + directory, cause);
+  }
+}

@@ -1,0 +1,212 @@
+package gavel.spark.publish;
+
+import gavel.spark.publish.Log.Numbered;
+import gavel.spark.publish.LogEntry.Kind;
+import gavel.spark.publish.LogEntry.Writer;
+import gavel.spark.stage.Codec;
+import gavel.spark.stage.Stage;
+import java.io.IOException;
+import java.util.Collections;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.stream.LongStream;
+import org.apache.commons.collections4.ListUtils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Seals a stage, and takes it through two entries of the log: publish, and mark. Any driver may repeat this from any point. */
+public final class Publisher {
+  private static final Logger LOG = LoggerFactory.getLogger(Publisher.class);
+  private static final int MAX_MARKS = 5;
+  /** Where the Go driver keeps its log, in the output. */
+  private static final String GO_LOG = "_gavel/log";
+  /** The first release's drivers can neither remove nor mark without such a directory in staging. */
+  private static final String FIRST_RELEASE_FENCE = "publisher-";
+
+  private final Stage stage;
+  private final Destination destination;
+  private final Layout layout;
+  private final Writer self;
+  private final Log log;
+  private final Turns turns;
+  private Plan plan;
+  /** Set while this driver's check of the winners, before its seal, still holds. */
+  private boolean justChecked;
+  private int marks;
+
+  public Publisher(Stage stage, Destination destination) {
+    this.stage = stage;
+    this.destination = destination;
+    layout = Layout.of(destination.path(), stage.tag());
+    self = Writer.of(stage);
+    log = destination.log();
+    turns = new Turns(destination);
+  }
+
+  /**
+   * Publishes by the first plan that the stage was sealed with, which is the proposed one unless another came first, and
+   * gives that plan's details.
+   *
+   * @param winnersJustChecked whether this driver has just had them from {@link Winners#intact}
+   */
+  public byte[] publish(Plan proposed, boolean winnersJustChecked) throws IOException {
+    justChecked = winnersJustChecked;
+    LOG.debug("Sealing {}", layout.output());
+    plan = Plan.read(stage.seal(Codec.encode(proposed.fitted(destination.store(), layout))));
+    if (plan.ofFirstRelease()) {
+      fenceFirstRelease();
+    }
+    long done = turns.fromLast(last -> {
+      try {
+        return advance(last);
+      } catch (LostException e) {
+        throw new IOException("Publishing " + destination.path() + " cannot go on: " + e.getMessage() + ". If that cannot be "
+            + "put right, overwrite the output or delete the files with " + layout.tag() + " in their names, and use a new job name",
+            e);
+      } finally {
+        justChecked = false;
+      }
+    });
+    stage.end(plan.details());
+    LOG.debug("Ended {}", layout.output());
+    destination.sweep(layout);
+    try {
+      log.sweepWork(done);
+    } catch (IOException e) {
+      LOG.warn("Could not tidy {}: {}", log.directory(), e.toString());
+    }
+    return plan.details();
+  }
+
+  private void fenceFirstRelease() throws IOException {
+    for (String name : destination.store().list(layout.staging()).keySet()) {
+      if (name.startsWith(FIRST_RELEASE_FENCE)) {
+        destination.store().deleteTree(layout.staging() + "/" + name);
+      }
+    }
+  }
+
+  /** Goes on from the log's last entry. Gives a number up to which every entry is done. */
+  private long advance(Numbered last) throws IOException {
+    List<Numbered> since = entriesSincePlan(last);
+    int own = since == null ? -1
+        : ListUtils.indexOf(since, one -> one.is(Kind.PUBLISH) && one.entry().writer().equals(self));
+    if (own < 0) {
+      return mark(logAndApply(last, since));
+    }
+    List<Numbered> later = since.subList(own + 1, since.size());
+    if (later.isEmpty()) {
+      turns.carryOut(last);
+      return mark(last);
+    }
+    if (later.get(0).entry().previousFailed()) {
+      throw new IOException("The publish of " + destination.path() + " had lost a file, and job "
+          + later.get(0).entry().writer().job() + " has since replaced it. To write there again, use a new job name");
+    }
+    if (later.stream().anyMatch(one -> one.is(Kind.PUBLISH) || one.is(Kind.CLAIM))) {
+      return since.get(own).number(); // The marker is the later writer's to place.
+    }
+    try {
+      turns.carryOut(last);
+      if (last.is(Kind.MARK)) {
+        return last.number();
+      }
+    } catch (LostException e) {
+      LOG.debug("The marker is lost, and is made again if the files are not", e);
+    }
+    destination.stillStaged(layout, Winners.sealedFiles(stage, destination.store(), layout));
+    return mark(last);
+  }
+
+  /** Null if the log has been deleted since, in whole or in part. */
+  private List<Numbered> entriesSincePlan(Numbered last) throws IOException {
+    List<Numbered> since = Parallel.map(destination.workers(),
+        LongStream.rangeClosed(plan.logPosition() + 1, last.number()).boxed().toList(),
+        number -> number == last.number() ? last : log.at(number));
+    return last.number() < plan.logPosition() || since.contains(null) ? null : since;
+  }
+
+  /** Makes sure that nothing can stop the publish halfway, logs it, and carries it out. */
+  private Numbered logAndApply(Numbered last, List<Numbered> since) throws IOException {
+    if (since == null) {
+      throw new IOException("Gavel cannot tell whether the write to " + destination.path() + " was published, since "
+          + log.directory() + " has been deleted. Check the output, and use a new job name");
+    }
+    for (Numbered rival : since) {
+      if (rival.is(Kind.CLAIM) || (rival.is(Kind.PUBLISH) && rival.entry().scope().conflictsWith(plan.scope()))) {
+        throw withdraw(last, "job " + rival.entry().writer().job() + " has published there since this one was planned");
+      }
+    }
+    List<StagedFile> files;
+    List<StagedFile> staged;
+    Set<String> removals;
+    try {
+      files = Winners.sealedFiles(stage, destination.store(), layout);
+      removals = new LinkedHashSet<>(plan.allRemovals(destination.store(), layout));
+      staged = justChecked && destination.isCostlyToCheck() ? files : destination.stillStaged(layout, files);
+    } catch (LostException e) {
+      throw withdraw(last, e.getMessage());
+    }
+    List<String> names = files.stream().map(StagedFile::name).toList();
+    if (removals.contains(Layout.SUCCESS) || !Collections.disjoint(removals, names)) {
+      throw new IOException("The sealed plan for " + destination.path() + " removes one of the new files");
+    }
+    requireGoDriverIdle();
+
+    List<String> strays = turns.take(last, removals);
+    if (strays != null) {
+      removals.addAll(strays);
+      names.forEach(removals::remove);
+    }
+    String nonce = Nonces.next();
+    String work = log.workDirectory(last.number() + 1, nonce);
+    Publication publication = new Publication(layout, work, destination.prepare(layout, work, files, List.copyOf(removals)));
+    Numbered logged = append(last,
+        new LogEntry(Kind.PUBLISH, self, nonce, strays != null, plan.scope(), log.writeChanges(publication), null));
+    LOG.debug("Logged {}", layout.output());
+    destination.apply(publication, staged);
+    return logged;
+  }
+
+  private void requireGoDriverIdle() throws IOException {
+    Numbered last = new Log(destination.store(), layout.published(GO_LOG)).last();
+    if (last.is(Kind.CLAIM) || last.is(Kind.PUBLISH)) {
+      throw new IOException("Gavel job " + last.entry().writer().job() + " is writing to " + destination.path()
+          + ". Let it finish, or if it never will, delete " + layout.published(GO_LOG));
+    }
+  }
+
+  /** Gives up a stage that is not logged, and gives the error to throw. The fence keeps a deposed driver from logging it. */
+  private IOException withdraw(Numbered last, String cause) throws IOException {
+    if (plan.ofFirstRelease()) {
+      return new LostException(cause);
+    }
+    turns.take(last, null);
+    append(last, LogEntry.fence(self));
+    stage.abort(WithdrawnException.REASON);
+    destination.sweep(layout);
+    return new WithdrawnException(destination.path(), cause);
+  }
+
+  /** Stages _SUCCESS only now, since on S3 the delete of the old one would win over an upload that began before it. */
+  private long mark(Numbered last) throws IOException {
+    if (++marks > MAX_MARKS && last.is(Kind.MARK)) {
+      throw new IOException(layout.published(Layout.SUCCESS) + " is lost each time that it is written");
+    }
+    LOG.debug("Marking {}", layout.output());
+    String nonce = Nonces.next();
+    StagedFile marker = plan.marker() ? destination.stageMarker(layout, nonce) : null;
+    Numbered mark = append(last, LogEntry.mark(self, nonce, marker));
+    if (marker != null) {
+      destination.placeMarker(layout, marker);
+    }
+    return mark.number();
+  }
+
+  /** Asks Gavel after the log was read. So if the number is still free, no later driver has acted yet. */
+  private Numbered append(Numbered last, LogEntry entry) throws IOException {
+    stage.seal(new byte[0]);
+    return log.append(last.number() + 1, entry);
+  }
+}
