@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [planted, upgrade]
+  build-tags: [planted, s3, upgrade]
 linters:
   default: standard
   enable:

@@ -33,14 +33,19 @@ func writing(t *testing.T, content string, names ...string) (driver.Stage, task)
 func published(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := testcluster.ReadFiles(t, dir)
+	checkListing(t, files)
+	delete(files, "_SUCCESS")
+	return files
+}
+
+func checkListing(t *testing.T, files map[string]string) {
+	t.Helper()
 	var listing struct{ Files []driver.File }
 	require.NoError(t, json.Unmarshal([]byte(files["_SUCCESS"]), &listing))
 	for _, file := range listing.Files {
 		require.Equal(t, fmt.Sprintf("%x", sha256.Sum256([]byte(files[file.Name]))), file.SHA256, file.Name)
 		require.Len(t, files[file.Name], int(file.Size))
 	}
-	delete(files, "_SUCCESS")
-	return files
 }
 
 func staged(t *testing.T, dir, name string) string {
