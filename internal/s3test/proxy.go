@@ -112,6 +112,8 @@ func (p *Proxy) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err == nil && fault == LoseReply {
 		_ = response.Body.Close()
 		return nil, errReplyLost
+	} else if err == nil && settings.HideEmptyDirs && c.Operation == opListObjects {
+		err = p.bucket.hideEmptyDirs(c, response)
 	}
 	return response, err
 }

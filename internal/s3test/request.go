@@ -23,6 +23,7 @@ const (
 	opCreate      = "CreateMultipartUpload"
 	opUploadPart  = "UploadPart"
 	opComplete    = "CompleteMultipartUpload"
+	opListObjects = "ListObjectsV2"
 	opListUploads = "ListMultipartUploads"
 	opOther       = "Other"
 )
@@ -49,7 +50,7 @@ var routes = []route{
 	{"HeadObject", http.MethodHead, true, false, ""},
 	{opDeleteBatch, http.MethodPost, false, false, "delete"},
 	{opListUploads, http.MethodGet, false, false, "uploads"},
-	{"ListObjectsV2", http.MethodGet, false, false, "list-type"},
+	{opListObjects, http.MethodGet, false, false, "list-type"},
 	{"ListObjects", http.MethodGet, false, false, ""},
 	{"HeadBucket", http.MethodHead, false, false, ""},
 }

@@ -18,6 +18,8 @@ type Settings struct {
 	IgnoreDeleteIfMatch bool `json:"ignoreDeleteIfMatch"`
 	// NoPrecedence turns off AWS's rule that a write or delete beats an upload that began before it.
 	NoPrecedence bool `json:"noPrecedence"`
+	// HideEmptyDirs lists directories as AWS does, at the cost of a request for each.
+	HideEmptyDirs bool `json:"hideEmptyDirs"`
 }
 
 // Fault is a way for a request to go wrong.
