@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/dustin/go-humanize"
@@ -93,6 +94,10 @@ func (b bucket) isPending(ctx context.Context, file *gavelv1.StagedFile) (bool, 
 		}
 		found = append(found, page.Parts...)
 	}
+	// SeaweedFS lists a part once for each time that it was sent, as it is again after a lost reply.
+	found = slices.CompactFunc(found, func(a, b types.Part) bool {
+		return aws.ToInt32(a.PartNumber) == aws.ToInt32(b.PartNumber) && unquoted(a.ETag) == unquoted(b.ETag)
+	})
 	return slices.EqualFunc(found, file.GetUpload().GetParts(), func(listed types.Part, committed *gavelv1.UploadPart) bool {
 		return unquoted(listed.ETag) == committed.GetEtag()
 	}), nil
