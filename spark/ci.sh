@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lints spark/, builds both jars and runs the main cases. Arguments go to Maven: -Pslow runs every case on both Sparks.
-# Needs Go, Maven, Java 17 and Python 3.
+# Needs Go, Maven, Java 17, Python 3, and weed from SeaweedFS.
 set -euo pipefail
 cd "$(dirname "$0")"
 

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 import measure_queries
+import measure_s3
 import measure_shuffles
 import measure_writes
 import rig
@@ -16,6 +17,7 @@ def main() -> None:
         "shuffle-overhead": lambda here: measure_shuffles.overhead(here, options.smoke),
         "shuffle-rerun": lambda here: measure_shuffles.rerun(here, options.smoke),
         "queries": lambda here: measure_queries.measure(here, options),
+        "s3": lambda here: measure_s3.measure(here, options.smoke),
     }
     parser = argparse.ArgumentParser(prog="run.sh benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=f"any of {', '.join(measures)}; by default all")
