@@ -774,7 +774,10 @@ type Changes struct {
 	Files    []*StagedFile          `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
 	Removals []*Removal             `protobuf:"bytes,2,rep,name=removals,proto3" json:"removals,omitempty"`
 	// On an object store: that of the old _SUCCESS, if there is one.
-	MarkerEtag    string `protobuf:"bytes,3,opt,name=marker_etag,json=markerEtag,proto3" json:"marker_etag,omitempty"`
+	MarkerEtag string `protobuf:"bytes,3,opt,name=marker_etag,json=markerEtag,proto3" json:"marker_etag,omitempty"`
+	// Set if the log is outside the output: a file in the output that is there from before the entry until all files are placed.
+	// If it goes sooner, someone has deleted the output, and no other writer may fill that with these files.
+	Witness       string `protobuf:"bytes,4,opt,name=witness,proto3" json:"witness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -826,6 +829,13 @@ func (x *Changes) GetRemovals() []*Removal {
 func (x *Changes) GetMarkerEtag() string {
 	if x != nil {
 		return x.MarkerEtag
+	}
+	return ""
+}
+
+func (x *Changes) GetWitness() string {
+	if x != nil {
+		return x.Witness
 	}
 	return ""
 }
@@ -939,12 +949,13 @@ const file_gavel_v1_publishing_proto_rawDesc = "" +
 	"\x0fprevious_failed\x18\x05 \x01(\bR\x0epreviousFailed\x12%\n" +
 	"\x05scope\x18\x06 \x01(\v2\x0f.gavel.v1.ScopeR\x05scope\x12%\n" +
 	"\x0echanges_sha256\x18\a \x01(\tR\rchangesSha256\x12,\n" +
-	"\x06marker\x18\b \x01(\v2\x14.gavel.v1.StagedFileR\x06marker\"\x85\x01\n" +
+	"\x06marker\x18\b \x01(\v2\x14.gavel.v1.StagedFileR\x06marker\"\x9f\x01\n" +
 	"\aChanges\x12*\n" +
 	"\x05files\x18\x01 \x03(\v2\x14.gavel.v1.StagedFileR\x05files\x12-\n" +
 	"\bremovals\x18\x02 \x03(\v2\x11.gavel.v1.RemovalR\bremovals\x12\x1f\n" +
 	"\vmarker_etag\x18\x03 \x01(\tR\n" +
-	"markerEtag\"Q\n" +
+	"markerEtag\x12\x18\n" +
+	"\awitness\x18\x04 \x01(\tR\awitness\"Q\n" +
 	"\aRemoval\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
 	"\ttombstone\x18\x02 \x01(\v2\x14.gavel.v1.StagedFileR\ttombstone*\x97\x01\n" +

@@ -13,8 +13,9 @@ import org.apache.commons.collections4.ListUtils;
  * All that a driver of any job needs to carry out a publish.
  *
  * @param markerEtag on S3, that of the old _SUCCESS, or null
+ * @param witness a file in the output until all the files are placed. If it goes sooner, someone has deleted the output
  */
-record Changes(List<StagedFile> files, List<Removal> removals, String markerEtag) {
+record Changes(List<StagedFile> files, List<Removal> removals, String markerEtag, String witness) {
   /** The tombstone is null on a file system, and for a name that is never used again. */
   record Removal(String name, StagedFile tombstone) {
     Removal {
@@ -25,6 +26,9 @@ record Changes(List<StagedFile> files, List<Removal> removals, String markerEtag
   Changes {
     files = ListUtils.emptyIfNull(files);
     removals = ListUtils.emptyIfNull(removals);
+    if (witness != null) {
+      StagedFile.requireInside(witness);
+    }
   }
 
   /** The directories that the removals may leave empty, in groups of one depth, deepest first. */

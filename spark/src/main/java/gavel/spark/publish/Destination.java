@@ -1,9 +1,11 @@
 package gavel.spark.publish;
 
+import gavel.spark.rule.Paths;
 import gavel.spark.stage.Attempt;
 import gavel.spark.store.S3Store;
 import gavel.spark.store.Store;
 import java.io.IOException;
+import java.util.Collection;
 import java.util.List;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
@@ -49,8 +51,14 @@ public abstract class Destination {
   /** Whether it is worth not checking the winners' files twice, before the seal and after it. */
   abstract boolean isCostlyToCheck();
 
-  /** Fails if the store cannot keep drivers apart. */
+  /** Fails if this driver could not use the log, or if the store could not keep drivers apart. */
   public abstract void probe(Layout layout) throws IOException;
+
+  /** Every file under these directories of the output, relative to it. */
+  public List<String> files(Layout layout, Collection<String> directories) throws IOException {
+    return Parallel.map(workers(), List.copyOf(directories), directory -> layout.files(store, directory)).stream()
+        .flatMap(List::stream).toList();
+  }
 
   /** Readies the staging for tasks. */
   public abstract void open(Layout layout) throws IOException;
@@ -89,6 +97,7 @@ public abstract class Destination {
   public void sweep(Layout layout) {
     try {
       deleteStaged(layout);
+      store.delete(layout.published(layout.witness()));
     } catch (IOException e) {
       LoggerFactory.getLogger(Destination.class).warn("Could not remove what was staged for {} in {}, which is no longer "
           + "needed: {}", path, layout.staging(), e.toString());
@@ -108,6 +117,18 @@ public abstract class Destination {
   }
 
   abstract LostException lost(Layout layout, StagedFile file);
+
+  /** Gives the name of the witness that it has put in the output. */
+  String addWitness(Layout layout) throws IOException {
+    store.writeDurably(layout.published(layout.witness()), new byte[0], Paths.parent(layout.output()));
+    return layout.witness();
+  }
+
+  void removeWitness(Publication publication) throws IOException {
+    if (publication.changes().witness() != null) {
+      store.delete(publication.layout().published(publication.changes().witness()));
+    }
+  }
 
   void deleteVacatedDirectories(Publication publication) throws IOException {
     for (List<String> directories : publication.changes().vacatedDirectories()) {

@@ -1,14 +1,13 @@
 package gavel.spark.publish;
 
-import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Paths;
 import gavel.spark.stage.Attempt;
 import gavel.spark.store.Store;
 import java.io.IOException;
 import java.io.Serializable;
-import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Locale;
+import java.util.regex.Pattern;
 import org.apache.commons.codec.digest.DigestUtils;
 import org.apache.hadoop.fs.Path;
 
@@ -17,9 +16,9 @@ import org.apache.hadoop.fs.Path;
  * later driver can tell whose a file is.
  */
 public record Layout(String output, String tag) implements Serializable {
-  static final String SUCCESS = "_SUCCESS";
+  public static final String SUCCESS = "_SUCCESS";
   private static final String OWN = ".gavel-";
-  private static final int MAX_PLAIN_LOG_NAME_BYTES = 200;
+  private static final Pattern PLAIN_NAME = Pattern.compile("[A-Za-z0-9_.-]{1,200}");
 
   public static Layout of(Path output, String tag) {
     return new Layout(output.toUri().getPath(), tag);
@@ -35,10 +34,10 @@ public record Layout(String output, String tag) implements Serializable {
     return staging() + "/" + attempt;
   }
 
+  /** A name such as day=1 is hashed, or readers could take the log for a partition. */
   static String log(String output) {
-    byte[] name = Store.name(output).getBytes(StandardCharsets.UTF_8);
-    return Paths.parent(output) + "/" + OWN + "log-"
-        + (name.length > MAX_PLAIN_LOG_NAME_BYTES ? DigestUtils.sha256Hex(name) : Store.name(output));
+    String name = Store.name(output);
+    return Paths.parent(output) + "/" + OWN + "log-" + (PLAIN_NAME.matcher(name).matches() ? name : DigestUtils.sha256Hex(name));
   }
 
   public String published(String file) {
@@ -49,9 +48,9 @@ public record Layout(String output, String tag) implements Serializable {
     return String.format(Locale.ROOT, "part-%05d-%s-%s", partition, tag, attempt.name());
   }
 
-  /** Whether a plan may name this file. */
-  public boolean mayRemove(String file) {
-    return !file.equals(SUCCESS) && !DataFile.tagOf(file).equals(tag);
+  /** As in {@link Changes}. */
+  String witness() {
+    return OWN + "publishing-" + tag;
   }
 
   /** Whether readers take this for data, unlike markers and checksums. */

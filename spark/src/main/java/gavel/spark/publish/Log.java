@@ -6,6 +6,7 @@ import gavel.spark.rule.Paths;
 import gavel.spark.stage.Codec;
 import gavel.spark.store.Store;
 import java.io.IOException;
+import java.util.List;
 import org.apache.commons.codec.digest.DigestUtils;
 
 /** Orders all that happens to an output. */
@@ -22,12 +23,25 @@ record Log(Store store, String directory) {
     }
   }
 
+  String entries() {
+    return directory + "/entries";
+  }
+
+  private String work() {
+    return directory + "/work";
+  }
+
+  /** Those in which every writer must be able to write. */
+  List<String> directories() {
+    return List.of(directory, entries(), work());
+  }
+
   Numbered last() throws IOException {
-    for (String name : store.firstNames(directory + "/entries", STRAY_NAMES)) {
+    for (String name : store.firstNames(entries(), STRAY_NAMES)) {
       if (name.matches("\\d{10}")) {
         Numbered last = at(NAME_BASE - Long.parseLong(name));
         if (last == null) {
-          throw damaged(directory + "/entries/" + name, null);
+          throw damaged(entries() + "/" + name, null);
         }
         return last;
       }
@@ -57,7 +71,7 @@ record Log(Store store, String directory) {
   }
 
   String workDirectory(long number, String nonce) {
-    return directory + "/work/" + number + "-" + nonce;
+    return work() + "/" + number + "-" + nonce;
   }
 
   /** Gives their hash. They are kept apart so that the entry, which stays for good, is small. */
@@ -78,15 +92,15 @@ record Log(Store store, String directory) {
 
   /** For the entries up to that number, which are done, and for those that never got theirs. */
   void sweepWork(long upTo) throws IOException {
-    for (String name : store.firstNames(directory + "/work", Integer.MAX_VALUE)) {
+    for (String name : store.firstNames(work(), Integer.MAX_VALUE)) {
       if (name.matches("\\d{1,10}-.*") && Long.parseLong(name.substring(0, name.indexOf('-'))) <= upTo) {
-        store.deleteTree(directory + "/work/" + name);
+        store.deleteTree(work() + "/" + name);
       }
     }
   }
 
   private String file(long number) {
-    return directory + "/entries/" + (NAME_BASE - number) + "/entry.json";
+    return entries() + "/" + (NAME_BASE - number) + "/entry.json";
   }
 
   private IOException damaged(String path, Exception cause) {

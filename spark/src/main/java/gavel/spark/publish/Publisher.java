@@ -44,6 +44,15 @@ public final class Publisher {
     turns = new Turns(destination);
   }
 
+  /** Fails if a plan with these removals could not be published now. Until the seal, that leaves the job free to go on. */
+  public void checkWay(List<String> removals) throws IOException {
+    requireGoDriverIdle();
+    turns.fromLast(last -> {
+      LostException lost = last.is(Kind.PUBLISH) ? turns.finishForAnother(last) : null;
+      return lost == null ? null : turns.requireReplaced(last, lost, Set.copyOf(removals));
+    });
+  }
+
   /**
    * Publishes by the first plan that the stage was sealed with, which is the proposed one unless another came first, and
    * gives that plan's details.
@@ -61,9 +70,8 @@ public final class Publisher {
       try {
         return advance(last);
       } catch (LostException e) {
-        throw new IOException("Publishing " + destination.path() + " cannot go on: " + e.getMessage() + ". If that cannot be "
-            + "put right, overwrite the output or delete the files with " + layout.tag() + " in their names, and use a new job name",
-            e);
+        throw new IOException("Publishing " + destination.path() + " cannot go on: " + e.getMessage()
+            + ". The output may not be whole. If that cannot be put right, write it again under a new job name", e);
       } finally {
         justChecked = false;
       }
@@ -133,20 +141,18 @@ public final class Publisher {
       throw new IOException("Gavel cannot tell whether the write to " + destination.path() + " was published, since "
           + log.directory() + " has been deleted. Check the output, and use a new job name");
     }
-    for (Numbered rival : since) {
-      if (rival.is(Kind.CLAIM) || (rival.is(Kind.PUBLISH) && rival.entry().scope().conflictsWith(plan.scope()))) {
-        throw withdraw(last, "job " + rival.entry().writer().job() + " has published there since this one was planned");
-      }
+    List<StagedFile> files = Winners.sealedFiles(stage, destination.store(), layout);
+    Numbered rival = rival(since);
+    if (rival != null) {
+      throw withdraw(last, files, "job " + rival.entry().writer().job() + " has published there since this one was planned");
     }
-    List<StagedFile> files;
     List<StagedFile> staged;
     Set<String> removals;
     try {
-      files = Winners.sealedFiles(stage, destination.store(), layout);
       removals = new LinkedHashSet<>(plan.allRemovals(destination.store(), layout));
       staged = justChecked && destination.isCostlyToCheck() ? files : destination.stillStaged(layout, files);
     } catch (LostException e) {
-      throw withdraw(last, e.getMessage());
+      throw withdraw(last, files, e.getMessage());
     }
     List<String> names = files.stream().map(StagedFile::name).toList();
     if (removals.contains(Layout.SUCCESS) || !Collections.disjoint(removals, names)) {
@@ -169,6 +175,18 @@ public final class Publisher {
     return logged;
   }
 
+  /** An entry that puts the plan out of date, or null. A publish that is given up does not, since its files are removed. */
+  private Numbered rival(List<Numbered> since) throws IOException {
+    for (int i = 0; i < since.size(); i++) {
+      Numbered one = since.get(i);
+      if (one.is(Kind.CLAIM) || (one.is(Kind.PUBLISH) && one.entry().scope().conflictsWith(plan.scope())
+          && (i + 1 < since.size() ? !since.get(i + 1).entry().previousFailed() : turns.finishForAnother(one) == null))) {
+        return one;
+      }
+    }
+    return null;
+  }
+
   private void requireGoDriverIdle() throws IOException {
     Numbered last = new Log(destination.store(), layout.published(GO_LOG)).last();
     if (last.is(Kind.CLAIM) || last.is(Kind.PUBLISH)) {
@@ -178,11 +196,17 @@ public final class Publisher {
   }
 
   /** Gives up a stage that is not logged, and gives the error to throw. The fence keeps a deposed driver from logging it. */
-  private IOException withdraw(Numbered last, String cause) throws IOException {
-    if (plan.ofFirstRelease()) {
+  private IOException withdraw(Numbered last, List<StagedFile> files, String cause) throws IOException {
+    // With a file in place, it was logged after all, and that log has been deleted. To make it again would double rows.
+    if (plan.ofFirstRelease()
+        || !Parallel.filter(destination.workers(), files, file -> destination.isPlaced(layout, file)).isEmpty()) {
       return new LostException(cause);
     }
-    turns.take(last, null);
+    LostException lost = turns.finishForAnother(last);
+    if (lost != null) {
+      return new LostException(cause + ", and the publish of job " + last.entry().writer().job() + " is stuck too: "
+          + lost.getMessage());
+    }
     append(last, LogEntry.fence(self));
     stage.abort(WithdrawnException.REASON);
     destination.sweep(layout);

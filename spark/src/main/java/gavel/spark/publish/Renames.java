@@ -5,6 +5,7 @@ import gavel.spark.rule.Paths;
 import gavel.spark.stage.Attempt;
 import gavel.spark.store.Store;
 import java.io.IOException;
+import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.hadoop.fs.Path;
@@ -39,7 +40,18 @@ final class Renames extends Destination {
   }
 
   @Override
-  public void probe(Layout layout) {}
+  public void probe(Layout layout) throws IOException {
+    String probe = log().workDirectory(0, Nonces.next());
+    try {
+      if (store.exists(log().directory())) {
+        store.makeDirectories(probe);
+        store.deleteTree(probe);
+      }
+    } catch (IOException e) {
+      throw new IOException("Whoever writes to " + path() + " must be able to write in " + log().directory()
+          + " and the two directories in it: " + e, e);
+    }
+  }
 
   @Override
   public void open(Layout layout) throws IOException {
@@ -98,15 +110,30 @@ final class Renames extends Destination {
     if (store.exists(layout.staging())) {
       store.sync(layout.staging());
     }
+    if (!store.exists(log().directory()) && store.exists(layout.output())) {
+      shareLog(layout);
+    }
     store.makeDirectories(workDirectory + "/bin");
-    return new Changes(files, removals.stream().map(name -> new Removal(name, null)).toList(), null);
+    return new Changes(files, removals.stream().map(name -> new Removal(name, null)).toList(), null, addWitness(layout));
+  }
+
+  /** Whoever may write to the output will need to append. */
+  private void shareLog(Layout layout) throws IOException {
+    for (String directory : log().directories()) {
+      store.makeDirectories(directory);
+      try {
+        store.copyAccess(layout.output(), directory);
+      } catch (IOException e) {
+        LOG.info("{} has not got all the permissions of its output: {}", directory, e.toString());
+      }
+    }
   }
 
   @Override
   void apply(Publication publication, List<StagedFile> staged) throws IOException {
     Layout layout = publication.layout();
     // Whoever appended the entry may not have lived to sync it.
-    store.sync(log().directory() + "/entries");
+    store.sync(log().entries());
     clear(publication);
     for (StagedFile file : staged) {
       LOG.debug("Moving {} to {}", Store.name(file.name()), layout.output());
@@ -114,6 +141,7 @@ final class Renames extends Destination {
     }
     syncAbove(layout.output(), publication.changes().files().stream().map(StagedFile::name).toList());
     store.sync(Paths.parent(layout.output()) + "/");
+    removeWitness(publication);
   }
 
   /** Takes away the old output, its _SUCCESS first, and then the bin. */
@@ -164,8 +192,10 @@ final class Renames extends Destination {
   /** Syncs each directory from the root down to one of these files, as far as it exists. */
   private void syncAbove(String root, List<String> files) throws IOException {
     for (String directory : Changes.ancestors(files)) {
-      if (store.exists(root + "/" + directory)) {
+      try {
         store.sync(root + "/" + directory);
+      } catch (NoSuchFileException e) {
+        LOG.trace("{} was left empty, and has been deleted", directory);
       }
     }
     store.sync(root);

@@ -3,12 +3,13 @@ package gavel.spark.publish;
 import gavel.spark.rule.Paths;
 import java.util.Collection;
 import java.util.List;
+import java.util.Set;
 import org.apache.commons.collections4.ListUtils;
 
 /** The directories of an output that a publish changes, where "" is all of it. Every write but an append is exclusive. */
 public record Scope(List<String> directories, boolean exclusive) {
   /** Scopes stay in the log for good. */
-  private static final int MAX_DIRECTORIES = 256;
+  private static final int MAX_DIRECTORIES = 1024;
 
   public Scope {
     directories = ListUtils.emptyIfNull(directories);
@@ -19,7 +20,11 @@ public record Scope(List<String> directories, boolean exclusive) {
   }
 
   boolean conflictsWith(Scope other) {
-    return (exclusive || other.exclusive)
-        && directories.stream().anyMatch(one -> other.directories.stream().anyMatch(two -> Paths.overlap(one, two)));
+    return (exclusive || other.exclusive) && (holdsAnyOf(other) || other.holdsAnyOf(this));
+  }
+
+  private boolean holdsAnyOf(Scope other) {
+    Set<String> own = Set.copyOf(directories);
+    return other.directories.stream().anyMatch(directory -> Paths.closest(own, directory) != null);
   }
 }

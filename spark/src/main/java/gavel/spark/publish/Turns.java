@@ -25,23 +25,40 @@ public final class Turns {
   }
 
   /**
-   * Finishes a publish that is under way or was interrupted, so that the output is whole, and gives the log's position.
-   * One that has lost a file is left for {@link #take} to judge.
+   * Finishes another writer's publish that is under way or was interrupted, so that the output is whole, and gives the
+   * number up to which the log is done. One that has lost a file is not done, and is left for {@link #take} to judge.
    */
   public long finishLast() throws IOException {
-    return fromLast(last -> {
-      try {
-        if (last.is(Kind.PUBLISH)) {
-          LOG.info("Gavel first finishes the publish of job {} in {}", last.entry().writer().job(), destination.path());
-          carryOut(last);
-        }
-      } catch (LostException e) {
-        if (log.last().number() > last.number()) {
-          throw e;
-        }
+    return fromLast(last -> !last.is(Kind.PUBLISH) || finishForAnother(last) == null ? last.number() : last.number() - 1);
+  }
+
+  /** Gives why the entry cannot be finished, or null if it is. */
+  LostException finishForAnother(Numbered last) throws IOException {
+    try {
+      if (last.is(Kind.PUBLISH)) {
+        LOG.warn("Gavel first finishes the publish of job {} in {}", last.entry().writer().job(), destination.path());
+        requireOutputKept(log.publication(last, destination.output()));
       }
-      return last.number();
-    });
+      carryOut(last);
+      return null;
+    } catch (LostException e) {
+      if (log.last().number() != last.number()) {
+        throw e;
+      }
+      return last.is(Kind.PUBLISH) ? e : null; // Otherwise a marker, which someone has deleted since.
+    } catch (IOException e) {
+      throw new IOException("Job " + last.entry().writer().job() + " began to publish in " + destination.path() + ", which must "
+          + "be finished first, and cannot be: " + e + ". Put that right, or delete the output to give that publish up", e);
+    }
+  }
+
+  private void requireOutputKept(Publication publication) throws IOException {
+    Layout layout = publication.layout();
+    // In this order, since the witness goes as soon as the last file is placed.
+    if (publication.changes().witness() != null && !destination.store().exists(layout.published(publication.changes().witness()))
+        && !destination.stillStaged(layout, publication.changes().files()).isEmpty()) {
+      throw new LostException("the output has been deleted since");
+    }
   }
 
   /** If the call fails and the log has grown meanwhile, that may only mean that others have moved on, so it starts over. */
@@ -79,30 +96,32 @@ public final class Turns {
    * Carries out the last entry for a writer that is about to append. A publish that has lost a file is given up, if the
    * writer removes all that it has left half done. Then this gives that publish's files, which the writer must remove too.
    *
-   * @param removals null if the writer is not about to publish
    * @return null unless a publish was given up
    */
   List<String> take(Numbered last, Set<String> removals) throws IOException {
-    try {
-      carryOut(last);
+    LostException lost = finishForAnother(last);
+    if (lost == null) {
       return null;
-    } catch (LostException lost) {
-      if (!last.is(Kind.PUBLISH)) {
-        return null; // A marker that someone has deleted.
-      }
-      Publication failed = log.publication(last, destination.output());
-      List<String> left = halfDone(failed).stream().filter(name -> removals == null || !removals.contains(name)).toList();
-      if (removals == null || !left.isEmpty() || log.last().number() != last.number()) {
-        throw new IOException("Job " + last.entry().writer().job() + " began to publish in " + destination.path()
-            + " and cannot finish: " + lost.getMessage() + ". The output is not whole. Overwrite it"
-            + (left.isEmpty() ? "" : ", or delete the " + left.size() + " files that this has left, such as " + left.get(0)),
-            lost);
-      }
-      LOG.warn("Gavel gives up the publish of job {} in {}: {}", last.entry().writer().job(), destination.path(),
-          lost.getMessage());
-      destination.giveUp(failed);
-      return failed.changes().files().stream().map(StagedFile::name).toList();
     }
+    Publication failed = requireReplaced(last, lost, removals);
+    LOG.warn("Gavel gives up the publish of job {} in {}: {}", last.entry().writer().job(), destination.path(),
+        lost.getMessage());
+    destination.giveUp(failed);
+    destination.removeWitness(failed);
+    return failed.changes().files().stream().map(StagedFile::name).toList();
+  }
+
+  /** Fails unless these removals take all that a publish has left half done. */
+  Publication requireReplaced(Numbered publish, LostException lost, Set<String> removals) throws IOException {
+    Publication failed = log.publication(publish, destination.output());
+    List<String> left = halfDone(failed).stream().filter(name -> !removals.contains(name)).toList();
+    if (!left.isEmpty()) {
+      throw new IOException("Job " + publish.entry().writer().job() + " began to publish in " + destination.path()
+          + " and cannot finish: " + lost.getMessage() + ". The output may not be whole, and has " + left.size()
+          + " files that the job added or was to remove, such as " + left.get(0) + ". Overwrite the output, or put it right by "
+          + "hand and then delete " + log.directory(), lost);
+    }
+    return failed;
   }
 
   /** The new files that a publish has placed, and the old ones that it has left, if it has removed any. */

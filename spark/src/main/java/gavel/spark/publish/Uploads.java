@@ -193,7 +193,7 @@ final class Uploads extends Destination {
       // The old file's own ETag will not do, since a later job may write the same bytes under the same name.
       String nonce = Nonces.next();
       return new Removal(name, unique ? null : uploadRecorded(layout, name, nonce, nonce));
-    }), marker == null ? null : marker.etag());
+    }), marker == null ? null : marker.etag(), addWitness(layout));
   }
 
   /** Removes last, so that the old files outlast an upload that turns out to be lost. */
@@ -206,6 +206,7 @@ final class Uploads extends Destination {
       LOG.debug("Moving {} to {}", Store.name(file.name()), layout.output());
       place(layout, file);
     });
+    removeWitness(publication);
     LOG.debug("Removing the old files of {}", layout.output());
     bucket.delete(changes.removals().stream().filter(removal -> removal.tombstone() == null)
         .map(removal -> key(layout, removal.name())).toList());

@@ -9,6 +9,6 @@ public final class WithdrawnException extends IOException {
   public static final String REASON = "withdrawn by its driver before it changed the output";
 
   WithdrawnException(Path output, String cause) {
-    super("Gavel has given up the write to " + output + ", and changed nothing there: " + cause);
+    super("Gavel has given up the write to " + output + " before publishing any of it: " + cause);
   }
 }

@@ -24,12 +24,12 @@ public final class Paths {
     return directory.isEmpty() || path.equals(directory) || path.startsWith(directory + "/");
   }
 
-  public static boolean overlap(String one, String other) {
+  static boolean overlap(String one, String other) {
     return contains(one, other) || contains(other, one);
   }
 
   /** The path or the closest directory above it that is in the set, or null. */
-  static String closest(Set<String> among, String path) {
+  public static String closest(Set<String> among, String path) {
     for (String above = path; ; above = parent(above)) {
       if (among.contains(above)) {
         return above;

@@ -5,6 +5,8 @@ import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import org.apache.hadoop.fs.FSDataInputStream;
@@ -13,6 +15,7 @@ import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.PathIsNotEmptyDirectoryException;
+import org.apache.hadoop.fs.RemoteIterator;
 
 /** A Hadoop file system that renames as HDFS does. */
 class HadoopStore implements Store {
@@ -44,6 +47,23 @@ class HadoopStore implements Store {
       }
     } catch (FileNotFoundException e) {
       return Map.of();
+    }
+    return names;
+  }
+
+  @Override
+  public List<String> firstNames(String directory, int limit) throws IOException {
+    // Of Hadoop's file systems, only HDFS is known to list in order.
+    if (!fs.getUri().getScheme().equals("hdfs")) {
+      return Store.super.firstNames(directory, limit);
+    }
+    List<String> names = new ArrayList<>();
+    try {
+      for (RemoteIterator<FileStatus> all = fs.listStatusIterator(at(directory)); names.size() < limit && all.hasNext(); ) {
+        names.add(all.next().getPath().getName());
+      }
+    } catch (FileNotFoundException e) {
+      return List.of();
     }
     return names;
   }
@@ -114,6 +134,18 @@ class HadoopStore implements Store {
   /** Names are in the NameNode's journal, and a closed file is on its replicas. */
   @Override
   public void sync(String path) {}
+
+  @Override
+  public void delete(String file) throws IOException {
+    fs.delete(at(file), false);
+  }
+
+  @Override
+  public void copyAccess(String model, String directory) throws IOException {
+    FileStatus access = fs.getFileStatus(at(model));
+    fs.setPermission(at(directory), access.getPermission());
+    fs.setOwner(at(directory), null, access.getGroup());
+  }
 
   @Override
   public void deleteTree(String directory) throws IOException {

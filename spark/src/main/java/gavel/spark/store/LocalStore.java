@@ -15,6 +15,8 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.PosixFileAttributeView;
+import java.nio.file.attribute.PosixFileAttributes;
 import java.util.Map;
 import java.util.TreeMap;
 
@@ -138,6 +140,18 @@ public final class LocalStore implements Store {
     try (FileChannel channel = FileChannel.open(Path.of(path))) {
       channel.force(true);
     }
+  }
+
+  @Override
+  public void delete(String file) throws IOException {
+    Files.deleteIfExists(Path.of(file));
+  }
+
+  @Override
+  public void copyAccess(String model, String directory) throws IOException {
+    PosixFileAttributes access = Files.readAttributes(Path.of(model), PosixFileAttributes.class);
+    Files.setPosixFilePermissions(Path.of(directory), access.permissions());
+    Files.getFileAttributeView(Path.of(directory), PosixFileAttributeView.class).setGroup(access.group());
   }
 
   @Override

@@ -75,6 +75,11 @@ public final class S3Store extends HadoopStore {
   }
 
   @Override
+  public void delete(String file) throws IOException {
+    bucket.delete(List.of(key(file)));
+  }
+
+  @Override
   public void deleteTree(String directory) throws IOException {
     bucket.delete(bucket.list(key(directory + "/"), Integer.MAX_VALUE));
   }

@@ -111,6 +111,12 @@ public interface Store {
   /** Makes a file's content, or a directory's names, survive a loss of power. */
   void sync(String path) throws IOException;
 
+  /** Does nothing if there is no such file. */
+  void delete(String file) throws IOException;
+
+  /** Gives a directory another's permissions, and then its group. */
+  void copyAccess(String model, String directory) throws IOException;
+
   /** Returns only once the directory is gone. */
   void deleteTree(String directory) throws IOException;
 

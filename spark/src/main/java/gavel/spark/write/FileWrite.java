@@ -6,6 +6,7 @@ import gavel.spark.plan.Scope;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
 import gavel.spark.publish.Plan;
+import gavel.spark.publish.Publisher;
 import gavel.spark.publish.Turns;
 import gavel.spark.resume.Draws;
 import gavel.spark.resume.Resumption;
@@ -229,7 +230,7 @@ final class FileWrite {
       LOG.warn("Gavel {} write to {}: {}", earlier == null ? "runs the" : "repeats the finished", output.path(),
           verdict.reason());
     }
-    List<String> removals = output.removals(layout, staged.files(),
+    List<String> removals = output.removals(layout, staged,
         ledger.withHistory(history -> history.tagsReplacedBy(verdict)));
     List<String> removedData = removals.stream().filter(Layout::isData).toList();
     Map<Integer, Long> replaced = ledger.withHistory(history -> history.countOwn(removedData));
@@ -238,8 +239,10 @@ final class FileWrite {
         ledger.withHistory(history -> history.inputsOf(write)), staged.rows(), staged.bytes(),
         storeMillis(layout),
         removedData.size() - replaced.values().stream().mapToLong(Long::longValue).sum());
-    Plan plan = new Receipt(staged.files().size(), replaced, earlier == null ? Finished.NONE : earlier.number(), evidence, metrics)
+    int repeats = earlier == null ? Finished.NONE : earlier.number();
+    Plan plan = new Receipt(staged.files().size(), replaced, repeats, evidence, metrics)
         .plan(output.path(), logPosition, output.changedBy(staged.files()), removals, output.hadoop());
+    new Publisher(entry.stage, destination).checkWay(removals);
     dropReplacedTable(earlier);
     // S3A can be set to abort the uploads under a directory that it deletes.
     ledger.publish(entry, plan, destination, output.newTable() == null);

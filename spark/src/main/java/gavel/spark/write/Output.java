@@ -109,24 +109,26 @@ final class Output {
   }
 
   /** The files that go when these are published: those that the mode overwrites, and any with one of the tags. */
-  List<String> removals(Layout layout, List<String> files, Set<String> tags) throws IOException {
+  List<String> removals(Layout layout, Staged staged, Set<String> tags) throws IOException {
     Set<String> removals = new TreeSet<>();
     Set<String> cleared = clearsScope() ? Set.of(scope()) : Set.of();
-    Set<String> overwritten = mode() == Mode.DYNAMIC_OVERWRITE ? directories(files) : cleared;
+    Set<String> overwritten = mode() == Mode.DYNAMIC_OVERWRITE ? directories(staged.files()) : cleared;
     for (String directory : overwritten) {
       for (String above = directory; !above.isEmpty(); above = Paths.parent(above)) {
         if (store.isLink(layout.published(above))) {
           throw new IOException(layout.published(above) + " is a link, and Gavel removes no file through one");
         }
       }
-      removals.addAll(layout.files(store, directory));
     }
+    removals.addAll(destination().files(layout, overwritten));
     // An overwrite of the whole output has listed the tagged files already.
     if (!tags.isEmpty() && !overwritten.contains("")) {
       layout.files(store, "").stream().filter(file -> tags.contains(DataFile.tagOf(file))).forEach(removals::add);
     }
-    // Never a path that publishing creates.
-    return removals.stream().filter(layout::mayRemove).toList();
+    // Not by the tag: after Gavel is restored from a backup, the output can have files of this very stage.
+    removals.removeAll(staged.names());
+    removals.remove(Layout.SUCCESS);
+    return List.copyOf(removals);
   }
 
   /** What a publish of these files changes, and so what no other job may change between its plan and its turn. */

@@ -26,7 +26,7 @@ record Receipt(long files, Map<Integer, Long> replaced, int repeats, Evidence ev
     if (encoded.length > MAX_BYTES) {
       throw new IOException("The write to " + output + " reads or replaces too many of the same job's writes");
     }
-    return Plan.of(output, logPosition, scope, removals, conf.getBoolean("mapreduce.fileoutputcommitter.marksuccessfuljobs", true),
-        encoded);
+    boolean marker = conf.getBoolean("mapreduce.fileoutputcommitter.marksuccessfuljobs", true);
+    return Plan.of(output, logPosition, scope, removals, marker, encoded);
   }
 }

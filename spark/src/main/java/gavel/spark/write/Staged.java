@@ -8,18 +8,22 @@ import gavel.spark.rule.Rows;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 
-/** The sum of the winners' manifests: the data files, their size and their rows. */
-record Staged(List<String> files, long bytes, Rows rows) {
+/** The sum of the winners' manifests: the names of all their files, and the data files with their size and their rows. */
+record Staged(Set<String> names, List<String> files, long bytes, Rows rows) {
   static Staged of(List<Winner<Manifest>> winners, Layout layout, boolean allColumns) throws IOException {
     List<String> files = new ArrayList<>();
+    Set<String> names = new HashSet<>();
     long bytes = 0;
     long count = 0;
     long checksum = 0;
     boolean counted = true;
     for (Winner<Manifest> winner : winners) {
       for (StagedFile file : winner.manifest().files()) {
+        names.add(file.name());
         if (Layout.isData(file.name()) && DataFile.tagOf(file.name()).equals(layout.tag())) {
           files.add(file.name());
           bytes += file.size();
@@ -32,6 +36,6 @@ record Staged(List<String> files, long bytes, Rows rows) {
         checksum += rows.checksum();
       }
     }
-    return new Staged(files, bytes, new Rows(count, counted ? checksum : null, allColumns));
+    return new Staged(names, files, bytes, new Rows(count, counted ? checksum : null, allColumns));
   }
 }

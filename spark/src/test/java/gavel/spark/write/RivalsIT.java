@@ -3,14 +3,20 @@ package gavel.spark.write;
 import static gavel.spark.write.Gate.Action.FAIL;
 import static gavel.spark.write.Gate.Action.HOLD;
 import static gavel.spark.write.Write.rows;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import gavel.spark.harness.Child;
 import gavel.spark.harness.GavelCluster;
 import gavel.spark.write.Driver.Call;
+import java.io.File;
 import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermission;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import org.apache.commons.io.FileUtils;
 import org.junit.jupiter.api.Test;
 
@@ -47,12 +53,64 @@ class RivalsIT extends OneJvm {
 
   @Test
   void aNewJobStartsAfreshWhereAHalfPublishedOutputWasDeleted() throws Exception {
-    driver.write(write("append", 0), FAIL, "Moving part-00004").fails("stopped by the gate");
-    FileUtils.deleteDirectory(root.resolve("out").toFile());
+    for (String step : List.of("Logged", "Moving part-00004")) {
+      for (String mode : List.of("errorifexists", "append")) {
+        Path out = root.resolve(mode + step.length());
+        submit("spark.gavel.job", job + out.getFileName());
+        driver.write(Write.of("append", out.toString(), rows(0)), FAIL, step).fails("stopped by the gate");
+        FileUtils.deleteDirectory(out.toFile());
+        submit();
+        Write fresh = Write.of(mode, out.toString(), rows(1000));
+        driver.write(fresh).succeeds();
+        driver.assertHolds(fresh, rows(1000));
+      }
+    }
+  }
+
+  @Test
+  void aHalfPublishedWriteWhoseLogAndStagingWereDeletedIsNotMadeAgain() throws Exception {
+    Write append = write("append", 0);
+    driver.write(append, FAIL, "Moving part-00004").fails("stopped by the gate");
+    for (File hidden : root.toFile().listFiles(file -> file.getName().startsWith(".gavel-"))) {
+      FileUtils.deleteDirectory(hidden);
+    }
+    submit();
+    driver.write(append).fails("may not be whole");
+    assertEquals(400, driver.sql(append.output()).size());
+  }
+
+  @Test
+  void aPublishThatIsStuckNamesItsJobAndTheWayOut() throws Exception {
+    Files.writeString(Files.createDirectory(root.resolve("out")).resolve("p=0"), "");
+    driver.write(write("append", 0).partitioned()).fails("p=0");
     submit("spark.gavel.job", job + "-rival");
-    Write fresh = write("errorifexists", 1000);
-    driver.write(fresh).succeeds();
-    driver.assertHolds(fresh, rows(1000));
+    Write overwrite = write("overwrite", 1000).partitioned();
+    driver.write(overwrite).fails("Job " + job + " began to publish");
+    FileUtils.deleteDirectory(root.resolve("out").toFile());
+    driver.write(overwrite).succeeds();
+    driver.assertHolds(overwrite, rows(1000));
+  }
+
+  @Test
+  void theLogIsAsWritableAsTheOutput() throws Exception {
+    Set<PosixFilePermission> shared = PosixFilePermissions.fromString("rwxrwx---");
+    Files.setPosixFilePermissions(Files.createDirectory(root.resolve("out")), shared);
+    driver.write(write("append", 0)).succeeds();
+    for (String directory : List.of("", "_entries", "_work")) {
+      assertEquals(shared, Files.getPosixFilePermissions(root.resolve(".gavel-log-out").resolve(directory)));
+    }
+  }
+
+  @Test
+  void readersThatMatchTheLogsByAGlobFindNothingInThem() throws Exception {
+    for (String out : List.of("t/day=1", "t/day=2", "plain/a", "plain/b")) {
+      driver.write(Write.of("append", path(out), "SELECT 1 AS id")).succeeds();
+    }
+    for (String options : List.of("basePath '" + path("t") + "', path '" + path("t/*"),
+        "recursiveFileLookup true, path '" + path("plain/*"), "path '" + path("plain/*/*"))) {
+      driver.sql("CREATE OR REPLACE TEMPORARY VIEW globbed USING json OPTIONS (" + options + "')");
+      assertEquals(List.of("[1]", "[1]"), driver.sql("SELECT id FROM globbed"), options);
+    }
   }
 
   @Test

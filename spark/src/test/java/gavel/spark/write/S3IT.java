@@ -169,7 +169,7 @@ class S3IT extends OneJvm {
     submit();
     driver.write(write).fails("lifecycle rule");
     submit("spark.gavel.job", job + "-append");
-    driver.write(Write.of("append", write.path(), rows(1000))).fails("The output is not whole");
+    driver.write(Write.of("append", write.path(), rows(1000))).fails("The output may not be whole");
     assertFalse(objects().contains("out/_SUCCESS"));
     submit("spark.gavel.job", job + "-overwrite");
     driver.write(Write.of("overwrite", write.path(), rows(2000))).succeeds();
