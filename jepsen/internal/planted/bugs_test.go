@@ -119,31 +119,38 @@ var stateBugs = []bug{
 	}},
 }
 
+const publish = "internal/publish/"
+
 var driverBugs = []bug{
-	{"deposed-driver-marks-success", "published files", []edit{
-		{"driver/publish.go", `draft, destination := filepath.Join(p.desk, "draft"), p.inOutput(name)`, `draft, destination := filepath.Join(p.desk, "draft"), p.inOutput(name)
-		if PLANTED { draft = p.inOutput(PrivateDir + "/draft-" + filepath.Base(p.desk)) }`},
+	{"success-written-directly", "published files", []edit{
+		{publish + "publish.go", `attempt := "mark-" + e.GetNonce()`, `if PLANTED { _ = os.WriteFile(p.store.locate(SuccessFile), data, 0o666) }
+		attempt := "mark-" + e.GetNonce()`},
 	}},
-	{"deposed-driver-removes", "published files", []edit{
-		{"driver/publish.go", `bin := filepath.Join(p.desk, "removed")`, `bin := filepath.Join(p.desk, "removed")
-		if PLANTED { bin = p.inOutput(PrivateDir + "/removed-" + filepath.Base(p.desk)) }`},
+	{"bin-kept", "published files", []edit{
+		{publish + "renames.go", "return r.removeAll(ctx, bin)", "if PLANTED { return nil }\nreturn r.removeAll(ctx, bin)"},
 	}},
-	{"earlier-desks-kept", "crashes", []edit{
-		{"driver/publish.go", `epoch < p.job.epoch {`, `epoch < p.job.epoch && !PLANTED {`},
+	{"append-overwrites", "crashes", []edit{
+		{publish + "directory.go", "if err := syscall.Rename(d.locate(draft), dir);", "if PLANTED { _ = os.RemoveAll(dir) }\nif err := syscall.Rename(d.locate(draft), dir);"},
 	}},
-	{"former-owner-not-swept", "published files", []edit{
-		{"driver/owner.go", `if c.owner != self {`, `if c.owner != self && !PLANTED {`},
+	{"append-not-confirmed", "crashes", []edit{
+		{publish + "publish.go", "if _, err := p.stage.Seal(nil);", "if PLANTED { return p.log.append(ctx, e) }\nif _, err := p.stage.Seal(nil);"},
+	}},
+	{"claim-skips-last-entry", "published files", []edit{
+		{publish + "claim.go", "err := w.carryOut(ctx, last)", "var err error\nif !PLANTED { err = w.carryOut(ctx, last) }"},
+	}},
+	{"unmarked-publish-forgotten", "published files", []edit{
+		{publish + "plan.go", "range w.earlierFiles {", "range w.earlierFiles {\nif PLANTED { continue }"},
 	}},
 	{"publish-by-listing", "published files", []edit{
-		{"driver/publish.go", `p.step("moved all")`, `if PLANTED {
-		staged, _ := filepath.Glob(p.staging.path("p*-e*/*"))
-		for _, source := range staged { _ = os.Rename(source, p.inOutput(filepath.Base(source))) }
+		{publish + "renames.go", `r.step("moved all")`, `if PLANTED {
+		sources, _ := filepath.Glob(r.locate(p.staging.dir + "/p*-e*/*"))
+		for _, source := range sources { _ = os.Rename(source, r.locate(filepath.Base(source))) }
 		}
-		p.step("moved all")`},
+		r.step("moved all")`},
 	}},
 	{"successor-ignores-sealed-plan", "published files", []edit{
-		{"driver/publish.go", `return sealed, sealed.check()`, `if PLANTED && checked == nil { sealed.Remove = nil }
-		return sealed, sealed.check()`},
+		{publish + "publish.go", "p.plan, err = p.payloads.decodePlan(ctx, plan, p.names)", `p.plan, err = p.payloads.decodePlan(ctx, plan, p.names)
+		if PLANTED && !open && err == nil { p.plan.Removals = nil }`},
 	}},
 }
 

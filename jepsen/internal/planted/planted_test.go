@@ -27,7 +27,7 @@ const (
 // sample has bugs of each kind that are quick to catch.
 var sample = []string{
 	"none", "leader-counts-unsynced-write", "follower-answers-before-its-write", "vote-not-stored", "term-not-stored", "reply-before-commit", "second-grant",
-	"snapshot-drops-blacklist", "snapshot-drops-releases", "deadlines-fire-early", "attend-accepts-deposed-epoch", "deposed-driver-marks-success",
+	"snapshot-drops-blacklist", "snapshot-drops-releases", "deadlines-fire-early", "attend-accepts-deposed-epoch", "success-written-directly",
 }
 
 // TestEveryPlantedBugIsCaught builds the simulation and gavel-jepsen with all the bugs, each behind a switch.

@@ -88,7 +88,10 @@ func (o *outputDir) newJob(partitions int, scenario jobScenario) *drivenJob {
 func (o *outputDir) play(ctx context.Context, jobs ...*drivenJob) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	for _, job := range jobs {
+	for i, job := range jobs {
+		if i > 0 {
+			job.earlier = jobs[i-1]
+		}
 		if job.drive(ctx, fail) {
 			if err := o.record(job, job.name); err != nil {
 				fail(err)

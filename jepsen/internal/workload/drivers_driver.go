@@ -36,11 +36,11 @@ type faultyDriver struct {
 	// oneTaskLeft is closed once all partitions but one have committed, or a task has failed.
 	oneTaskLeft chan struct{}
 
-	// due is closed when the fault is to end, after wokenAt is set.
-	due     chan struct{}
-	wokenAt milestone
-	// mayNotPublish is set if the driver was paused while others fenced it on disk.
-	mayNotPublish atomic.Bool
+	// due is closed when the fault is to end.
+	due chan struct{}
+	// mayNotAppend is set once the driver wakes from a pause. By then it is deposed, or a later job has claimed the output.
+	// It may finish what is logged, but no step lies between a confirmation and its append, so it can log nothing more.
+	mayNotAppend atomic.Bool
 }
 
 func newFaultyDriver(job *drivenJob) *faultyDriver {
@@ -151,11 +151,15 @@ func (d *faultyDriver) Debug(message string, args ...any) {
 		d.epoch.Store(logged[uint64](args, "epoch"))
 		d.job.reach(takenOver, d.epoch.Load())
 	case stepCleared:
-		d.job.reach(fencedOnDisk, d.epoch.Load())
-	case stepMarked:
-		// Until a later job comes, it writes the same bytes as its successor, so the files cannot show this.
-		if d.mayNotPublish.Load() {
-			d.job.out.env.Recorder.Problemf("%s: the deposed driver of epoch %d woke and wrote %s", d.job.name, d.epoch.Load(), driver.SuccessFile)
+		d.job.reach(cleared, d.epoch.Load())
+	case stepPlanned:
+		d.job.wakeEarlier(laterStaged)
+	case stepDrafted:
+		d.job.wakeEarlier(laterPlaced)
+	case stepLogged, stepLoggedMark:
+		// Its entry may say the same as its successor's would, so the files cannot show this.
+		if d.mayNotAppend.Load() {
+			d.job.out.env.Recorder.Problemf("%s: the driver of epoch %d woke after it was replaced, and appended to the log", d.job.name, d.epoch.Load())
 		}
 	}
 	d.step(message)
@@ -177,6 +181,6 @@ func (d *faultyDriver) step(name string) {
 		return
 	}
 	if d.link.arm(fault); fault.pauses() && d.link.await(d.link.woken) == nil {
-		d.mayNotPublish.Store(d.wokenAt >= fencedOnDisk)
+		d.mayNotAppend.Store(true)
 	}
 }

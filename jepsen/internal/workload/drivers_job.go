@@ -22,6 +22,8 @@ type drivenJob struct {
 	name       string
 	partitions int
 	scenario   jobScenario
+	// earlier is the job before it in the same round, or nil.
+	earlier *drivenJob
 
 	mu          sync.Mutex
 	faultsArmed int
@@ -105,11 +107,16 @@ func (j *drivenJob) reach(m milestone, epoch uint64) {
 	j.faulty = slices.DeleteFunc(j.faulty, func(d *faultyDriver) bool {
 		due := d.epoch.Load() < epoch && d.fault.Load().until <= m
 		if due {
-			d.wokenAt = m
 			close(d.due)
 		}
 		return due
 	})
+}
+
+func (j *drivenJob) wakeEarlier(m milestone) {
+	if j.earlier != nil {
+		j.earlier.reach(m, anyEpoch)
+	}
 }
 
 // heard notes a winner that the cluster has named in a reply to Commit.

@@ -6,27 +6,39 @@ import "sync"
 const (
 	stepAcquired = "acquired the job"
 	// stepTask is when an attempt has written its files, and has not committed.
-	stepTask     = "task"
-	stepPlanned  = "publishing: planned"
-	stepSealed   = "publishing: sealed"
-	stepDrafted  = "publishing: drafted"
-	stepRemoved  = "publishing: removed"
-	stepCleared  = "publishing: cleared"
-	stepMoved    = "publishing: moved"
-	stepMovedAll = "publishing: moved all"
-	stepMarked   = "publishing: marked"
-	stepSwept    = "publishing: swept"
+	stepTask       = "task"
+	stepPlanned    = "publishing: planned"
+	stepSealed     = "publishing: sealed"
+	stepLogged     = "publishing: logged"
+	stepRemoved    = "publishing: removed"
+	stepCleared    = "publishing: cleared"
+	stepMoved      = "publishing: moved"
+	stepMovedAll   = "publishing: moved all"
+	stepDrafted    = "publishing: drafted"
+	stepLoggedMark = "publishing: logged the mark"
+	stepMarked     = "publishing: marked"
+	stepEnded      = "publishing: ended"
+	stepSwept      = "publishing: swept"
 )
+
+var allSteps = []string{
+	stepAcquired, stepTask, stepPlanned, stepSealed, stepLogged, stepRemoved, stepCleared, stepMoved, stepMovedAll,
+	stepDrafted, stepLoggedMark, stepMarked, stepEnded, stepSwept,
+}
 
 // milestone is how far others have come since a driver was held.
 type milestone int
 
 const (
 	takenOver milestone = iota
-	// fencedOnDisk is when a successor has cleared the old output. Before that, it took away the earlier drivers' means to publish.
-	fencedOnDisk
+	// cleared is when a successor is halfway through a publish, so that both drivers carry out the same entry at once.
+	cleared
 	succeeded
-	// replaced is when a later job has published in the same directory.
+	// laterStaged is when a later job has claimed the output and staged its files. On S3, a late write would beat its uploads.
+	laterStaged
+	// laterPlaced is when that job's files are in place, and it has yet to delete the log's earlier work directories.
+	laterPlaced
+	// replaced is when it has succeeded.
 	replaced
 )
 
@@ -44,7 +56,7 @@ type driverFault struct {
 }
 
 // pauses tells whether the fault stops the driver's own goroutine, and not only its connections. A driver makes no call
-// between its first removal and its mark of success, so no fault of a connection can hold it there.
+// to Gavel while it carries out an entry, so no fault of a connection can hold it there.
 func (f driverFault) pauses() bool {
 	return f.request == 0 && !f.dies
 }
@@ -97,17 +109,21 @@ func shuffledScenarios(d dice) []jobScenario {
 	scenarios := []jobScenario{
 		// The driver has yet to write its mark of success, or to remove a file that is by then the later job's.
 		{faults: one(driverFault{step: stepMovedAll, until: replaced})},
-		{faults: one(driverFault{step: stepRemoved, until: replaced})},
-		// It wakes before its successor has swept.
-		{faults: one(driverFault{step: oneOf(d, stepCleared, stepMoved, stepMovedAll), until: fencedOnDisk})},
-		// It wakes with its epoch still current, so only the later job's claim stops it.
-		{faults: one(driverFault{step: oneOf(d, stepCleared, stepMoved, stepMovedAll), until: replaced}), abandoned: true},
+		{faults: one(driverFault{step: stepRemoved, until: oneOf(d, laterPlaced, laterPlaced, replaced)})},
+		// It wakes before its successor has swept, when the log's next number may still be free.
+		{faults: one(driverFault{step: oneOf(d, stepLogged, stepCleared, stepMoved, stepMovedAll, stepDrafted), until: oneOf(d, takenOver, cleared)})},
+		// It wakes with its epoch still current, so only the log stops it. The later job must finish its publish.
+		{faults: one(driverFault{step: oneOf(d, stepLogged, stepRemoved), until: oneOf(d, laterStaged, laterPlaced, laterPlaced)}), abandoned: true},
+		{faults: one(driverFault{step: oneOf(d, stepCleared, stepMoved, stepMovedAll, stepDrafted, stepDrafted, stepLoggedMark), until: replaced}), abandoned: true},
+		// Its successor has only the sealed plan to say what must be removed.
+		{faults: one(driverFault{step: stepSealed, dies: d.percent(50), until: anyMilestone(d)})},
 		// It leaves the files of an attempt that never wins.
 		{faults: one(driverFault{step: stepTask, dies: d.percent(50), until: oneOf(d, succeeded, replaced)})},
-		// It misses the reply to SealStage, to one of the two calls that read the sealed winners, or to EndStage.
+		// It misses the reply to SealStage, to one of the two calls that read the sealed winners, to the confirmation
+		// before an append, or to EndStage.
 		{faults: one(oneOf(d,
-			driverFault{step: stepPlanned, request: 1 + d.IntN(3), delivered: true, until: anyMilestone(d)},
-			driverFault{step: stepMarked, request: 1, delivered: true, until: anyMilestone(d)}))},
+			driverFault{step: stepPlanned, request: 1 + d.IntN(4), delivered: true, until: anyMilestone(d)},
+			driverFault{step: oneOf(d, stepDrafted, stepMarked), request: 1, delivered: true, until: anyMilestone(d)}))},
 		{faults: one(anyDriverFault(d)), abandoned: d.percent(25)},
 	}
 	d.Shuffle(len(scenarios), func(i, j int) { scenarios[i], scenarios[j] = scenarios[j], scenarios[i] })
@@ -115,15 +131,15 @@ func shuffledScenarios(d dice) []jobScenario {
 }
 
 func anyMilestone(d dice) milestone {
-	return oneOf(d, takenOver, fencedOnDisk, succeeded, replaced)
+	return oneOf(d, takenOver, cleared, succeeded, laterStaged, laterPlaced, replaced)
 }
 
 func anyDriverFault(d dice) driverFault {
 	f := driverFault{dies: d.percent(30), until: anyMilestone(d)}
 	if d.percent(50) {
-		f.step = oneOf(d, stepAcquired, stepTask, stepPlanned, stepSealed, stepDrafted, stepRemoved, stepCleared, stepMoved, stepMovedAll, stepMarked, stepSwept)
+		f.step = oneOf(d, allSteps...)
 	} else {
-		f.step, f.request, f.delivered = oneOf(d, stepAcquired, stepTask, stepPlanned, stepMarked), 1+d.IntN(3), d.percent(50)
+		f.step, f.request, f.delivered = oneOf(d, stepAcquired, stepTask, stepPlanned, stepSealed, stepDrafted, stepMarked), 1+d.IntN(3), d.percent(50)
 	}
 	return f
 }
