@@ -48,7 +48,7 @@ func newRoot() *cobra.Command {
 	flags.StringVar(&options.Dir, "out", "", "a new or empty `DIR`ectory (required)")
 	flags.DurationVar(&options.Time, "time", 30*time.Second, "how long to inject faults")
 	flags.Uint64Var(&options.Seed, "seed", 0, "fixes the order of the faults (default: a random one)")
-	flags.StringSliceVar(&options.Workloads, "workloads", suite.Workloads(), "the clients to run")
+	flags.StringSliceVar(&options.Workloads, "workloads", suite.Workloads(), "the clients to run; there is also "+suite.S3Workload+", which needs SeaweedFS's weed")
 	flags.StringSliceVar(&options.Faults, "faults", nil, "the faults to inject (default: all)")
 	flags.BoolVar(&options.Secure, "secure", false, "turn on TLS, tokens and encrypted gossip")
 	netns := flags.Bool("netns", false, "run in a new network namespace, and cut links with nftables; needs root, unshare, ip and nft")

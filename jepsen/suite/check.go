@@ -24,7 +24,7 @@ func judge(ctx context.Context, dir string, timeout time.Duration, out io.Writer
 		return false, err
 	}
 	findings := check.All(ctx, h, timeout)
-	if slices.Contains(h.Run.Workloads, runWorkload) || slices.Contains(h.Run.Workloads, driversWorkload) {
+	if slices.ContainsFunc(h.Run.Workloads, func(name string) bool { return name == runWorkload || name == driversWorkload || name == S3Workload }) {
 		findings = append(findings, check.Outputs(h))
 	}
 	if simulated {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/s3test"
 	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/jepsen"
 	"github.com/gavel/gavel/jepsen/internal/history"
@@ -29,20 +30,23 @@ const (
 	longRun = 3 * time.Minute
 )
 
+// S3Workload names the workload that publishes to S3. It needs SeaweedFS, so it is not among [Workloads].
+const S3Workload = "drivers-s3"
+
 // Options describe a run.
 type Options struct {
 	// Dir must be new or empty.
 	Dir  string
 	Time time.Duration
 	Seed uint64
-	// Workloads and Faults are names from the functions of those names. No faults means all that the workloads allow.
+	// Workloads and Faults are names from the functions of those names, or S3Workload. No faults means all that the workloads allow.
 	Workloads, Faults []string
 	Nftables, Secure  bool
 	// Progress gets a line for each episode of faults.
 	Progress io.Writer
 }
 
-// Workloads lists the workloads' names.
+// Workloads lists the names of the workloads that need nothing installed.
 func Workloads() []string {
 	return []string{"commits", "hosts", runWorkload, driversWorkload}
 }
@@ -59,7 +63,7 @@ func (o Options) kinds() ([]nemesis.Kind, error) {
 	for _, choice := range []struct {
 		what         string
 		given, known []string
-	}{{"workload", o.Workloads, Workloads()}, {"fault", o.Faults, Faults()}} {
+	}{{"workload", o.Workloads, append(Workloads(), S3Workload)}, {"fault", o.Faults, Faults()}} {
 		for _, name := range choice.given {
 			if !slices.Contains(choice.known, name) {
 				return nil, fmt.Errorf("there is no %s %q: choose from %s", choice.what, name, strings.Join(choice.known, ", "))
@@ -92,6 +96,15 @@ func Run(ctx context.Context, o Options) error {
 	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return err
 	}
+	workloads := inProcessWorkloads(o.Dir)
+	if slices.Contains(o.Workloads, S3Workload) {
+		server, err := s3test.Start(filepath.Join(o.Dir, "s3"))
+		if err != nil {
+			return fmt.Errorf("the workload %s: %w", S3Workload, err)
+		}
+		defer server.Close()
+		workloads[S3Workload] = workload.DriversOnS3(server, filepath.Join(o.Dir, S3Workload))
+	}
 	cluster, err := jepsen.Open(ctx, jepsen.Config{
 		Dir: filepath.Join(o.Dir, "cluster"), Nftables: o.Nftables, Secure: o.Secure, Flags: []string{"--snapshot-after", "32KiB"},
 		DiskFaults: slices.ContainsFunc(kinds, func(kind nemesis.Kind) bool { return kind.Disk }),
@@ -111,7 +124,6 @@ func Run(ctx context.Context, o Options) error {
 	n := &nemesis.Nemesis{
 		Cluster: cluster, Remote: remote, Runs: workload.NewRuns(filepath.Join(o.Dir, runWorkload)), Recorder: recorder, Kinds: kinds, Seed: o.Seed, OnEpisode: o.print,
 	}
-	workloads := inProcessWorkloads(o.Dir)
 	workloads[runWorkload] = n.Runs.Work
 	trial{
 		run:       history.Run{Seed: o.Seed, Workloads: o.Workloads, Faulty: o.Time},

@@ -79,6 +79,13 @@ func TestInterruptedRunKeepsItsHistoryAndFails(t *testing.T) {
 	require.Contains(t, printed, "FAIL  progress after healing")
 }
 
+func TestWorkloadOnS3SaysThatItNeedsSeaweedFS(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	o := suite.Options{Dir: t.TempDir(), Time: time.Second, Workloads: []string{suite.S3Workload}}
+	require.ErrorContains(t, suite.Run(t.Context(), o), "need SeaweedFS")
+	require.NotContains(t, suite.Workloads(), suite.S3Workload)
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	o := options(t, "meteor")
 	require.ErrorContains(t, suite.Run(t.Context(), o), `no fault "meteor": choose from kill-one`)

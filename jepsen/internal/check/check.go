@@ -22,6 +22,9 @@ func All(ctx context.Context, h *history.History, timeout time.Duration) (findin
 		}
 		findings = append(findings, linearizable(ctx, keys, timeout), oneWinner(keys), nothingLost(keys), numbersRise(keys))
 	}
+	if slices.Contains(h.Run.Workloads, driversOnS3) {
+		findings = append(findings, cleanBucket(h))
+	}
 	findings = append(findings, equalHashes(h), progressAfterHealing(h), enoughTraffic(h), noProblems(h))
 	for i, f := range findings {
 		if more := len(f.Violations) - maxViolations; more > 0 {

@@ -16,21 +16,18 @@ import (
 func Outputs(h *history.History) history.Finding {
 	finding := history.Finding{Check: "published files are exactly the winners'"}
 	// Each workload is counted apart, so that a busy one cannot hide that the other showed nothing.
-	var ofRun, ofDrivers outputCounts
+	counts := map[string]*outputCounts{"run": {}, "drivers": {}, driversOnS3: {}}
 	for _, output := range h.Outputs {
 		for _, fault := range faultsOfOutput(output) {
 			finding.Violations = append(finding.Violations, output.Job+": "+fault)
 		}
-		if strings.HasPrefix(output.Job, workload.DriversPrefix) {
-			ofDrivers.add(output)
-		} else {
-			ofRun.add(output)
-		}
+		counts[workloadOf(output)].add(output)
 	}
 	var summaries []string
-	demandWinners := func(name string, c outputCounts) {
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		c := counts[name]
 		if c.outputs == 0 && !slices.Contains(h.Run.Workloads, name) {
-			return
+			continue
 		}
 		summaries = append(summaries, fmt.Sprintf(
 			"%d outputs of %s, %d of them the work of several drivers, and the cluster was heard to name the winner of %d of their %d partitions",
@@ -39,15 +36,25 @@ func Outputs(h *history.History) history.Finding {
 			finding.Violations = append(finding.Violations, "too few winners were seen to judge the workload "+name)
 		}
 	}
-	demandWinners("run", ofRun)
-	demandWinners("drivers", ofDrivers)
 	finding.Summary = strings.Join(summaries, "; ")
 	driverFaults := slices.DeleteFunc(slices.Clone(h.Faults), func(f history.Fault) bool { return !strings.HasSuffix(f.Kind, "-driver") })
-	if len(driverFaults) >= 15 && ofRun.bySeveralDrivers == 0 {
+	if len(driverFaults) >= 15 && counts["run"].bySeveralDrivers == 0 {
 		finding.Violations = append(finding.Violations, "after many faults of the drivers, no job was ever taken over halfway")
 	}
 	finding.Violations = finding.Violations[:min(len(finding.Violations), 10)]
 	return finding
+}
+
+const driversOnS3 = "drivers-s3"
+
+func workloadOf(output history.Output) string {
+	switch {
+	case strings.HasPrefix(output.Job, workload.DriversPrefix):
+		return "drivers"
+	case strings.HasPrefix(output.Job, workload.DriversOnS3Prefix):
+		return driversOnS3
+	}
+	return "run"
 }
 
 // outputCounts is how much one workload gave the check to judge.
@@ -72,6 +79,7 @@ func (c *outputCounts) add(output history.Output) {
 
 func faultsOfOutput(output history.Output) (faults []string) {
 	want := map[string]string{}
+	maps.Copy(want, output.Constants)
 	for partition := range output.Partitions {
 		part := fmt.Sprintf("part-%05d", partition)
 		// With no word from the cluster, the files must still be all of one attempt.

@@ -16,14 +16,15 @@ import (
 func TestOutputsFindsEachWayToSpoilADirectory(t *testing.T) {
 	const winner, loser = "p0-e2-s0-n0", "p0-e1-s0-n0"
 	for want, spoil := range map[string]func(*history.Output){
-		"":                 func(*history.Output) {},
-		"the winner wrote": func(o *history.Output) { o.Files["part-00000"] = loser + "\n" },
-		"no winner's file": func(o *history.Output) { o.Files["side-"+loser] = loser + "\n" },
-		"is missing":       func(o *history.Output) { delete(o.Files, "side-"+winner) },
-		"had the winners":  func(o *history.Output) { o.Winners[0] = []string{loser, winner} },
-		"does not list":    func(o *history.Output) { delete(o.Files, "_SUCCESS") },
-		"too few winners":  func(o *history.Output) { o.Winners = nil },
-		"not the output":   func(o *history.Output) { o.Partitions = 2 },
+		"":                    func(*history.Output) {},
+		"the winner wrote":    func(o *history.Output) { o.Files["part-00000"] = loser + "\n" },
+		"no winner's file":    func(o *history.Output) { o.Files["side-"+loser] = loser + "\n" },
+		"is missing":          func(o *history.Output) { delete(o.Files, "side-"+winner) },
+		"had the winners":     func(o *history.Output) { o.Winners[0] = []string{loser, winner} },
+		"does not list":       func(o *history.Output) { delete(o.Files, "_SUCCESS") },
+		"too few winners":     func(o *history.Output) { o.Winners = nil },
+		"constant is missing": func(o *history.Output) { o.Constants = map[string]string{"constant": ""} },
+		"not the output":      func(o *history.Output) { o.Partitions = 2 },
 	} {
 		sum := sha256.Sum256([]byte(winner + "\n"))
 		output := history.Output{Job: "j", Partitions: 1, Winners: map[int][]string{0: {winner}}, Files: map[string]string{

@@ -12,9 +12,10 @@ import (
 
 // These are about a twentieth of what a healthy cluster gives, since faults stop it for half the time and CI is slow.
 const (
-	faultyTimePerReply  = 100 * time.Millisecond
-	faultyTimePerGrant  = 2 * time.Second
-	faultyTimePerOutput = 2 * time.Minute
+	faultyTimePerReply    = 100 * time.Millisecond
+	faultyTimePerGrant    = 2 * time.Second
+	faultyTimePerOutput   = 2 * time.Minute
+	faultyTimePerS3Output = 15 * time.Second
 )
 
 // progressAfterHealing demands that each server took a write once the faults were over.
@@ -69,8 +70,16 @@ func enoughTraffic(h *history.History) history.Finding {
 		}
 	}
 	if slices.Contains(h.Run.Workloads, "run") {
-		ofRun := slices.DeleteFunc(slices.Clone(h.Outputs), func(o history.Output) bool { return strings.HasPrefix(o.Job, workload.DriversPrefix) })
+		ofRun := slices.DeleteFunc(slices.Clone(h.Outputs), func(o history.Output) bool { return workloadOf(o) != "run" })
 		demand("published outputs", len(ofRun), onePer(faultyTimePerOutput))
+	}
+	if slices.Contains(h.Run.Workloads, driversOnS3) {
+		traffic := trafficOnS3(h)
+		demand("outputs on S3 before healing", traffic.outputsBeforeHealing, onePer(faultyTimePerS3Output))
+		demand("drivers struck at an S3 request", traffic.driversStruck, 1)
+		for _, fault := range workload.ProxyFaults() {
+			demand("S3 faults of the kind "+fault, traffic.proxyFaults[fault], 1)
+		}
 	}
 	finding.Summary = strings.Join(counts, ", ")
 	return finding

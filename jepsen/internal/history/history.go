@@ -78,6 +78,31 @@ type Output struct {
 	Winners map[int][]string
 	// Files has the content of every file outside _gavel, by path.
 	Files map[string]string
+	// Constants are further files, with the content that every attempt gives them.
+	Constants map[string]string `json:",omitempty"`
+	// Bucket is set in the last record of each round on S3.
+	Bucket *Bucket `json:",omitempty"`
+}
+
+// Bucket is what one round's drivers did to S3.
+type Bucket struct {
+	// Requests are counted by S3's name for the operation, and ProxyFaults by their kind.
+	Requests, ProxyFaults map[string]int
+	// DriversStruck counts those that were killed or held at a request.
+	DriversStruck int
+	// Uploads were still pending when every driver had ended.
+	Uploads []Upload
+}
+
+// Upload is a pending multipart upload. Job is empty if no request of the round accounts for it.
+type Upload struct {
+	Key, Job string
+	// Recorded means that its driver lived to note it in staging.
+	HasPart, Recorded bool
+	// ReplyLost means that the reply to its creation did not reach the driver in time.
+	ReplyLost, DriverDied bool
+	// NeverResumed means that its driver could not sweep, and no other driver of its job was to sweep after it was recorded.
+	NeverResumed bool
 }
 
 // Problem is something that must never happen.

@@ -154,6 +154,30 @@ var driverBugs = []bug{
 	}},
 }
 
+// s3Bugs need a real S3 server, so the simulation cannot show them.
+var s3Bugs = []bug{
+	// An old file is deleted by its own ETag, which a later job's file with the same bytes has too.
+	{"no-tombstone", "published files", []edit{
+		{publish + "uploads.go", "content := []byte(newNonce())", `if PLANTED {
+		old, err := u.head(ctx, removal.GetName())
+		if removal.Tombstone = (&gavelv1.StagedFile{Name: removal.GetName()}); old != nil { removal.Tombstone.Sha256 = unquoted(old.ETag) }
+		return err
+		}
+		content := []byte(newNonce())`},
+		{publish + "uploads.go", "if err := u.place(ctx, s, tombstone);", `if PLANTED { return u.deleteIfMatch(ctx, tombstone.GetName(), tombstone.GetSha256()) }
+		if err := u.place(ctx, s, tombstone);`},
+	}},
+	{"success-deleted-unconditionally", "published files", []edit{
+		{publish + "bucket.go", "Key: b.key(name), IfMatch: quoted(etag)}", "Key: b.key(name), IfMatch: map[bool]*string{false: quoted(etag)}[PLANTED && name == SuccessFile]}"},
+	}},
+	{"no-sweep", "no upload left", []edit{
+		{publish + "uploads.go", "spent || !isRecord {", "spent || !isRecord || PLANTED {"},
+	}},
+	{"deposed-driver-does-not-sweep", "no upload left", []edit{
+		{"driver/write.go", "var evicted error", "if PLANTED && lost != nil { return lost }\nvar evicted error"},
+	}},
+}
+
 // unsyncedLog is beneath the simulation's model of a disk, so only real processes show it.
 var unsyncedLog = bug{"log-not-synced", "(linearizab|crashes)", []edit{
 	{"cluster/internal/datadir/bolt.go", "NoFreelistSync: true,", "NoFreelistSync: true, NoGrowSync: PLANTED,"},

@@ -33,15 +33,9 @@ var sample = []string{
 // TestEveryPlantedBugIsCaught builds the simulation and gavel-jepsen with all the bugs, each behind a switch.
 func TestEveryPlantedBugIsCaught(t *testing.T) {
 	simulated := slices.Concat(consensusBugs, stateBugs, driverBugs)
-	overlay, dir := writeOverlay(t, append(simulated, unsyncedLog)), t.TempDir()
-	simulation, jepsen := filepath.Join(dir, "simulation"), filepath.Join(dir, "gavel-jepsen")
-	for _, build := range [][]string{
-		{"test", "-C", root, "-overlay", overlay, "-vet=off", "-c", "-o", simulation, "./cluster"},
-		{"build", "-C", root, "-overlay", overlay, "-o", jepsen, "./cmd/gavel-jepsen"},
-	} {
-		printed, err := exec.Command("go", build...).CombinedOutput()
-		require.NoError(t, err, "%s", printed)
-	}
+	// The bugs on S3 are built in too, so that a run without the tag s3 still finds one that has lost its place.
+	overlay := writeOverlay(t, slices.Concat(simulated, s3Bugs, []bug{unsyncedLog}))
+	simulation, jepsen := build(t, overlay, "./cluster", "test", "-vet=off", "-c"), build(t, overlay, "./cmd/gavel-jepsen", "build")
 
 	// With no bug on, both must pass. The simulation is given nothing that depends on the bug, and stops at a violation.
 	for _, b := range append(simulated, bug{name: "none"}) {
@@ -67,6 +61,13 @@ func TestEveryPlantedBugIsCaught(t *testing.T) {
 			})
 		})
 	}
+}
+
+func build(t *testing.T, overlay, pkg string, command ...string) (program string) {
+	program = filepath.Join(t.TempDir(), filepath.Base(pkg))
+	printed, err := exec.Command("go", slices.Concat([]string{"-C", root}, command, []string{"-overlay", overlay, "-o", program, pkg})...).CombinedOutput()
+	require.NoError(t, err, "%s", printed)
+	return program
 }
 
 // requireCaught runs a program, which must fail every time. Another check may notice first, so it has a few tries to

@@ -4,18 +4,20 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// DriversPrefix begins the name of each job of [Drivers]. A driver's token allows only names that begin with "run-".
-const DriversPrefix = "run-drivers-"
+// These begin the name of each job of [Drivers] and of [DriversOnS3]. A driver's token allows only names that begin with "run-".
+const (
+	DriversPrefix     = "run-drivers-"
+	DriversOnS3Prefix = "run-s3-drivers-"
+)
 
 const (
 	// outputDirs are written at once, so that a round which an outage holds up does not hold up the rest.
@@ -27,26 +29,50 @@ const (
 	narrowPartitions, widePartitions = 2, 4
 )
 
-// Drivers is the workload of package driver's own drivers, in this process. Jobs overwrite each other's output under a
-// directory, while their drivers die, or are held and wake after they were deposed.
-func Drivers(dir string) func(context.Context, Env) error {
-	return func(ctx context.Context, env Env) error {
-		scenarios := &scenarioDeck{dice: dice{rand.New(rand.NewPCG(env.Seed, 0))}}
-		group, ctx := errgroup.WithContext(ctx)
-		for i := range outputDirs {
-			name := fmt.Sprint("out", i+1)
-			out := &outputDir{env: env, name: name, path: filepath.Join(dir, name)}
-			group.Go(func() error { return out.overwriteUntilHealed(ctx, scenarios) })
-		}
-		return group.Wait()
-	}
+// outputStore holds one output: in a directory, or under a prefix on S3.
+type outputStore interface {
+	// outputFor gives one driver its way to the output.
+	outputFor(d *faultyDriver) driver.Output
+	// read gives the content of every file outside _gavel.
+	read(ctx context.Context) (map[string]string, error)
+	// endRound adds to a round's last record what its drivers did to the store. All of them have ended.
+	endRound(ctx context.Context, record *history.Output) error
+	remove() error
 }
 
-// outputDir is one directory, and the jobs that write it in turn.
+// driversWorkload is that of package driver's own drivers, in this process. Jobs overwrite each other's output, while
+// their drivers die, or are held and wake after they were deposed.
+type driversWorkload struct {
+	jobPrefix string
+	onS3      bool
+	// newsDelay is how long a woken driver's connections to Gavel stay held. They bring the news that it was deposed,
+	// and the worst case is a driver that acts first.
+	newsDelay time.Duration
+	open      func(name string) (outputStore, error)
+}
+
+func (w driversWorkload) work(ctx context.Context, env Env) error {
+	scenarios := &scenarioDeck{dice: dice{rand.New(rand.NewPCG(env.Seed, 0))}, onS3: w.onS3}
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range outputDirs {
+		out := &outputDir{driversWorkload: w, env: env, name: fmt.Sprint("out", i+1)}
+		group.Go(func() (err error) {
+			if out.store, err = w.open(out.name); err != nil {
+				return err
+			}
+			return out.overwriteUntilHealed(ctx, scenarios)
+		})
+	}
+	return group.Wait()
+}
+
+// outputDir is one output, and the jobs that write it in turn.
 type outputDir struct {
-	env        Env
-	name, path string
-	jobs       int
+	driversWorkload
+	env   Env
+	name  string
+	store outputStore
+	jobs  int
 	// running has the goroutines of every driver that has not ended.
 	running sync.WaitGroup
 }
@@ -69,7 +95,10 @@ func (o *outputDir) overwriteUntilHealed(ctx context.Context, scenarios *scenari
 		}
 		select {
 		case <-o.env.Healed:
-			return os.RemoveAll(o.path)
+			// Rounds on S3 are slow, and a short run would miss some kinds.
+			if !o.onS3 || scenarios.dealtEveryKind() {
+				return o.store.remove()
+			}
 		default:
 		}
 	}
@@ -78,7 +107,7 @@ func (o *outputDir) overwriteUntilHealed(ctx context.Context, scenarios *scenari
 func (o *outputDir) newJob(partitions int, scenario jobScenario) *drivenJob {
 	o.jobs++
 	return &drivenJob{
-		out: o, name: fmt.Sprintf("%s%s-%d", DriversPrefix, o.name, o.jobs), partitions: partitions, scenario: scenario,
+		out: o, name: fmt.Sprintf("%s%s-%d", o.jobPrefix, o.name, o.jobs), partitions: partitions, scenario: scenario,
 		winners: map[int][]string{},
 	}
 }
@@ -93,7 +122,7 @@ func (o *outputDir) play(ctx context.Context, jobs ...*drivenJob) error {
 			job.earlier = jobs[i-1]
 		}
 		if job.drive(ctx, fail) {
-			if err := o.record(job, job.name); err != nil {
+			if err := o.record(ctx, job, false); err != nil {
 				fail(err)
 			}
 		}
@@ -108,20 +137,23 @@ func (o *outputDir) play(ctx context.Context, jobs ...*drivenJob) error {
 		return context.Cause(ctx)
 	}
 	if first := jobs[0]; len(first.scenario.faults) > 0 && first.faultsArmed == 0 {
-		return fmt.Errorf("no driver of %s logged %q, so its fault was never injected", first.name, first.scenario.faults[0].step)
+		// A driver that loses the reply to an append finds its entry in the log, and skips that step.
+		if step := first.scenario.faults[0].step; !o.onS3 || step != stepLogged && step != stepLoggedMark {
+			return fmt.Errorf("no driver of %s logged %q, so its fault was never injected", first.name, step)
+		}
 	}
-	last := jobs[len(jobs)-1]
-	return o.record(last, last.name+", once every driver had ended")
+	return o.record(ctx, jobs[len(jobs)-1], true)
 }
 
-func (o *outputDir) record(job *drivenJob, title string) error {
-	files, err := readOutput(o.path)
+func (o *outputDir) record(ctx context.Context, job *drivenJob, roundIsOver bool) (err error) {
+	output := &history.Output{Job: job.name, Partitions: job.partitions, End: o.env.Recorder.Now(), Winners: job.winnersHeard(), Constants: job.constants()}
+	if output.Files, err = o.store.read(ctx); err == nil && roundIsOver {
+		output.Job += ", once every driver had ended"
+		err = o.store.endRound(ctx, output)
+	}
 	if err != nil {
 		return fmt.Errorf("the output of %s: %w", job.name, err)
 	}
-	recorder := o.env.Recorder
-	recorder.Add(history.Record{Output: &history.Output{
-		Job: title, Partitions: job.partitions, End: recorder.Now(), Winners: job.winnersHeard(), Files: files,
-	}})
+	o.env.Recorder.Add(history.Record{Output: output})
 	return nil
 }

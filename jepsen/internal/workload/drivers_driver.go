@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -41,6 +42,8 @@ type faultyDriver struct {
 	// mayNotAppend is set once the driver wakes from a pause. By then it is deposed, or a later job has claimed the output.
 	// It may finish what is logged, but no step lies between a confirmation and its append, so it can log nothing more.
 	mayNotAppend atomic.Bool
+	// gaveUpSweep is set if Gavel did not tell the deposed driver in time whether it could sweep.
+	gaveUpSweep atomic.Bool
 }
 
 func newFaultyDriver(job *drivenJob) *faultyDriver {
@@ -86,7 +89,7 @@ func (d *faultyDriver) endFault(ctx context.Context, end context.CancelCauseFunc
 	if d.fault.Load().dies {
 		end(errDied)
 	} else {
-		d.link.wake()
+		d.link.wake(d.job.out.newsDelay)
 	}
 }
 
@@ -106,7 +109,9 @@ func (d *faultyDriver) work(ctx context.Context, c *client.Client, takeover bool
 	}
 	// A task that has failed for good will never commit, and Write waits for the last task before it says so.
 	stage.OnFailure = func(*driver.TaskError) { releaseLastTask() }
-	if _, err = job.Write(stage, driver.Output{Dir: d.job.out.path, Overwrite: true}, d.task); err == nil {
+	output := d.job.out.store.outputFor(d)
+	output.Overwrite = true
+	if _, err = job.Write(stage, output, d.task); err == nil {
 		return job.Finish()
 	} else if d.job.evicted(err) {
 		_ = job.Discard("a later job took the directory") // It gives up in an outage, and then only leaves a job behind.
@@ -114,10 +119,14 @@ func (d *faultyDriver) work(ctx context.Context, c *client.Client, takeover bool
 	return err
 }
 
-// task writes what runTask does, so that one check judges both.
+// task writes what runTask does, and the constants, so that one check judges both.
 func (d *faultyDriver) task(ctx context.Context, task driver.Task) error {
-	for _, name := range []string{fmt.Sprintf("part-%05d", task.Partition), "side-" + task.String()} {
-		if err := os.WriteFile(filepath.Join(task.Dir, name), []byte(task.String()+"\n"), 0o666); err != nil {
+	files := map[string]string{fmt.Sprintf("part-%05d", task.Partition): task.String() + "\n", "side-" + task.String(): task.String() + "\n"}
+	if task.Partition == 0 {
+		maps.Copy(files, d.job.constants())
+	}
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(task.Dir, name), []byte(content), 0o666); err != nil {
 			return err
 		}
 	}
@@ -156,6 +165,8 @@ func (d *faultyDriver) Debug(message string, args ...any) {
 		d.job.wakeEarlier(laterStaged)
 	case stepDrafted:
 		d.job.wakeEarlier(laterPlaced)
+	case stepMarked:
+		d.job.marked.Store(true)
 	case stepLogged, stepLoggedMark:
 		// Its entry may say the same as its successor's would, so the files cannot show this.
 		if d.mayNotAppend.Load() {
@@ -163,6 +174,23 @@ func (d *faultyDriver) Debug(message string, args ...any) {
 		}
 	}
 	d.step(message)
+}
+
+// Warn implements hclog.Logger.
+func (d *faultyDriver) Warn(message string, args ...any) {
+	if message == "cannot remove the staged files" && errors.Is(logged[error](args, "error"), context.DeadlineExceeded) {
+		d.gaveUpSweep.Store(true)
+	}
+}
+
+// died tells whether a fault has cut the driver off for good.
+func (d *faultyDriver) died() bool {
+	select {
+	case <-d.link.struck:
+		return d.fault.Load().dies
+	default:
+		return false
+	}
 }
 
 // logged finds a value among a message's keys and values.

@@ -24,6 +24,8 @@ type drivenJob struct {
 	scenario   jobScenario
 	// earlier is the job before it in the same round, or nil.
 	earlier *drivenJob
+	// marked is set once a driver has placed the mark of success. Every sweep of a job that succeeds comes later.
+	marked atomic.Bool
 
 	mu          sync.Mutex
 	faultsArmed int
@@ -32,6 +34,14 @@ type drivenJob struct {
 	// over keeps a fault from holding a driver after the last milestone that could wake it.
 	over    bool
 	winners map[int][]string
+}
+
+// constants are the files that have the same name and bytes in every wide job, so that an ETag cannot tell two jobs' apart.
+func (j *drivenJob) constants() map[string]string {
+	if j.partitions != widePartitions {
+		return nil
+	}
+	return map[string]string{"constant": "the same in every job\n"}
 }
 
 // drive starts a successor for each driver that is struck or deposed, and tells whether the job has succeeded.

@@ -11,10 +11,6 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// newsDelay is how much longer a woken driver's other connections stay held. They bring the news that it was deposed,
-// and the worst case is a driver that acts first.
-const newsDelay = 50 * time.Millisecond
-
 // driverLink is all of one driver's connections. It takes one fault.
 type driverLink struct {
 	env Env
@@ -51,10 +47,10 @@ func (l *driverLink) arm(fault driverFault) {
 }
 
 // countRequest begins the fault if this request is the one that it was waiting for.
-func (l *driverLink) countRequest() (fault driverFault, hit bool) {
+func (l *driverLink) countRequest(operation string) (fault driverFault, hit bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.requestsLeft == 0 {
+	if l.requestsLeft == 0 || !l.fault.counts(operation) {
 		return fault, false
 	}
 	if l.requestsLeft--; l.requestsLeft == 0 {
@@ -63,7 +59,7 @@ func (l *driverLink) countRequest() (fault driverFault, hit bool) {
 	return l.fault, l.requestsLeft == 0
 }
 
-func (l *driverLink) wake() {
+func (l *driverLink) wake(newsDelay time.Duration) {
 	close(l.woken)
 	select {
 	case <-time.After(newsDelay):
@@ -118,7 +114,7 @@ func (c *driverConn) await() error {
 }
 
 func (c *driverConn) Write(data []byte) (int, error) {
-	fault, hit := c.link.countRequest()
+	fault, hit := c.link.countRequest(gavelCall)
 	if hit {
 		c.hit.Store(true)
 	}

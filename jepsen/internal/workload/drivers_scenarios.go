@@ -46,13 +46,24 @@ const (
 type driverFault struct {
 	step string
 	// request, unless zero, lets the driver go on until it sends that many requests after the step. With TLS the
-	// requests cannot be read, so they are counted.
+	// requests to Gavel cannot be read, so they are counted.
 	request int
+	// operation says which requests count: gavelCall, anyS3Request, or S3's name for one kind.
+	operation string
 	// delivered lets that request through, so that only the reply is held or lost.
 	delivered bool
 	// dies cuts the driver off for good. Otherwise it is held until a milestone.
 	dies  bool
 	until milestone
+}
+
+const (
+	gavelCall    = ""
+	anyS3Request = "*"
+)
+
+func (f driverFault) counts(operation string) bool {
+	return operation == f.operation || f.operation == anyS3Request && operation != gavelCall
 }
 
 // pauses tells whether the fault stops the driver's own goroutine, and not only its connections. A driver makes no call
@@ -79,9 +90,17 @@ type jobScenario struct {
 // scenarioDeck deals each kind of scenario once before it repeats any. A short run has few rounds, and independent
 // choices would often miss the kind that shows a bug.
 type scenarioDeck struct {
-	mu   sync.Mutex
-	dice dice
-	left []jobScenario
+	mu        sync.Mutex
+	dice      dice
+	onS3      bool
+	left      []jobScenario
+	exhausted bool
+}
+
+func (s *scenarioDeck) dealtEveryKind() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.exhausted
 }
 
 // deal gives the scenarios of a round's two jobs.
@@ -90,23 +109,32 @@ func (s *scenarioDeck) deal() (first, later jobScenario) {
 	defer s.mu.Unlock()
 	d := s.dice
 	if len(s.left) == 0 {
-		s.left = shuffledScenarios(d)
+		if s.left = commonScenarios(d); s.onS3 {
+			s.left = append(s.left, s3Scenarios(d)...)
+		}
+		d.Shuffle(len(s.left), func(i, j int) { s.left[i], s.left[j] = s.left[j], s.left[i] })
 	}
 	first, s.left = s.left[0], s.left[1:]
+	s.exhausted = s.exhausted || len(s.left) == 0
 	for _, job := range []*jobScenario{&first, &later} {
 		job.takeover, job.straggler, job.staggered = d.percent(60), d.percent(20), d.percent(70)
 		if !job.abandoned {
 			if job.standby = d.percent(20); d.percent(20) {
-				job.faults = append(job.faults, anyDriverFault(d))
+				extra := anyDriverFault(d)
+				if s.onS3 && d.percent(50) {
+					extra = anyS3Fault(d)
+				}
+				job.faults = append(job.faults, extra)
 			}
 		}
 	}
 	return first, later
 }
 
-func shuffledScenarios(d dice) []jobScenario {
-	one := func(f driverFault) []driverFault { return []driverFault{f} }
-	scenarios := []jobScenario{
+func one(f driverFault) []driverFault { return []driverFault{f} }
+
+func commonScenarios(d dice) []jobScenario {
+	return []jobScenario{
 		// The driver has yet to write its mark of success, or to remove a file that is by then the later job's.
 		{faults: one(driverFault{step: stepMovedAll, until: replaced})},
 		{faults: one(driverFault{step: stepRemoved, until: oneOf(d, laterPlaced, laterPlaced, replaced)})},
@@ -126,8 +154,35 @@ func shuffledScenarios(d dice) []jobScenario {
 			driverFault{step: oneOf(d, stepDrafted, stepMarked), request: 1, delivered: true, until: anyMilestone(d)}))},
 		{faults: one(anyDriverFault(d)), abandoned: d.percent(25)},
 	}
-	d.Shuffle(len(scenarios), func(i, j int) { scenarios[i], scenarios[j] = scenarios[j], scenarios[i] })
-	return scenarios
+}
+
+func s3Scenarios(d dice) []jobScenario {
+	return []jobScenario{
+		// The delete of the old mark of success, or of an old file, arrives when the name is the later job's.
+		{faults: one(driverFault{step: stepSealed, operation: s3Delete, request: 1, until: replaced})},
+		{faults: one(driverFault{step: stepCleared, operation: s3Delete, request: 1, until: replaced})},
+		// So does a Complete.
+		{faults: one(driverFault{step: stepSealed, operation: s3Complete, request: 1 + d.IntN(4), until: oneOf(d, laterStaged, laterPlaced, replaced)}), abandoned: d.percent(50)},
+		// The driver begins an upload after its successor's sweep.
+		{faults: one(driverFault{step: stepTask, operation: s3Create, request: 1, delivered: d.percent(50), until: succeeded})},
+		// It dies with uploads that only its successor can abort.
+		{faults: one(driverFault{step: stepTask, operation: s3Part, request: 1, delivered: true, dies: true})},
+		// Its append is confirmed, and arrives late.
+		{faults: one(driverFault{step: stepDrafted, operation: s3Put, request: 1, until: anyMilestone(d)}), abandoned: d.percent(50)},
+		{faults: one(anyS3Fault(d)), abandoned: d.percent(25)},
+		{faults: one(anyS3Fault(d))},
+	}
+}
+
+// anyS3Fault can strike at each request, since its count reaches past the next of these steps.
+func anyS3Fault(d dice) driverFault {
+	span := oneOf(d, []struct {
+		step     string
+		requests int
+	}{{stepAcquired, 30}, {stepTask, 40}, {stepSealed, 30}, {stepCleared, 40}, {stepMovedAll, 12}, {stepMarked, 12}}...)
+	return driverFault{
+		step: span.step, operation: anyS3Request, request: 1 + d.IntN(span.requests), delivered: d.percent(50), dies: d.percent(40), until: anyMilestone(d),
+	}
 }
 
 func anyMilestone(d dice) milestone {
