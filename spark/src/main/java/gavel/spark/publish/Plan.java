@@ -20,6 +20,7 @@ public record Plan(String output, long logPosition, Scope scope, List<String> re
     Overflow overflow) {
   public Plan {
     removals = ListUtils.emptyIfNull(removals);
+    removals.forEach(StagedFile::requireInside);
   }
 
   public static Plan of(Path output, long logPosition, Scope scope, List<String> removals, boolean marker, byte[] details) {
