@@ -109,6 +109,7 @@ public final class Publisher {
       return mark(last);
     }
     if (later.get(0).entry().previousFailed()) {
+      destination.sweep(layout); // The job that gave it up aborts no upload of this one's.
       throw new IOException("The publish of " + destination.path() + " had lost a file, and job "
           + later.get(0).entry().writer().job() + " has since replaced it. To write there again, use a new job name");
     }
