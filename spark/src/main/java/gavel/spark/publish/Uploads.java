@@ -210,8 +210,13 @@ final class Uploads extends Destination {
     LOG.debug("Removing the old files of {}", layout.output());
     bucket.delete(changes.removals().stream().filter(removal -> removal.tombstone() == null)
         .map(removal -> key(layout, removal.name())).toList());
-    Parallel.forEach(WORKERS, changes.removals().stream().map(Removal::tombstone).filter(Objects::nonNull).toList(),
-        tombstone -> remove(layout, tombstone));
+    // All are tried though one is lost, so that a publish which is given up leaves none for a late driver to place.
+    List<StagedFile> lost = Parallel.filter(WORKERS,
+        changes.removals().stream().map(Removal::tombstone).filter(Objects::nonNull).toList(), one -> !remove(layout, one));
+    if (!lost.isEmpty()) {
+      throw new LostException("the old file " + path() + "/" + lost.get(0).name() + " cannot be removed, since the upload that "
+          + "was to replace it is gone. Delete it");
+    }
     deleteVacatedDirectories(publication);
     if (changes.files().isEmpty()) {
       store.makeDirectories(layout.output());
@@ -224,7 +229,8 @@ final class Uploads extends Destination {
     }
   }
 
-  private void remove(Layout layout, StagedFile tombstone) throws IOException {
+  /** False if the tombstone is lost, and the old file is still there. */
+  private boolean remove(Layout layout, StagedFile tombstone) throws IOException {
     try {
       place(layout, tombstone);
     } catch (LostException e) {
@@ -233,10 +239,9 @@ final class Uploads extends Destination {
     Head object = bucket.head(key(layout, tombstone.name()));
     if (isMadeBy(object, tombstone)) {
       bucket.deleteIfMatch(key(layout, tombstone.name()), object.etag());
-    } else if (object != null) {
-      throw new LostException("the old file " + path() + "/" + tombstone.name() + " cannot be removed, since the upload that "
-          + "was to replace it is gone. Delete it");
+      return true;
     }
+    return object == null;
   }
 
   /** Completes the uploads that are left, as the log allows. They may be another job's, which are never aborted. */
