@@ -175,7 +175,8 @@ public final class LocalStore implements Store {
   @Override
   public boolean deleteIfEmpty(String directory) throws IOException {
     try {
-      if (Files.isSymbolicLink(Path.of(directory))) {
+      // A later job may have given a file the name.
+      if (Files.isSymbolicLink(Path.of(directory)) || Files.isRegularFile(Path.of(directory))) {
         return false;
       }
       Files.deleteIfExists(Path.of(directory));
