@@ -1,5 +1,7 @@
 package gavel.spark.publish;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import gavel.spark.client.UnreachableException;
 import gavel.spark.publish.Log.Numbered;
 import gavel.spark.publish.LogEntry.Kind;
 import gavel.spark.publish.LogEntry.Writer;
@@ -12,6 +14,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.stream.LongStream;
 import org.apache.commons.collections4.ListUtils;
+import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -61,6 +64,31 @@ public final class Publisher {
    */
   public byte[] publish(Plan proposed, boolean winnersJustChecked) throws IOException {
     justChecked = winnersJustChecked;
+    try {
+      return sealAndPublish(proposed);
+    } catch (IOException | RuntimeException e) {
+      sweepIfStopped(e);
+      throw e;
+    }
+  }
+
+  /** For a driver that has failed. If it woke after its successor had swept, nobody else would remove what it then staged. */
+  public void sweepIfStopped(Exception failure) {
+    if (failure instanceof WithdrawnException || ExceptionUtils.indexOfType(failure, UnreachableException.class) >= 0) {
+      return;
+    }
+    try {
+      JsonNode described = stage.describe();
+      if (Set.of(Stage.PUBLISHED, Stage.ENDED).contains(described.path("state").asText())
+          || described.path("abortReason").asText().equals(WithdrawnException.REASON)) {
+        destination.sweep(layout);
+      }
+    } catch (RuntimeException e) {
+      failure.addSuppressed(e);
+    }
+  }
+
+  private byte[] sealAndPublish(Plan proposed) throws IOException {
     LOG.debug("Sealing {}", layout.output());
     plan = Plan.read(stage.seal(Codec.encode(proposed.fitted(destination.store(), layout))));
     if (plan.ofFirstRelease()) {
