@@ -9,7 +9,10 @@ import java.io.IOException;
 import java.util.List;
 import org.apache.commons.codec.digest.DigestUtils;
 
-/** Orders all that happens to an output. */
+/**
+ * Orders all that happens to an output. Every name in it starts with "_": a reader's glob can match the log at any depth, and
+ * Spark and Hadoop then skip only the hidden names below the match.
+ */
 record Log(Store store, String directory) {
   /** An entry is named by this less its number, so that the last one comes first in a listing. */
   private static final long NAME_BASE = 9_999_999_999L;
@@ -24,11 +27,11 @@ record Log(Store store, String directory) {
   }
 
   String entries() {
-    return directory + "/entries";
+    return directory + "/_entries";
   }
 
   private String work() {
-    return directory + "/work";
+    return directory + "/_work";
   }
 
   /** Those in which every writer must be able to write. */
@@ -38,8 +41,8 @@ record Log(Store store, String directory) {
 
   Numbered last() throws IOException {
     for (String name : store.firstNames(entries(), STRAY_NAMES)) {
-      if (name.matches("\\d{10}")) {
-        Numbered last = at(NAME_BASE - Long.parseLong(name));
+      if (name.matches("_\\d{10}")) {
+        Numbered last = at(NAME_BASE - Long.parseLong(name.substring(1)));
         if (last == null) {
           throw damaged(entries() + "/" + name, null);
         }
@@ -71,21 +74,21 @@ record Log(Store store, String directory) {
   }
 
   String workDirectory(long number, String nonce) {
-    return work() + "/" + number + "-" + nonce;
+    return work() + "/_" + number + "-" + nonce;
   }
 
   /** Gives their hash. They are kept apart so that the entry, which stays for good, is small. */
   String writeChanges(Publication publication) throws IOException {
     byte[] content = Codec.plain(publication.changes(), false);
-    store.writeDurably(publication.workDirectory() + "/changes.json", content, Paths.parent(directory));
+    store.writeDurably(publication.workDirectory() + "/_changes", content, Paths.parent(directory));
     return DigestUtils.sha256Hex(content);
   }
 
   Publication publication(Numbered publish, String output) throws IOException {
     String work = workDirectory(publish.number(), publish.entry().nonce());
-    byte[] content = store.readIfExists(work + "/changes.json");
+    byte[] content = store.readIfExists(work + "/_changes");
     if (content == null || !DigestUtils.sha256Hex(content).equals(publish.entry().changesSha256())) {
-      throw damaged(work + "/changes.json", null);
+      throw damaged(work + "/_changes", null);
     }
     return new Publication(new Layout(output, publish.entry().writer().tag()), work, Codec.decode(content, Changes.class));
   }
@@ -93,14 +96,14 @@ record Log(Store store, String directory) {
   /** For the entries up to that number, which are done, and for those that never got theirs. */
   void sweepWork(long upTo) throws IOException {
     for (String name : store.firstNames(work(), Integer.MAX_VALUE)) {
-      if (name.matches("\\d{1,10}-.*") && Long.parseLong(name.substring(0, name.indexOf('-'))) <= upTo) {
+      if (name.matches("_\\d{1,10}-.*") && Long.parseLong(name.substring(1, name.indexOf('-'))) <= upTo) {
         store.deleteTree(work() + "/" + name);
       }
     }
   }
 
   private String file(long number) {
-    return entries() + "/" + (NAME_BASE - number) + "/entry.json";
+    return entries() + "/_" + (NAME_BASE - number) + "/_entry";
   }
 
   private IOException damaged(String path, Exception cause) {

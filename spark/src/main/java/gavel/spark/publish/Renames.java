@@ -113,7 +113,7 @@ final class Renames extends Destination {
     if (!store.exists(log().directory()) && store.exists(layout.output())) {
       shareLog(layout);
     }
-    store.makeDirectories(workDirectory + "/bin");
+    store.makeDirectories(workDirectory + "/_bin");
     return new Changes(files, removals.stream().map(name -> new Removal(name, null)).toList(), null, addWitness(layout));
   }
 
@@ -147,7 +147,7 @@ final class Renames extends Destination {
   /** Takes away the old output, its _SUCCESS first, and then the bin. */
   private void clear(Publication publication) throws IOException {
     Layout layout = publication.layout();
-    String bin = publication.workDirectory() + "/bin";
+    String bin = publication.workDirectory() + "/_bin";
     if (!store.exists(bin)) {
       return;
     }
@@ -160,7 +160,7 @@ final class Renames extends Destination {
       for (String file : files) {
         LOG.debug("Removing {}", layout.published(file));
         // A new directory may have the name only once the bin is gone.
-        if (!store.rename(layout.published(file), bin + "/" + Nonces.next()) && store.exists(layout.published(file))) {
+        if (!store.rename(layout.published(file), bin + "/_" + Nonces.next()) && store.exists(layout.published(file))) {
           if (!store.exists(bin)) {
             return;
           }
@@ -204,7 +204,7 @@ final class Renames extends Destination {
   @Override
   void giveUp(Publication publication) throws IOException {
     store.deleteTree(publication.layout().staging());
-    store.deleteTree(publication.workDirectory() + "/bin");
+    store.deleteTree(publication.workDirectory() + "/_bin");
   }
 
   @Override

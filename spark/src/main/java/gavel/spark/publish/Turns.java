@@ -4,9 +4,9 @@ import gavel.spark.publish.Changes.Removal;
 import gavel.spark.publish.Log.Numbered;
 import gavel.spark.publish.LogEntry.Kind;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
+import org.apache.commons.collections4.ListUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -108,34 +108,36 @@ public final class Turns {
         lost.getMessage());
     destination.giveUp(failed);
     destination.removeWitness(failed);
+    // Until now, a driver that had not seen the loss could still remove old files.
+    requireAmong(removals, halfRemoved(failed), last, lost);
     return failed.changes().files().stream().map(StagedFile::name).toList();
   }
 
   /** Fails unless these removals take all that a publish has left half done. */
   Publication requireReplaced(Numbered publish, LostException lost, Set<String> removals) throws IOException {
     Publication failed = log.publication(publish, destination.output());
-    List<String> left = halfDone(failed).stream().filter(name -> !removals.contains(name)).toList();
+    List<String> placed = Parallel.filter(destination.workers(), failed.changes().files(),
+        file -> destination.isPlaced(failed.layout(), file)).stream().map(StagedFile::name).toList();
+    requireAmong(removals, ListUtils.union(placed, halfRemoved(failed)), publish, lost);
+    return failed;
+  }
+
+  private void requireAmong(Set<String> removals, List<String> halfDone, Numbered publish, LostException lost)
+      throws IOException {
+    List<String> left = halfDone.stream().filter(name -> !removals.contains(name)).toList();
     if (!left.isEmpty()) {
       throw new IOException("Job " + publish.entry().writer().job() + " began to publish in " + destination.path()
           + " and cannot finish: " + lost.getMessage() + ". The output may not be whole, and has " + left.size()
           + " files that the job added or was to remove, such as " + left.get(0) + ". Overwrite the output, or put it right by "
           + "hand and then delete " + log.directory(), lost);
     }
-    return failed;
   }
 
-  /** The new files that a publish has placed, and the old ones that it has left, if it has removed any. */
-  private List<String> halfDone(Publication failed) throws IOException {
-    Layout layout = failed.layout();
-    List<String> names = new ArrayList<>();
-    Parallel.filter(destination.workers(), failed.changes().files(), file -> destination.isPlaced(layout, file))
-        .forEach(file -> names.add(file.name()));
+  /** The old files that a publish has left, if it has removed any. */
+  private List<String> halfRemoved(Publication failed) throws IOException {
     List<String> old = failed.changes().removals().stream().map(Removal::name).toList();
     List<String> remaining =
-        Parallel.filter(destination.workers(), old, name -> destination.store().exists(layout.published(name)));
-    if (remaining.size() < old.size()) {
-      names.addAll(remaining);
-    }
-    return names;
+        Parallel.filter(destination.workers(), old, name -> destination.store().exists(failed.layout().published(name)));
+    return remaining.size() < old.size() ? remaining : List.of();
   }
 }

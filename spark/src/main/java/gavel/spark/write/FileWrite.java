@@ -1,7 +1,5 @@
 package gavel.spark.write;
 
-import gavel.spark.client.Lease;
-import gavel.spark.client.UnreachableException;
 import gavel.spark.plan.Scope;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
@@ -18,13 +16,11 @@ import gavel.spark.rule.Query.Part;
 import gavel.spark.rule.Verdict;
 import gavel.spark.rule.Verdict.Action;
 import gavel.spark.rule.Write;
-import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
-import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -140,33 +136,7 @@ final class FileWrite {
     }
     entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
     admittedAt = isNew ? logPosition : null;
-    try {
-      destination.probe(layout());
-      runStages();
-    } catch (Exception e) { // Spark's are checked, and not declared.
-      sweepIfDeposed(e);
-      throw e;
-    }
-  }
-
-  private Layout layout() {
-    return Layout.of(output.path(), entry.stage.tag());
-  }
-
-  /** A driver that wakes after its successor has swept may stage more, which nobody else would remove. */
-  private void sweepIfDeposed(Exception failure) {
-    try {
-      Lease lease = job.run().lease();
-      if (ExceptionUtils.indexOfType(failure, UnreachableException.class) < 0 && entry.started()
-          && Stage.isOver(lease.client(), lease.job(), entry.stage.name())) {
-        destination.sweep(layout());
-      }
-    } catch (RuntimeException e) {
-      failure.addSuppressed(e);
-    }
-  }
-
-  private void runStages() throws IOException {
+    destination.probe(layout());
     if (!entry.started()) {
       // Now, so that the next driver finds the same entry even if this one dies in a shuffle.
       entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
@@ -174,9 +144,16 @@ final class FileWrite {
     try (Resumption current = new Resumption(session, planned, entry.parts)) {
       resumption = current;
       RUNNING.run(this, current::run);
+    } catch (Exception e) { // Spark's are checked, and not declared.
+      new Publisher(entry.stage, destination).sweepIfStopped(e);
+      throw e;
     } finally {
       ledger.removeLeftovers(entry, session.sessionState().newHadoopConf());
     }
+  }
+
+  private Layout layout() {
+    return Layout.of(output.path(), entry.stage.tag());
   }
 
   /** Called from within Spark's command. Computes what is not committed, and publishes it if the verdict still is to run. */

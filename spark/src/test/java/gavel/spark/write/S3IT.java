@@ -66,7 +66,7 @@ class S3IT extends OneJvm {
   private List<String> objects() throws IOException {
     String prefix = S3.key(base) + "/";
     return bucket.list(prefix, Integer.MAX_VALUE).stream().map(key -> key.substring(prefix.length()))
-        .filter(name -> !name.isEmpty() && !name.endsWith("/") && !name.matches("(.*/)?\\.gavel-log-[^/]*/entries/.*")).toList();
+        .filter(name -> !name.isEmpty() && !name.endsWith("/") && !name.matches("(.*/)?\\.gavel-log-[^/]*/_entries/.*")).toList();
   }
 
   private void assertNothingLeft() throws Exception {
@@ -131,8 +131,8 @@ class S3IT extends OneJvm {
     Write write = Write.of("overwrite", base + "/out", rows(0)).partitioned();
     bucket.put(S3.key(write.path() + "/old.json"), new byte[1]);
     s3.inject(new Rule("lose-reply", "CompleteMultipartUpload", "", 3, 0),
-        new Rule("error-in-200", "CompleteMultipartUpload", "", 5, 0), new Rule("lose-reply", "PutObject", "entry.json", 0, 1),
-        new Rule("conflict", "PutObject", "entry.json", 0, 2), new Rule("throttle", "", "", 11, 0),
+        new Rule("error-in-200", "CompleteMultipartUpload", "", 5, 0), new Rule("lose-reply", "PutObject", "/_entry", 0, 1),
+        new Rule("conflict", "PutObject", "/_entry", 0, 2), new Rule("throttle", "", "", 11, 0),
         new Rule("error", "", "", 13, 0));
     driver.write(write, FAIL_ONCE_AFTER_COMMIT, 3).succeeds();
     assertEquals(Set.of("lose-reply", "error-in-200", "conflict", "throttle", "error"), s3.faults().keySet());
@@ -151,8 +151,8 @@ class S3IT extends OneJvm {
     driver.assertHolds(write, rows(0));
 
     Write sealed = Write.of("append", base + "/sealed", rows(0));
-    s3.inject(new Rule("error", "PutObject", "changes.json", 0, 0));
-    driver.write(sealed).fails("changes.json");
+    s3.inject(new Rule("error", "PutObject", "_changes", 0, 0));
+    driver.write(sealed).fails("_changes");
     s3.set(Map.of());
     s3.abortUploads(sealed.path() + "/part-00005");
     driver.submit(settings()).succeeds().logs("has given up the write", "lifecycle rule");
