@@ -6,15 +6,15 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 
 /** Hadoop's minicluster, which listens on loopback. */
-final class Hdfs implements AutoCloseable {
+public final class Hdfs implements AutoCloseable {
   private final MiniDFSCluster cluster;
 
-  Hdfs() throws IOException {
+  public Hdfs() throws IOException {
     cluster = new MiniDFSCluster.Builder(new Configuration(), Scratch.directory("hdfs").toFile()).build();
     cluster.waitActive();
   }
 
-  String root() {
+  public String root() {
     return "hdfs://127.0.0.1:" + cluster.getNameNodePort() + "/data";
   }
 
