@@ -193,6 +193,8 @@ public final class Publisher {
     if (strays != null) {
       removals.addAll(strays);
       names.forEach(removals::remove);
+    } else if (rival(since) != null) { // Its lost file has been put back since the look above.
+      throw withdraw(last, files, "job " + last.entry().writer().job() + " has published there since this one was planned");
     }
     String nonce = Nonces.next();
     String work = log.workDirectory(last.number() + 1, nonce);
