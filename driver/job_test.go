@@ -20,6 +20,10 @@ func newCluster(t *testing.T) *client.Client {
 	return testcluster.Open(t, cluster.Config{DataDir: t.TempDir()}).Client()
 }
 
+func newMemoryCluster(t *testing.T) *client.Client {
+	return testcluster.Open(t, cluster.Config{DataDir: testcluster.MemoryDir(t)}).Client()
+}
+
 func acquire(t *testing.T, c *client.Client, name string, options driver.Options) *driver.Job {
 	t.Helper()
 	job, err := driver.Acquire(testcluster.Context(t), c, name, options)

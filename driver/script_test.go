@@ -13,9 +13,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/gavel/gavel/cluster"
-	"github.com/gavel/gavel/internal/testcluster"
 )
 
 var (
@@ -35,7 +32,7 @@ type strides [2]int
 func playScripts(t *testing.T, newSite func(*testing.T) site, sample strides) {
 	paths, _ := filepath.Glob("testdata/publishing/*.txt")
 	require.NotEmpty(t, paths)
-	c := testcluster.Open(t, cluster.Config{DataDir: testcluster.MemoryDir(t)}).Client()
+	c := newMemoryCluster(t)
 	var scripts sync.WaitGroup
 	for _, path := range paths {
 		// They mostly wait, so more run at once than t.Parallel would allow.

@@ -95,10 +95,8 @@ func (w *writer) giveUp(err error) error {
 	if w.output.Claimed() || errors.Is(err, ErrOccupied) {
 		evicted = w.output.SweepIfEvicted(ctx)
 	}
-	if lost != nil {
-		if err := w.sweepIfStopped(ctx); err != nil {
-			w.job.logger.Warn("cannot remove the staged files", "error", err)
-		}
+	if err := w.sweepIfStopped(ctx); err != nil {
+		w.job.logger.Warn("cannot remove the staged files", "error", err)
 	}
 	return w.job.explain(cmp.Or(lost, evicted, err))
 }

@@ -250,11 +250,13 @@ func (b bucket) checkWay(ctx context.Context, published names, _ map[string]bool
 	return nil
 }
 
+var errUnsafeStore = errors.New("cannot publish safely")
+
 // probe fails unless the server honours the two conditions that fence a deposed driver. Some accept them, and ignore them.
 func (b bucket) probe(ctx context.Context, name string) error {
 	refused := func(ignored, harm string) error {
 		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: b.key(name)}) // The refusal is the news.
-		return fmt.Errorf("cannot publish safely to %s: its server does not honour %s, so %s", b.locate(""), ignored, harm)
+		return fmt.Errorf("%w to %s: its server does not honour %s, so %s", errUnsafeStore, b.locate(""), ignored, harm)
 	}
 	err := b.create(ctx, name, []byte(name), "")
 	if err == nil {

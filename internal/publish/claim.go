@@ -33,6 +33,7 @@ func (w *Write) Claim(ctx context.Context, resuming bool) error {
 			if last, err = w.appendClaim(ctx, last); err != nil {
 				return err
 			}
+			w.step("claimed")
 		}
 		return w.evict(ctx, last, first)
 	})

@@ -178,11 +178,14 @@ func (p *publisher) mark(ctx context.Context, last entry) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	staged, err := p.store.stage(ctx, p.staging, dir)
+	staged, err := p.store.stage(ctx, p.staging, dir, func(files []*gavelv1.StagedFile) error {
+		if len(files) != 1 {
+			return fmt.Errorf("%q was changed by another program", dir)
+		}
+		return nil
+	})
 	if err != nil {
 		return entry{}, err
-	} else if len(staged) != 1 {
-		return entry{}, fmt.Errorf("%q was changed by another program", dir)
 	}
 	e.Marker = staged[0]
 	e.Marker.Attempt = attempt

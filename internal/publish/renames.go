@@ -53,9 +53,12 @@ func (r *renames) attemptDir(s staging, attempt string) (string, error) {
 	return dir, os.Mkdir(dir, 0o777)
 }
 
-func (r *renames) stage(_ context.Context, s staging, dir string) ([]*gavelv1.StagedFile, error) {
+func (r *renames) stage(_ context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
 	made := r.attemptDirs.Changed()
 	files, err := scan(dir, true)
+	if err == nil {
+		err = check(files)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -209,24 +212,48 @@ func (r *renames) syncAbove(files ...string) error {
 }
 
 func (r *renames) giveUp(ctx context.Context, p publication) error {
-	return errors.Join(r.sweepRival(ctx, p.staging), r.removeAll(ctx, binOf(p)))
+	return errors.Join(r.sweep(ctx, p.staging, allClaims), r.removeAll(ctx, binOf(p)))
 }
 
-// sweep takes the files of every claim, since a writer that lost the output has no use for any.
-func (r *renames) sweep(ctx context.Context, s staging, _ int64) error {
-	return r.sweepRival(ctx, s)
-}
-
-// sweepRival also removes the directories above that are then empty.
-func (r *renames) sweepRival(ctx context.Context, s staging) error {
-	// Each removal may wait for the disk, so several go at once. What they leave, the last one reports.
-	children, _ := r.children(ctx, s.dir, noLimit)
-	_ = inParallel(ctx, diskWorkers, children, func(_ int, name string) error { return os.RemoveAll(r.locate(path.Join(s.dir, name))) })
-	err := r.removeAll(ctx, s.dir)
-	for dir := path.Dir(s.dir); dir != PrivateDir && syscall.Rmdir(r.locate(dir)) == nil; {
-		dir = path.Dir(dir)
+// sweep cannot tell one claim's files from another's, but a writer that lost the output has no use for any.
+func (r *renames) sweep(ctx context.Context, s staging, beforeClaim int64) error {
+	if beforeClaim != allClaims {
+		return r.sweepRival(ctx, s)
 	}
+	// What this leaves, the next removal reports.
+	children, _ := r.children(ctx, s.dir, noLimit)
+	_ = r.removeStaged(ctx, s, children)
+	err := r.removeAll(ctx, s.dir)
+	r.removeEmpty(s.dir)
 	return err
 }
 
-func (*renames) close() error { return nil }
+// sweepRival takes only what was there before the log showed another writer. After a pause, this one may be back.
+func (r *renames) sweepRival(ctx context.Context, s staging) error {
+	children, err := r.children(ctx, s.dir, noLimit)
+	if err != nil {
+		return err
+	}
+	if last, err := (log{r, logDir}).last(ctx); err != nil || stagingOf(last.GetWriter()).dir == s.dir {
+		return err
+	}
+	err = r.removeStaged(ctx, s, children)
+	r.removeEmpty(s.dir)
+	return err
+}
+
+// removeStaged takes several at once, since each may wait for the disk.
+func (r *renames) removeStaged(ctx context.Context, s staging, children []string) error {
+	return inParallel(ctx, diskWorkers, children, func(_ int, name string) error { return r.removeAll(ctx, path.Join(s.dir, name)) })
+}
+
+// removeEmpty removes a directory of staging and those above it, as long as they are empty.
+func (r *renames) removeEmpty(dir string) {
+	for ; dir != PrivateDir; dir = path.Dir(dir) {
+		if err := syscall.Rmdir(r.locate(dir)); err != nil && !absent(err) {
+			return
+		}
+	}
+}
+
+func (*renames) close(staging) error { return nil }

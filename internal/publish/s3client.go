@@ -27,18 +27,31 @@ func NewS3Client(ctx context.Context) (*s3.Client, error) {
 	settings, err := config.LoadDefaultConfig(ctx,
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 			t.MaxIdleConnsPerHost, t.ResponseHeaderTimeout = bucketWorkers, replyTimeout
-		})),
-		config.WithRetryer(func() aws.Retryer {
-			return retry.NewStandard(func(o *retry.StandardOptions) {
-				o.MaxAttempts, o.MaxBackoff, o.RateLimiter = requestTries, maxRequestRest, ratelimit.None
-			})
-		}))
+		})))
 	if err != nil {
 		return nil, fmt.Errorf("the AWS settings: %w", err)
 	}
+	// Given to the loader, this would make it ignore AWS_MAX_ATTEMPTS.
+	settings.Retryer = func() aws.Retryer {
+		return retry.NewStandard(func(o *retry.StandardOptions) {
+			o.MaxAttempts, o.MaxBackoff, o.RateLimiter = requestTries, maxRequestRest, ratelimit.None
+		})
+	}
+	settings.Credentials = explained{settings.Credentials}
 	return s3.NewFromConfig(settings, func(o *s3.Options) {
 		if o.BaseEndpoint != nil { // Other servers seldom have a host name for each bucket, or a region.
 			o.UsePathStyle, o.Region = true, cmp.Or(o.Region, "us-east-1")
 		}
 	}), nil
+}
+
+// explained says what is wrong, where the SDK names only the last place that it tried.
+type explained struct{ aws.CredentialsProvider }
+
+func (e explained) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	found, err := e.CredentialsProvider.Retrieve(ctx)
+	if err != nil {
+		err = fmt.Errorf("found no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY: %w", err)
+	}
+	return found, err
 }

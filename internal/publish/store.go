@@ -21,8 +21,8 @@ type store interface {
 	open(ctx context.Context, s staging) error
 	// attemptDir makes the empty local directory in which an attempt writes.
 	attemptDir(s staging, attempt string) (string, error)
-	// stage makes the files under that directory durable, where readers of the output do not see them.
-	stage(ctx context.Context, s staging, dir string) ([]*gavelv1.StagedFile, error)
+	// stage makes the files under that directory durable, where readers of the output do not see them, if they pass the check.
+	stage(ctx context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error)
 	// isStaged tells whether a file is intact, and still to be placed.
 	isStaged(ctx context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error)
 	// place makes a file appear, which can happen only once. It fails with ErrMissing unless the file is then there.
@@ -42,7 +42,7 @@ type store interface {
 	// sweepRival is the same for another job's staging.
 	sweepRival(ctx context.Context, s staging) error
 	// close removes this driver's local scratch files.
-	close() error
+	close(s staging) error
 }
 
 // tree is plain access to the files in an output.

@@ -31,6 +31,7 @@ const (
 	completePatience = 5 * time.Minute
 	// recordPatience is how long a driver that is stopping waits to record an upload that it has begun.
 	recordPatience = 10 * time.Second
+	probeTries     = 3
 	recordsDir     = "uploads"
 )
 
@@ -40,44 +41,56 @@ type uploads struct {
 	bucket
 	steps
 	workDir string
-	// scratch is where attempts write before they upload.
-	scratch string
-	parts   *semaphore.Weighted
+	// driver is in the names of the local directories in which this driver's attempts write.
+	driver string
+	probed bool
+	parts  *semaphore.Weighted
 	// spent has the nonces of the uploads that this driver saw completed, which a sweep need not abort.
 	spent sync.Map
 }
 
 func newUploads(b bucket, workDir string, s steps) *uploads {
-	return &uploads{bucket: b, steps: s, workDir: cmp.Or(workDir, os.TempDir()), parts: semaphore.NewWeighted(partsInFlight)}
+	return &uploads{bucket: b, steps: s, workDir: cmp.Or(workDir, os.TempDir()), driver: newNonce()[:8], parts: semaphore.NewWeighted(partsInFlight)}
 }
 
-// scratchPrefix lets a later driver find what one that was killed has left.
+// scratchPrefix is followed by CLAIM-DRIVER, so that a sweep finds what a driver that was killed has left.
 func scratchPrefix(s staging) string { return "gavel-" + hashBytes([]byte(s.dir))[:16] + "-" }
 
-func (u *uploads) open(ctx context.Context, s staging) error {
-	if u.scratch != "" {
+func (u *uploads) open(ctx context.Context, s staging) (err error) {
+	if u.probed {
 		return nil
 	}
-	err := u.probe(ctx, path.Join(s.dir, "probe-"+newNonce()))
-	if err == nil {
-		u.workDir, err = filepath.Abs(u.workDir)
-	}
-	if err == nil {
+	if u.workDir, err = filepath.Abs(u.workDir); err == nil {
 		err = os.MkdirAll(u.workDir, 0o777)
 	}
-	if err == nil {
-		u.scratch, err = os.MkdirTemp(u.workDir, scratchPrefix(s))
+	if err != nil {
+		return err
 	}
+	// A late sweep can delete a probe's object, which looks like an ignored condition.
+	for range probeTries {
+		if err = u.probe(ctx, path.Join(s.dir, "probe-"+newNonce())); !errors.Is(err, errUnsafeStore) {
+			break
+		}
+	}
+	u.probed = err == nil
 	return err
 }
 
-func (u *uploads) attemptDir(_ staging, attempt string) (string, error) {
-	dir := filepath.Join(u.scratch, attempt)
+func (u *uploads) attemptDir(s staging, attempt string) (string, error) {
+	scratch := filepath.Join(u.workDir, fmt.Sprint(scratchPrefix(s), s.claim, "-", u.driver))
+	// The work directory may be one that all users share.
+	if err := os.MkdirAll(scratch, 0o700); err != nil {
+		return "", err
+	}
+	dir := filepath.Join(scratch, attempt)
 	return dir, os.Mkdir(dir, 0o777)
 }
 
-func (u *uploads) stage(ctx context.Context, s staging, dir string) ([]*gavelv1.StagedFile, error) {
+func (u *uploads) stage(ctx context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
 	files, err := scan(dir, false)
+	if err == nil {
+		err = check(files)
+	}
 	for _, file := range files {
 		err = cmp.Or(err, u.checkFits(file))
 	}
@@ -255,11 +268,11 @@ func (u *uploads) sweep(ctx context.Context, s staging, beforeClaim int64) error
 		return err
 	}
 	found = slices.DeleteFunc(found, func(name string) bool {
-		claim, _, _ := parseRecordName(name)
+		claim, _, _ := parseClaimed(name, recordsDir+"/")
 		return claim >= beforeClaim
 	})
 	err = inParallel(ctx, bucketWorkers, found, func(_ int, name string) error {
-		_, nonce, isRecord := parseRecordName(name)
+		_, nonce, isRecord := parseClaimed(name, recordsDir+"/")
 		if _, spent := u.spent.Load(nonce); spent || !isRecord {
 			return nil
 		}
@@ -268,17 +281,15 @@ func (u *uploads) sweep(ctx context.Context, s staging, beforeClaim int64) error
 	if err == nil {
 		err = u.delete(ctx, s.dir, found)
 	}
-	if beforeClaim == allClaims {
-		err = errors.Join(err, u.removeScratch(s))
-	}
-	return err
+	return errors.Join(err, u.removeScratch(s, func(claim int64, _ string) bool { return claim < beforeClaim }))
 }
 
-func parseRecordName(name string) (claim int64, nonce string, isRecord bool) {
-	name, isRecord = strings.CutPrefix(name, recordsDir+"/")
+// parseClaimed reads a name that is a prefix and then CLAIM-NONCE.
+func parseClaimed(name, prefix string) (claim int64, nonce string, ok bool) {
+	name, ok = strings.CutPrefix(name, prefix)
 	number, nonce, _ := strings.Cut(name, "-")
 	claim, err := strconv.ParseInt(number, 10, 64)
-	return claim, nonce, isRecord && err == nil
+	return claim, nonce, ok && err == nil
 }
 
 func (u *uploads) abortRecorded(ctx context.Context, record string) error {
@@ -295,13 +306,13 @@ func (u *uploads) abortRecorded(ctx context.Context, record string) error {
 	return u.abort(ctx, file)
 }
 
-func (u *uploads) removeScratch(s staging) error {
+func (u *uploads) removeScratch(s staging, chosen func(claim int64, driver string) bool) error {
 	entries, err := os.ReadDir(u.workDir)
 	if absent(err) {
 		return nil
 	}
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), scratchPrefix(s)) {
+		if claim, driver, ok := parseClaimed(entry.Name(), scratchPrefix(s)); ok && chosen(claim, driver) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(u.workDir, entry.Name())))
 		}
 	}
@@ -311,4 +322,6 @@ func (u *uploads) removeScratch(s staging) error {
 // sweepRival leaves another job's uploads to that job. The log keeps it from completing them.
 func (*uploads) sweepRival(context.Context, staging) error { return nil }
 
-func (u *uploads) close() error { return os.RemoveAll(u.scratch) }
+func (u *uploads) close(s staging) error {
+	return u.removeScratch(s, func(_ int64, driver string) bool { return driver == u.driver })
+}

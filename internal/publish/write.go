@@ -63,21 +63,25 @@ func (w *Write) AttemptDir(attempt string) (string, error) {
 // StageAttempt makes an attempt's files durable, and gives the manifest to commit.
 func (w *Write) StageAttempt(ctx context.Context, partition int, input, dir string) (_ []byte, err error) {
 	m := &gavelv1.Manifest{Format: recordFormat, Input: strings.ToValidUTF8(input, "\uFFFD"), Claim: w.staging.claim}
-	if m.Files, err = w.store.stage(ctx, w.staging, dir); err != nil {
-		return nil, err
-	}
-	for _, file := range m.GetFiles() {
-		if err := CheckName(file.GetName()); err != nil {
-			return nil, UnfitError{err}
+	m.Files, err = w.store.stage(ctx, w.staging, dir, func(files []*gavelv1.StagedFile) error {
+		m.Files = files
+		if err := w.reserveNames(filesOf(partition, m)); err != nil {
+			return UnfitError{err}
 		}
-	}
-	if err := w.reserveNames(filesOf(partition, m)); err != nil {
-		return nil, UnfitError{err}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return w.payloads.encodeManifest(ctx, m)
 }
 
 func (w *Write) reserveNames(files []File) error {
+	for _, file := range files {
+		if err := CheckName(file.Name); err != nil {
+			return err
+		}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.names.add(files)
@@ -98,8 +102,9 @@ func (w *Write) CheckWinners(ctx context.Context, winners []Winner, byContent bo
 		if manifests[i], lost[i] = w.payloads.decodeManifest(ctx, winner); lost[i] != nil && !errors.Is(lost[i], ErrMissing) {
 			return nil, lost[i]
 		}
-		// On S3, what another job has written since would win over the upload.
-		if claim := manifests[i].GetClaim(); w.inBucket() && lost[i] == nil && claim != w.staging.claim {
+		// On S3, what another job has written since would win over the upload. On a file system, that job may yet sweep
+		// the files. The first release's manifests have no claim.
+		if claim := manifests[i].GetClaim(); lost[i] == nil && claim != w.staging.claim && (claim != 0 || w.inBucket()) {
 			lost[i] = errors.New("another job has had the output since")
 		}
 		for _, file := range manifests[i].GetFiles() {
@@ -151,4 +156,4 @@ func (w *Write) SweepIfEvicted(ctx context.Context) error {
 func (w *Write) Claimed() bool { return w.staging.claim > 0 }
 
 // Close removes this driver's local scratch files.
-func (w *Write) Close() error { return w.store.close() }
+func (w *Write) Close() error { return w.store.close(w.staging) }

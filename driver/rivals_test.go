@@ -1,0 +1,52 @@
+package driver_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/testcluster"
+)
+
+// These are the rivalries that the scripts cannot express.
+
+func TestSealedJobDoesNotResumeInADirectoryThatItLost(t *testing.T) {
+	t.Parallel()
+	c, out := newMemoryCluster(t), driver.Output{Dir: testcluster.MemoryDir(t), Overwrite: true}
+	stage, task := writing(t, "j", "a")
+	_, err := stopAt(t, c, "moved all").Write(stage, out, task)
+	require.ErrorIs(t, err, context.Canceled)
+
+	// The later job's "a" is the same, so that the sealed one finds its own file in place.
+	later, laterTask := writing(t, "j", "a", "b")
+	_, err = takeOver(t, c, "after").Write(later, out, laterTask)
+	require.NoError(t, err)
+	want := testcluster.ReadFiles(t, out.Dir)
+	_, err = takeOver(t, c, "j").Write(stage, out, task)
+	require.ErrorIs(t, err, driver.ErrOccupied)
+	require.Equal(t, want, testcluster.ReadFiles(t, out.Dir))
+}
+
+// The rival still means to sweep the staging of the job that it evicted, which by then is in the middle of a publish.
+// It is of another cluster, since within one a job never takes an output from a later run.
+func TestRivalWakesAfterTheFirstJobTookTheDirectoryBack(t *testing.T) {
+	t.Parallel()
+	c, out := newMemoryCluster(t), driver.Output{Dir: testcluster.MemoryDir(t), Overwrite: true}
+	stage, task := writing(t, "j", "a", "b")
+	write := func(job *driver.Job) error {
+		_, err := job.Write(stage, out, task)
+		return err
+	}
+	require.ErrorIs(t, write(stopAt(t, c, "planned")), context.Canceled)
+	rival := acquire(t, newMemoryCluster(t), "rival", driver.Options{Logger: onStep{hclog.NewNullLogger(), func(step string) {
+		if step == "claimed" {
+			require.ErrorIs(t, write(stopAt(t, c, "cleared")), context.Canceled)
+		}
+	}}})
+	require.ErrorIs(t, write(rival), driver.ErrOccupied)
+	require.NoError(t, write(takeOver(t, c, "j")))
+	require.Equal(t, map[string]string{"a": "j", "b": "j"}, published(t, out.Dir))
+}
