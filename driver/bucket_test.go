@@ -85,8 +85,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func clientThrough(transport http.RoundTripper) *s3.Client {
-	return s3.New(testBucket.Client.Options(), func(o *s3.Options) {
+func clientThrough(bucket *s3test.Bucket, transport http.RoundTripper) *s3.Client {
+	return s3.New(bucket.Client.Options(), func(o *s3.Options) {
 		o.HTTPClient = &http.Client{Transport: transport}
 		if *ownBucket == "" {
 			o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {

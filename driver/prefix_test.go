@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -27,13 +29,19 @@ import (
 
 func TestScriptsOnS3(t *testing.T) {
 	t.Parallel()
-	playScripts(t, func(t *testing.T) site { return newPrefix(t) }, strides{7, 29})
+	playScripts(t, func(t *testing.T) site { return newPrefix(t, testBucket) }, strides{61, 97})
+}
+
+func TestScriptsOnS3InMemory(t *testing.T) {
+	t.Parallel()
+	playScripts(t, func(t *testing.T) site { return newPrefix(t, newMemoryBucket(t)) }, strides{7, 23})
 }
 
 // prefix is an output on S3, behind a proxy of its own.
 type prefix struct {
-	t     *testing.T
-	proxy *s3test.Proxy
+	t      *testing.T
+	bucket *s3test.Bucket
+	proxy  *s3test.Proxy
 	// key ends in a slash.
 	key, workDir string
 
@@ -48,25 +56,27 @@ type upload struct {
 	recorded, hasParts bool
 }
 
-func newPrefix(t *testing.T) *prefix {
-	p := &prefix{t: t, proxy: s3test.NewProxy(testBucket), key: testRoot + "/" + rand.Text() + "/", workDir: testcluster.MemoryDir(t), begun: map[string]*upload{}}
+func newPrefix(t *testing.T, bucket *s3test.Bucket) *prefix {
+	p := &prefix{t: t, bucket: bucket, proxy: s3test.NewProxy(bucket), key: testRoot + "/" + rand.Text() + "/", workDir: testcluster.MemoryDir(t), begun: map[string]*upload{}}
 	p.set(s3test.Settings{})
 	t.Cleanup(p.proxy.CloseIdleConnections)
 	return p
 }
 
+func (p *prefix) isReal() bool { return *ownBucket != "" && p.bucket == testBucket }
+
 func (p *prefix) set(settings s3test.Settings) {
-	settings.NoPrecedence = *ownBucket != "" // A real store shows its own rule.
+	settings.NoPrecedence = p.isReal() // A real store shows its own rule.
 	require.NoError(p.t, p.proxy.Set(settings))
 }
 
 func (p *prefix) through(transport http.RoundTripper) driver.Output {
-	return driver.Output{Dir: "s3://" + testBucket.Name + "/" + p.key, Overwrite: true, S3: clientThrough(transport), WorkDir: p.workDir}
+	return driver.Output{Dir: "s3://" + p.bucket.Name + "/" + p.key, Overwrite: true, S3: clientThrough(p.bucket, transport), WorkDir: p.workDir}
 }
 
 func (p *prefix) output(d *scriptDriver) driver.Output {
 	return p.through(roundTripper(func(r *http.Request) (reply *http.Response, err error) {
-		request := s3test.Classify(r, testBucket.Name)
+		request := s3test.Classify(r, p.bucket.Name)
 		step := request.Operation + " " + strings.TrimPrefix(request.Key, p.key)
 		err = d.during("before "+step, func() (err error) {
 			if reply, err = p.proxy.RoundTrip(r); err != nil {
@@ -110,11 +120,13 @@ func (p *prefix) observe(d *scriptDriver, request s3test.Request, header http.He
 }
 
 func (p *prefix) keys(under string) (keys []string) {
-	for pages := s3.NewListObjectsV2Paginator(testBucket.Client, &s3.ListObjectsV2Input{Bucket: &testBucket.Name, Prefix: new(p.key + under)}); pages.HasMorePages(); {
+	for pages := s3.NewListObjectsV2Paginator(p.bucket.Client, &s3.ListObjectsV2Input{Bucket: &p.bucket.Name, Prefix: new(p.key + under), EncodingType: types.EncodingTypeUrl}); pages.HasMorePages(); {
 		page, err := pages.NextPage(p.t.Context())
 		require.NoError(p.t, err)
 		for _, object := range page.Contents {
-			keys = append(keys, *object.Key)
+			key, err := url.QueryUnescape(*object.Key)
+			require.NoError(p.t, err)
+			keys = append(keys, key)
 		}
 	}
 	return keys
@@ -124,7 +136,7 @@ func (p *prefix) files() map[string]string {
 	files := map[string]string{}
 	for _, key := range p.keys("") {
 		if name := strings.TrimPrefix(key, p.key); !strings.HasPrefix(name, driver.PrivateDir+"/") {
-			object, err := testBucket.Client.GetObject(p.t.Context(), &s3.GetObjectInput{Bucket: &testBucket.Name, Key: &key})
+			object, err := p.bucket.Client.GetObject(p.t.Context(), &s3.GetObjectInput{Bucket: &p.bucket.Name, Key: &key})
 			require.NoError(p.t, err)
 			content, err := io.ReadAll(object.Body)
 			require.NoError(p.t, errors.Join(err, object.Body.Close()))
@@ -141,13 +153,13 @@ func (p *prefix) lose(job *scriptJob, name string) {
 		// Before it has its part, its loss is only a failed attempt.
 		if u.by.job == job && u.key == p.key+name && u.hasParts {
 			// One that is spent is not found.
-			_, _ = testBucket.Client.AbortMultipartUpload(p.t.Context(), &s3.AbortMultipartUploadInput{Bucket: &testBucket.Name, Key: &u.key, UploadId: &id})
+			_, _ = p.bucket.Client.AbortMultipartUpload(p.t.Context(), &s3.AbortMultipartUploadInput{Bucket: &p.bucket.Name, Key: &u.key, UploadId: &id})
 		}
 	}
 }
 
 func (p *prefix) uploads() []s3test.Upload {
-	uploads, err := testBucket.Uploads(p.t.Context(), p.key)
+	uploads, err := p.bucket.Uploads(p.t.Context(), p.key)
 	require.NoError(p.t, err)
 	return uploads
 }
