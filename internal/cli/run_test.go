@@ -92,6 +92,11 @@ func TestMistakesAreNamedAndLeaveNothingBehind(t *testing.T) {
 		{exitFailure, "--job " + strings.Repeat("n", 513) + " a -- cat", "the limit is 512"},
 		{exitFailure, "--servers nowhere a -- cat", "is not HOST:PORT"},
 		{exitFailure, "--connect-timeout 200ms --servers " + testcluster.Addresses(t, 1)[0] + " a -- cat", "cannot reach the cluster"},
+		{exitFailure, "--out gs://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitFailure, "--out s3a://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitFailure, "--out file:///out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitFailure, "--out s3:/bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitFailure, "--out s3:// --work-dir work a -- touch ran", "names no bucket"},
 		{exitFailure, "--out a b -- cat", "not a directory"},
 		{exitFailure, "--out . --overwrite a -- cat", "inside the output directory"},
 	} {
