@@ -71,6 +71,7 @@ func withOwnBucket(m *testing.M) error {
 	if err != nil {
 		return err
 	}
+	client = s3.New(client.Options(), func(o *s3.Options) { o.DisableLogOutputChecksumValidationSkipped = true })
 	name, prefix, _ := strings.Cut(strings.TrimPrefix(location, "s3://"), "/")
 	testBucket, testRoot = &s3test.Bucket{Name: name, Client: client}, path.Join(prefix, "gavel-test-"+rand.Text())
 	if _, err := testBucket.Uploads(ctx, testRoot+"/"); err != nil {

@@ -79,12 +79,15 @@ func (p *prefix) output(d *scriptDriver) driver.Output {
 		request := s3test.Classify(r, p.bucket.Name)
 		step := request.Operation + " " + strings.TrimPrefix(request.Key, p.key)
 		err = d.during("before "+step, func() (err error) {
-			if reply, err = p.proxy.RoundTrip(r); err != nil {
+			served, err := p.proxy.RoundTrip(r)
+			if err != nil {
 				return err
 			}
+			defer served.Body.Close()
 			// A server would not wait for a held driver to read it.
-			body, err := io.ReadAll(reply.Body)
-			err, reply.Body = errors.Join(err, reply.Body.Close()), io.NopCloser(bytes.NewReader(body))
+			body, err := io.ReadAll(served.Body)
+			reply = new(*served)
+			reply.Body = io.NopCloser(bytes.NewReader(body))
 			p.observe(d, request, r.Header, body)
 			return err
 		})
