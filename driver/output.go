@@ -18,7 +18,7 @@ type Output struct {
 	Dir string
 	// Overwrite allows a Dir that holds other files. Publishing then replaces those with the same names, removes what
 	// an earlier Gavel job published there unless it was changed since, and leaves the rest.
-	// Nothing is touched until every task has committed.
+	// Nothing is touched until every task has committed, except to finish an earlier job's publish that was cut short.
 	Overwrite bool
 	// Input, if set, describes a partition's input for SuccessFile.
 	Input func(partition int) string

@@ -2,11 +2,13 @@ package driver_test
 
 import (
 	"context"
+	"path/filepath"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/driver"
 	"github.com/gavel/gavel/internal/testcluster"
 )
@@ -49,4 +51,22 @@ func TestRivalWakesAfterTheFirstJobTookTheDirectoryBack(t *testing.T) {
 	require.ErrorIs(t, write(rival), driver.ErrOccupied)
 	require.NoError(t, write(takeOver(t, c, "j")))
 	require.Equal(t, map[string]string{"a": "j", "b": "j"}, published(t, out.Dir))
+}
+
+// The restored job has the same run, so the log takes it for the writer that has already published.
+func TestJobThatWasRestoredFromBeforeItsPublishPublishesAgain(t *testing.T) {
+	t.Parallel()
+	c, out := newMemoryCluster(t), driver.Output{Dir: testcluster.MemoryDir(t), Overwrite: true}
+	job, backup, restored := takeOver(t, c, "j"), filepath.Join(t.TempDir(), "backup"), testcluster.MemoryDir(t)
+	require.NoError(t, c.SaveSnapshot(t.Context(), backup))
+	stage, task := writing(t, "old", "a", "b")
+	_, err := job.Write(stage, out, task)
+	require.NoError(t, err)
+
+	_, err = cluster.Restore(backup, cluster.RebuildConfig{DataDir: restored})
+	require.NoError(t, err)
+	stage, task = writing(t, "new", "a", "c")
+	_, err = takeOver(t, testcluster.Open(t, cluster.Config{DataDir: restored}).Client(), "j").Write(stage, out, task)
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"a": "new", "c": "new"}, published(t, out.Dir))
 }

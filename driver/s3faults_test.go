@@ -84,11 +84,11 @@ func TestS3FaultsThatPassDoNotFailAWrite(t *testing.T) {
 	for name, rule := range map[string]s3test.Rule{
 		"throttling":                 {Fault: s3test.Throttle, Every: 3},
 		"500s":                       {Fault: s3test.InternalError, Every: 3},
-		"409s on the log":            {Fault: s3test.Conflict, Operation: "PutObject", Key: "_gavel/log/entries", Every: 2},
+		"409s on the log":            {Fault: s3test.Conflict, Operation: "PutObject", Key: "_gavel/log/_entries", Every: 2},
 		"409s on deletes":            {Fault: s3test.Conflict, Operation: "DeleteObject", Every: 2},
 		"errors in 200s":             {Fault: s3test.ErrorIn200, Every: 2},
 		"lost replies to Complete":   {Fault: s3test.LoseReply, Operation: complete},
-		"lost replies from the log":  {Fault: s3test.LoseReply, Operation: "PutObject", Key: "_gavel/log/entries"},
+		"lost replies from the log":  {Fault: s3test.LoseReply, Operation: "PutObject", Key: "_gavel/log/_entries"},
 		"a lost reply to the probe":  {Fault: s3test.LoseReply, Operation: "PutObject", Times: 1},
 		"lost replies to parts":      {Fault: s3test.LoseReply, Operation: "UploadPart", Every: 2},
 		"lost replies to deletes":    {Fault: s3test.LoseReply, Operation: "DeleteObject", Every: 2},

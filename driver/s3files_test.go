@@ -94,7 +94,7 @@ func TestS3NamesThatCannotBePublishedBeginNoUpload(t *testing.T) {
 	t.Parallel()
 	for want, name := range map[string]string{
 		"S3 takes 1024":  strings.Repeat(strings.Repeat("n", 200)+"/", 5) + "file",
-		"is Gavel's own": "_gavel/log/entries/9999999997/entry.json",
+		"is Gavel's own": "_gavel/log/_entries/_9999999997/_entry",
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBucketJobs(t)

@@ -29,7 +29,8 @@ func (w *Write) Claim(ctx context.Context, resuming bool) error {
 		if err := w.checkTakable(owner, resuming); err != nil {
 			return err
 		}
-		if !proto.Equal(last.GetWriter(), w.self) {
+		// An open stage has published only if Gavel has since been restored from a backup. It then starts over.
+		if !proto.Equal(last.GetWriter(), w.self) || !resuming && !last.is(kindClaim) {
 			if last, err = w.appendClaim(ctx, last); err != nil {
 				return err
 			}
@@ -69,11 +70,15 @@ func (w *Write) giveUp(ctx context.Context, e entry) error {
 	if !e.is(kindPublish) {
 		return nil
 	}
+	// A deposed driver has no business giving up what its successor may yet put right.
+	if err := w.stage.Confirm(); err != nil {
+		return err
+	}
 	p, err := w.log.publication(ctx, e)
 	if err != nil && !errors.Is(err, ErrMissing) {
 		return err
 	}
-	return w.store.giveUp(ctx, p)
+	return w.store.giveUp(ctx, p, sameJob(e.GetWriter(), w.self))
 }
 
 // evict finds this writer's claim, notes what those before it published, and sweeps what they left.

@@ -16,7 +16,9 @@ import (
 )
 
 const (
-	logDir = PrivateDir + "/log"
+	logDir     = PrivateDir + "/log"
+	entriesDir = "_entries"
+	workRoot   = "_work"
 	// An entry is named by this less its number, so that the last one comes first in a listing.
 	entryNameBase = 9_999_999_999
 	// strayNames is how many names that are no entry's may come before the last entry, such as .DS_Store.
@@ -25,7 +27,8 @@ const (
 
 var hexText = regexp.MustCompile(`^[0-9a-f]+$`)
 
-// log orders all that happens to an output.
+// log orders all that happens to an output. Every name in it starts with "_", so that Spark and Hadoop skip it even where
+// a reader's glob has matched the directory above.
 type log struct {
 	files tree
 	dir   string
@@ -51,21 +54,21 @@ func (e entry) next(kind gavelv1.LogEntryKind, writer *gavelv1.Writer) entry {
 }
 
 func (l log) entryFile(number int64) string {
-	return path.Join(l.dir, "entries", strconv.FormatInt(entryNameBase-number, 10), "entry.json")
+	return path.Join(l.dir, entriesDir, fmt.Sprint("_", entryNameBase-number), "_entry")
 }
 
 func (l log) workDir(e entry) string {
-	return path.Join(l.dir, "work", fmt.Sprintf("%d-%s", e.number, e.GetNonce()))
+	return path.Join(l.dir, workRoot, fmt.Sprintf("_%d-%s", e.number, e.GetNonce()))
 }
 
 func (l log) changesFile(e entry) string {
-	return path.Join(l.workDir(e), "changes.json")
+	return path.Join(l.workDir(e), "_changes")
 }
 
 func (l log) last(ctx context.Context) (entry, error) {
-	children, err := l.files.children(ctx, path.Join(l.dir, "entries"), strayNames)
+	children, err := l.files.children(ctx, path.Join(l.dir, entriesDir), strayNames)
 	for _, name := range children {
-		if number, err := strconv.ParseInt(name, 10, 64); err == nil && number > entryNameBase/10 && number < entryNameBase {
+		if number, err := strconv.ParseInt(strings.TrimPrefix(name, "_"), 10, 64); err == nil && number > entryNameBase/10 && number < entryNameBase {
 			return l.at(ctx, entryNameBase-number)
 		}
 	}
@@ -142,10 +145,10 @@ func (l log) walkBack(ctx context.Context, e entry, visit func(entry) (more bool
 
 // sweepWork removes the work directories up to an entry's, but for one. Those entries are done, or never got their number.
 func (l log) sweepWork(ctx context.Context, upTo, kept entry) error {
-	root := path.Join(l.dir, "work")
+	root := path.Join(l.dir, workRoot)
 	children, err := l.files.children(ctx, root, noLimit)
 	for _, name := range children {
-		text, _, _ := strings.Cut(name, "-")
+		text, _, _ := strings.Cut(strings.TrimPrefix(name, "_"), "-")
 		if number, notNumber := strconv.ParseInt(text, 10, 64); notNumber == nil && number <= upTo.number && path.Join(root, name) != l.workDir(kept) {
 			err = errors.Join(err, l.files.removeAll(ctx, path.Join(root, name)))
 		}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net/http"
 	"path"
 	"regexp"
 	"strings"
@@ -158,18 +160,25 @@ func (o *Output) checkOwner(owner, self *gavelv1.Writer) error {
 	return fmt.Errorf("%w: %q belongs to stage %q of job %q, run %d", ErrOccupied, o.dir, owner.GetStage(), owner.GetJob(), owner.GetRunId())
 }
 
-// maxPlainLogName is the longest name of an output that the Spark jar puts in the name of its log.
-const maxPlainLogName = 200
+// plainLogName matches the names of outputs that the Spark jar puts in the name of their log. It hashes the others.
+var plainLogName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,200}$`)
 
 // checkSparkIsIdle fails if a Spark job is in the middle of a publish here. Its log is beside the output.
 func (o *Output) checkSparkIsIdle(ctx context.Context) error {
+	if o.store.locate("") == "/" || o.inBucket() && !strings.Contains(o.dir[len(bucketScheme):], "/") {
+		return nil // A root has nothing beside it.
+	}
 	name := path.Base(o.dir)
-	if len(name) > maxPlainLogName {
+	if !plainLogName.MatchString(name) {
 		name = hashBytes([]byte(name))
 	}
 	beside := log{o.store, "../.gavel-log-" + name}
-	// A driver need have no right to read outside its output.
-	if last, err := beside.last(ctx); err == nil && last.is(kindPublish) {
+	switch last, err := beside.last(ctx); {
+	case errors.Is(err, fs.ErrPermission) || hasStatus(err, http.StatusForbidden):
+		return nil // A driver need have no right to read outside its output.
+	case err != nil:
+		return err
+	case last.is(kindPublish):
 		return fmt.Errorf("the Spark job %q has begun to publish in %q. Let it finish, or if it never will, delete %q",
 			last.GetWriter().GetJob(), o.dir, o.store.locate(beside.dir))
 	}

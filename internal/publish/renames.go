@@ -28,7 +28,7 @@ type renames struct {
 	attemptDirs durable.SharedSync
 }
 
-func binOf(p publication) string { return path.Join(p.workDir, "bin") }
+func binOf(p publication) string { return path.Join(p.workDir, "_bin") }
 
 // open syncs every directory above staging, since a late sweep may have removed any, which was then made anew.
 func (r *renames) open(_ context.Context, s staging) (err error) {
@@ -83,7 +83,7 @@ func (r *renames) prepare(_ context.Context, p publication) error {
 // apply removes first, since a new directory may need the name of an old file.
 func (r *renames) apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error {
 	// Whoever appended the entry may not have lived to sync it.
-	if err := durable.Sync(r.locate(path.Join(logDir, "entries"))); err != nil {
+	if err := durable.Sync(r.locate(path.Join(logDir, entriesDir))); err != nil {
 		return err
 	}
 	for _, file := range staged {
@@ -127,7 +127,7 @@ func (r *renames) clear(ctx context.Context, p publication) error {
 	}
 	var removed []string
 	for i, removal := range p.GetRemovals() {
-		if done, err := r.remove(removal.GetName(), path.Join(bin, strconv.Itoa(i))); err != nil || done {
+		if done, err := r.remove(removal.GetName(), path.Join(bin, "_"+strconv.Itoa(i))); err != nil || done {
 			return err
 		}
 		removed = append(removed, removal.GetName())
@@ -211,7 +211,7 @@ func (r *renames) syncAbove(files ...string) error {
 	return nil
 }
 
-func (r *renames) giveUp(ctx context.Context, p publication) error {
+func (r *renames) giveUp(ctx context.Context, p publication, _ bool) error {
 	return errors.Join(r.sweep(ctx, p.staging, allClaims), r.removeAll(ctx, binOf(p)))
 }
 

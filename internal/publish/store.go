@@ -34,8 +34,8 @@ type store interface {
 	prepare(ctx context.Context, p publication) error
 	// apply removes the old SuccessFile and the old files, and places those of the new files that are still staged.
 	apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error
-	// giveUp makes sure that a publish which has lost a file can change nothing later.
-	giveUp(ctx context.Context, p publication) error
+	// giveUp makes sure that a publish which has lost a file can change nothing later. It may be an earlier run's of this job.
+	giveUp(ctx context.Context, p publication, ownJob bool) error
 
 	// sweep discards what a writer staged under the claims before that number.
 	sweep(ctx context.Context, s staging, beforeClaim int64) error

@@ -224,6 +224,9 @@ func (u *uploads) unmark(ctx context.Context, p publication) error {
 }
 
 func (u *uploads) remove(ctx context.Context, s staging, tombstone *gavelv1.StagedFile) error {
+	if tombstone == nil {
+		return errors.New("the log has a removal with no tombstone, which only a writer with unique names may make")
+	}
 	// It is missing too if another driver has got as far as to delete it.
 	if err := u.place(ctx, s, tombstone); err != nil && !errors.Is(err, ErrMissing) {
 		return err
@@ -238,8 +241,11 @@ func (u *uploads) remove(ctx context.Context, s staging, tombstone *gavelv1.Stag
 	return u.deleteIfMatch(ctx, tombstone.GetName(), unquoted(object.ETag))
 }
 
-// giveUp completes the uploads that are left, as the log allows. They may be another job's, which are never aborted.
-func (u *uploads) giveUp(ctx context.Context, p publication) error {
+// giveUp aborts no upload of another job's. It completes those, as the log allows.
+func (u *uploads) giveUp(ctx context.Context, p publication, ownJob bool) error {
+	if ownJob {
+		return u.sweep(ctx, p.staging, allClaims)
+	}
 	unlessLost := func(err error) error {
 		if errors.Is(err, ErrMissing) {
 			return nil

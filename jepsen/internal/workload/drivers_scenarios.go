@@ -7,6 +7,7 @@ const (
 	stepAcquired = "acquired the job"
 	// stepTask is when an attempt has written its files, and has not committed.
 	stepTask       = "task"
+	stepClaimed    = "publishing: claimed"
 	stepPlanned    = "publishing: planned"
 	stepSealed     = "publishing: sealed"
 	stepLogged     = "publishing: logged"
@@ -22,7 +23,7 @@ const (
 )
 
 var allSteps = []string{
-	stepAcquired, stepTask, stepPlanned, stepSealed, stepLogged, stepRemoved, stepCleared, stepMoved, stepMovedAll,
+	stepAcquired, stepClaimed, stepTask, stepPlanned, stepSealed, stepLogged, stepRemoved, stepCleared, stepMoved, stepMovedAll,
 	stepDrafted, stepLoggedMark, stepMarked, stepEnded, stepSwept,
 }
 

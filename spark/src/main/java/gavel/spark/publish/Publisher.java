@@ -1,6 +1,5 @@
 package gavel.spark.publish;
 
-import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.UnreachableException;
 import gavel.spark.publish.Log.Numbered;
 import gavel.spark.publish.LogEntry.Kind;
@@ -47,12 +46,12 @@ public final class Publisher {
     turns = new Turns(destination);
   }
 
-  /** Fails if a plan with these removals could not be published now. Until the seal, that leaves the job free to go on. */
-  public void checkWay(List<String> removals) throws IOException {
+  /** Fails if the plan could not be published now. Until the seal, that leaves the job free to go on. */
+  public void checkWay(Plan proposed) throws IOException {
     requireGoDriverIdle();
     turns.fromLast(last -> {
       LostException lost = last.is(Kind.PUBLISH) ? turns.finishForAnother(last) : null;
-      return lost == null ? null : turns.requireReplaced(last, lost, Set.copyOf(removals));
+      return lost == null ? null : turns.requireReplaced(last, lost, proposed.scope(), Set.copyOf(proposed.removals()));
     });
   }
 
@@ -78,9 +77,7 @@ public final class Publisher {
       return;
     }
     try {
-      JsonNode described = stage.describe();
-      if (Set.of(Stage.PUBLISHED, Stage.ENDED).contains(described.path("state").asText())
-          || described.path("abortReason").asText().equals(WithdrawnException.REASON)) {
+      if (Stage.isOver(stage.lease().client(), stage.lease().job(), stage.name())) {
         destination.sweep(layout);
       }
     } catch (RuntimeException e) {
@@ -189,7 +186,7 @@ public final class Publisher {
     }
     requireGoDriverIdle();
 
-    List<String> strays = turns.take(last, removals);
+    List<String> strays = turns.take(last, plan.scope(), removals);
     if (strays != null) {
       removals.addAll(strays);
       names.forEach(removals::remove);
@@ -239,7 +236,7 @@ public final class Publisher {
           + lost.getMessage());
     }
     append(last, LogEntry.fence(self));
-    stage.abort(WithdrawnException.REASON);
+    stage.withdraw();
     destination.sweep(layout);
     return new WithdrawnException(destination.path(), cause);
   }

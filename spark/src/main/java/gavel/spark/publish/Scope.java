@@ -23,6 +23,11 @@ public record Scope(List<String> directories, boolean exclusive) {
     return (exclusive || other.exclusive) && (holdsAnyOf(other) || other.holdsAnyOf(this));
   }
 
+  boolean replacesAllOf(Scope other) {
+    Set<String> own = Set.copyOf(directories);
+    return exclusive && other.directories.stream().allMatch(directory -> Paths.closest(own, directory) != null);
+  }
+
   private boolean holdsAnyOf(Scope other) {
     Set<String> own = Set.copyOf(directories);
     return other.directories.stream().anyMatch(directory -> Paths.closest(own, directory) != null);

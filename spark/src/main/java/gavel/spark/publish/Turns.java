@@ -6,7 +6,6 @@ import gavel.spark.publish.LogEntry.Kind;
 import java.io.IOException;
 import java.util.List;
 import java.util.Set;
-import org.apache.commons.collections4.ListUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -52,11 +51,14 @@ public final class Turns {
     }
   }
 
+  private boolean hasWitness(Publication publication) throws IOException {
+    String witness = publication.changes().witness();
+    return witness == null || destination.store().exists(publication.layout().published(witness));
+  }
+
   private void requireOutputKept(Publication publication) throws IOException {
-    Layout layout = publication.layout();
     // In this order, since the witness goes as soon as the last file is placed.
-    if (publication.changes().witness() != null && !destination.store().exists(layout.published(publication.changes().witness()))
-        && !destination.stillStaged(layout, publication.changes().files()).isEmpty()) {
+    if (!hasWitness(publication) && !destination.stillStaged(publication.layout(), publication.changes().files()).isEmpty()) {
       throw new LostException("the output has been deleted since");
     }
   }
@@ -98,46 +100,48 @@ public final class Turns {
    *
    * @return null unless a publish was given up
    */
-  List<String> take(Numbered last, Set<String> removals) throws IOException {
+  List<String> take(Numbered last, Scope scope, Set<String> removals) throws IOException {
     LostException lost = finishForAnother(last);
     if (lost == null) {
       return null;
     }
-    Publication failed = requireReplaced(last, lost, removals);
+    Publication failed = requireReplaced(last, lost, scope, removals);
     LOG.warn("Gavel gives up the publish of job {} in {}: {}", last.entry().writer().job(), destination.path(),
         lost.getMessage());
     destination.giveUp(failed);
-    destination.removeWitness(failed);
     // Until now, a driver that had not seen the loss could still remove old files.
-    requireAmong(removals, halfRemoved(failed), last, lost);
+    requireOldFilesReplaced(last, lost, failed, scope, removals);
+    destination.removeWitness(failed);
     return failed.changes().files().stream().map(StagedFile::name).toList();
   }
 
-  /** Fails unless these removals take all that a publish has left half done. */
-  Publication requireReplaced(Numbered publish, LostException lost, Set<String> removals) throws IOException {
+  /** Fails unless a writer with that scope and those removals replaces all that a publish has left half done. */
+  Publication requireReplaced(Numbered publish, LostException lost, Scope scope, Set<String> removals) throws IOException {
     Publication failed = log.publication(publish, destination.output());
-    List<String> placed = Parallel.filter(destination.workers(), failed.changes().files(),
-        file -> destination.isPlaced(failed.layout(), file)).stream().map(StagedFile::name).toList();
-    requireAmong(removals, ListUtils.union(placed, halfRemoved(failed)), publish, lost);
+    List<StagedFile> left = Parallel.filter(destination.workers(), failed.changes().files(),
+        file -> !removals.contains(file.name()) && destination.isPlaced(failed.layout(), file));
+    if (!left.isEmpty()) {
+      throw notWhole(publish, lost, "it has added " + left.size() + " files, such as " + left.get(0).name());
+    }
+    requireOldFilesReplaced(publish, lost, failed, scope, removals);
     return failed;
   }
 
-  private void requireAmong(Set<String> removals, List<String> halfDone, Numbered publish, LostException lost)
-      throws IOException {
-    List<String> left = halfDone.stream().filter(name -> !removals.contains(name)).toList();
-    if (!left.isEmpty()) {
-      throw new IOException("Job " + publish.entry().writer().job() + " began to publish in " + destination.path()
-          + " and cannot finish: " + lost.getMessage() + ". The output may not be whole, and has " + left.size()
-          + " files that the job added or was to remove, such as " + left.get(0) + ". Overwrite the output, or put it right by "
-          + "hand and then delete " + log.directory(), lost);
-    }
-  }
-
-  /** The old files that a publish has left, if it has removed any. */
-  private List<String> halfRemoved(Publication failed) throws IOException {
+  private void requireOldFilesReplaced(Numbered publish, LostException lost, Publication failed, Scope scope,
+      Set<String> removals) throws IOException {
     List<String> old = failed.changes().removals().stream().map(Removal::name).toList();
     List<String> remaining =
         Parallel.filter(destination.workers(), old, name -> destination.store().exists(failed.layout().published(name)));
-    return remaining.size() < old.size() ? remaining : List.of();
+    // With the output deleted, none remain, and none are missed.
+    boolean missed = hasWitness(failed) && !scope.replacesAllOf(publish.entry().scope());
+    if (remaining.size() < old.size() && (missed || !removals.containsAll(remaining))) {
+      throw notWhole(publish, lost, "it has removed " + (old.size() - remaining.size()) + " of " + old.size() + " old files");
+    }
+  }
+
+  private IOException notWhole(Numbered publish, LostException lost, String done) {
+    return new IOException("Job " + publish.entry().writer().job() + " began to publish in " + destination.path()
+        + " and cannot finish: " + lost.getMessage() + ". The output may not be whole, since " + done + ". Overwrite or delete "
+        + "the output, or put it right by hand and then delete " + log.directory(), lost);
   }
 }

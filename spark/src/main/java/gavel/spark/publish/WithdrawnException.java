@@ -5,9 +5,6 @@ import org.apache.hadoop.fs.Path;
 
 /** A sealed stage could not be published, and has been aborted with the output untouched. Its write may be made again. */
 public final class WithdrawnException extends IOException {
-  /** Begins the reason of such an abort, which tells it from an operator's. */
-  public static final String REASON = "withdrawn by its driver before it changed the output";
-
   WithdrawnException(Path output, String cause) {
     super("Gavel has given up the write to " + output + " before publishing any of it: " + cause);
   }

@@ -17,6 +17,8 @@ public record Stage(Lease lease, String name) {
   public static final String PUBLISHED = "STAGE_STATE_PUBLISHED";
   public static final String ENDED = "STAGE_STATE_ENDED";
   private static final String ABORTED = "STAGE_STATE_ABORTED";
+  /** The reason that tells a driver's abort from an operator's. */
+  private static final String WITHDRAWN = "withdrawn by its driver before it changed the output";
 
   /** The attempt that a partition's output comes from. */
   public record Winner<M>(int partition, Attempt attempt, M manifest) {
@@ -73,14 +75,19 @@ public record Stage(Lease lease, String name) {
     expect(PUBLISHED, lease.client().call("EndStage", write().put("result", result)));
   }
 
-  public void abort(String reason) {
-    expect(ABORTED, lease.client().call("AbortStage", write().put("reason", reason)));
+  /** Aborts a sealed stage that has not changed its output. */
+  public void withdraw() {
+    expect(ABORTED, lease.client().call("AbortStage", write().put("reason", WITHDRAWN)));
   }
 
-  /** Whether that stage is published, or ended with nothing to publish. Then nothing that was staged for it is needed. */
+  /** Whether that stage is published, or has stopped with nothing to publish. Then nothing that was staged for it is needed. */
   public static boolean isOver(Client client, String job, String stage) {
     JsonNode described = client.call("GetStage", Client.object().put("job", job).put("stage", stage).put("pageSize", 1));
-    return Set.of(PUBLISHED, ENDED).contains(described.path("state").asText());
+    return Set.of(PUBLISHED, ENDED).contains(described.path("state").asText()) || isWithdrawn(described);
+  }
+
+  public static boolean isWithdrawn(JsonNode described) {
+    return described.path("abortReason").asText().equals(WITHDRAWN);
   }
 
   /** Ends an open stage without publishing it. */

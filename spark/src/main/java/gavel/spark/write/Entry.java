@@ -3,7 +3,6 @@ package gavel.spark.write;
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Lease;
 import gavel.spark.publish.Plan;
-import gavel.spark.publish.WithdrawnException;
 import gavel.spark.rule.Finished;
 import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Codec;
@@ -67,7 +66,7 @@ final class Entry {
         sealing = null;
       }
       default -> {
-        abandoned = state.equals(Stage.ENDED) || described.path("abortReason").asText().equals(WithdrawnException.REASON);
+        abandoned = state.equals(Stage.ENDED) || Stage.isWithdrawn(described);
         aborted = !abandoned;
         sealing = null;
       }

@@ -219,7 +219,7 @@ final class FileWrite {
     int repeats = earlier == null ? Finished.NONE : earlier.number();
     Plan plan = new Receipt(staged.files().size(), replaced, repeats, evidence, metrics)
         .plan(output.path(), logPosition, output.changedBy(staged.files()), removals, output.hadoop());
-    new Publisher(entry.stage, destination).checkWay(removals);
+    new Publisher(entry.stage, destination).checkWay(plan);
     dropReplacedTable(earlier);
     // S3A can be set to abort the uploads under a directory that it deletes.
     ledger.publish(entry, plan, destination, output.newTable() == null);

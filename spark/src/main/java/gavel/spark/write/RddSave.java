@@ -3,6 +3,7 @@ package gavel.spark.write;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
 import gavel.spark.publish.Manifest;
+import gavel.spark.publish.Plan;
 import gavel.spark.publish.Publisher;
 import gavel.spark.publish.Scope;
 import gavel.spark.publish.Turns;
@@ -100,9 +101,10 @@ final class RddSave {
     }
     long files = winners.stream().flatMap(winner -> winner.manifest().files().stream())
         .filter(file -> Layout.isData(file.name())).count();
-    new Publisher(entry.stage, destination).checkWay(List.of());
-    run.ledger().publish(entry, new Receipt(files, Map.of(), Finished.NONE, null, null)
-        .plan(destination.path(), logPosition, Scope.of(List.of(""), true), List.of(), conf), destination, true);
+    Plan plan = new Receipt(files, Map.of(), Finished.NONE, null, null)
+        .plan(destination.path(), logPosition, Scope.of(List.of(""), true), List.of(), conf);
+    new Publisher(entry.stage, destination).checkWay(plan);
+    run.ledger().publish(entry, plan, destination, true);
   }
 
   private void end() {

@@ -100,7 +100,7 @@ final class ScriptDriver {
       winners = Winners.intact(stage, destination);
     }
     Plan plan = plan(layout, winners);
-    new Publisher(stage, destination).checkWay(plan.removals());
+    new Publisher(stage, destination).checkWay(plan);
     new Publisher(stage, destination).publish(plan, true);
   }
 

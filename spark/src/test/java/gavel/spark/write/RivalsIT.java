@@ -80,6 +80,18 @@ class RivalsIT extends OneJvm {
   }
 
   @Test
+  void noAppendMarksAnOutputWhoseOldFilesWentForNewOnesThatAreLost() throws Exception {
+    driver.write(write("append", 0)).succeeds();
+    driver.write(write("overwrite", 1000), FAIL, "Moving").fails("stopped by the gate");
+    FileUtils.deleteDirectory(root.toFile().listFiles(file -> file.getName().matches("\\.gavel-\\p{XDigit}+"))[0]);
+    submit("spark.gavel.job", job + "-rival");
+    driver.write(write("append", 2000)).fails("it has removed 16 of 16 old files");
+    Write overwrite = write("overwrite", 3000);
+    driver.write(overwrite).succeeds();
+    driver.assertHolds(overwrite, rows(3000));
+  }
+
+  @Test
   void aPublishThatIsStuckNamesItsJobAndTheWayOut() throws Exception {
     Files.writeString(Files.createDirectory(root.resolve("out")).resolve("p=0"), "");
     driver.write(write("append", 0).partitioned()).fails("p=0");
@@ -89,6 +101,18 @@ class RivalsIT extends OneJvm {
     FileUtils.deleteDirectory(root.resolve("out").toFile());
     driver.write(overwrite).succeeds();
     driver.assertHolds(overwrite, rows(1000));
+  }
+
+  /** As after Gavel is restored from a backup that was taken before the stage was published. */
+  @Test
+  void anOverwriteRemovesEarlierFilesOfItsOwnStage() throws Exception {
+    Write overwrite = write("overwrite", 0);
+    driver.write(overwrite, FAIL, "Sealing").fails("stopped by the gate");
+    String tag = root.toFile().list((parent, name) -> name.matches("\\.gavel-\\p{XDigit}+"))[0].substring(".gavel-".length());
+    Files.writeString(Files.createDirectory(root.resolve("out")).resolve("part-00000-" + tag + "-9-0-0.json"), "{\"id\":-1}");
+    submit();
+    driver.write(overwrite).succeeds();
+    driver.assertHolds(overwrite, rows(0));
   }
 
   @Test
