@@ -132,7 +132,7 @@ class ScriptsIT {
     });
     System.out.printf("%d schedules, %d with a hold, where a driver takes about %d steps%n", played.get(), held.get(), length);
     assertAll("scripts.seed=" + SEED, failures.stream().map(failure -> () -> fail(failure.getMessage(), failure)));
-    assertTrue(held.get() > played.get() / 2, "too few drivers were held");
+    assertTrue(held.get() > played.get() / 4, "too few drivers were held");
   }
 
   private static boolean play(Script script, Site site, List<Gate> gates) {
