@@ -20,13 +20,13 @@ const (
 )
 
 // Azure watches the Scheduled Events that name this VM, and reports the earliest. It never approves one, as that would
-// start it for the other VMs it names too. An empty baseURL means the real metadata service.
-func Azure(baseURL string) (Source, error) {
-	metadata, err := metadataService(baseURL, http.Header{"Metadata": {"true"}})
+// start it for the other VMs it names too.
+func (c Cloud) Azure() (Source, error) {
+	metadata, err := c.metadataService(http.Header{"Metadata": {"true"}})
 	if err != nil {
 		return Source{}, err
 	}
-	return Source{Name: "azure", Interval: time.Second, Poll: (&azure{metadata: metadata}).poll}, nil
+	return c.source("azure", time.Second, (&azure{metadata: metadata}).readEarliest), nil
 }
 
 type azure struct {
@@ -43,7 +43,7 @@ type azureEvent struct {
 	NotBefore   string
 }
 
-func (a *azure) poll(ctx context.Context) (*Notice, error) {
+func (a *azure) readEarliest(ctx context.Context) (*warning, error) {
 	if err := a.learnName(ctx); err != nil {
 		return nil, err
 	}
@@ -72,11 +72,7 @@ func (a *azure) poll(ctx context.Context) (*Notice, error) {
 	if !deadline.IsZero() {
 		when = deadline.Format(time.RFC3339)
 	}
-	return &Notice{
-		ID:      fmt.Sprintf("%.64s/%s", earliest.EventID, when),
-		Reason:  "Azure scheduled event: " + earliest.EventType,
-		Timeout: timeLeft(deadline),
-	}, nil
+	return &warning{id: fmt.Sprintf("%.64s/%s", earliest.EventID, when), reason: "Azure scheduled event: " + earliest.EventType, date: deadline}, nil
 }
 
 // learnName asks for the VM's name in Azure, which need not be its host name.

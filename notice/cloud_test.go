@@ -15,12 +15,15 @@ import (
 )
 
 const (
-	putToken     = "PUT /latest/api/token"
-	getSpot      = "GET /latest/meta-data/spot/instance-action"
-	getLifecycle = "GET /latest/meta-data/autoscaling/target-lifecycle-state"
-	getPreempted = "GET /computeMetadata/v1/instance/preempted"
-	getName      = "GET /metadata/instance/compute/name?api-version=2020-07-01&format=text"
-	getEvents    = "GET /metadata/scheduledevents?api-version=2020-07-01"
+	putToken       = "PUT /latest/api/token"
+	getSpot        = "GET /latest/meta-data/spot/instance-action"
+	getLifecycle   = "GET /latest/meta-data/autoscaling/target-lifecycle-state"
+	getScheduled   = "GET /latest/meta-data/events/maintenance/scheduled"
+	getRebalance   = "GET /latest/meta-data/events/recommendations/rebalance"
+	getMaintenance = "GET /computeMetadata/v1/instance/maintenance-event"
+	getPreempted   = "GET /computeMetadata/v1/instance/preempted"
+	getName        = "GET /metadata/instance/compute/name?api-version=2020-07-01&format=text"
+	getEvents      = "GET /metadata/scheduledevents?api-version=2020-07-01"
 )
 
 func mockEC2(t *testing.T) (*mock, Source) {
@@ -75,9 +78,9 @@ func TestEC2KeepsItsTokenUntilItIsRefused(t *testing.T) {
 	m.set(putToken, reply{body: "second=="})
 	requireNoNotice(t, source)
 	assert.Equal(t, []string{
-		putToken, getSpot, getLifecycle,
-		getSpot, getLifecycle,
-		getSpot, putToken, getSpot, getLifecycle,
+		putToken, getSpot, getLifecycle, getScheduled,
+		getSpot, getLifecycle, getScheduled,
+		getSpot, putToken, getSpot, getLifecycle, getScheduled,
 	}, m.seen())
 }
 
@@ -125,6 +128,68 @@ func TestEC2GivesTheSoonerNoticeWhicheverEndpointFails(t *testing.T) {
 	m.set(getLifecycle, reply{body: "Terminated"})
 	m.set(getSpot, reply{status: 500})
 	assert.Equal(t, joined.ID, requireNotice(t, source).ID)
+}
+
+func scheduled(state string, in time.Duration) string {
+	return fmt.Sprintf(`{"EventId":"e","Code":"instance-retirement","State":%q,"NotBefore":%q}`, state, time.Now().Add(in).UTC().Format(ec2Time))
+}
+
+func (m *mock) sourceWith(t *testing.T, cloud Cloud, open func(Cloud) (Source, error)) Source {
+	return m.source(t, func(url string) (Source, error) {
+		cloud.URL = url
+		return open(cloud)
+	})
+}
+
+func TestEC2ScheduledEvents(t *testing.T) {
+	m, source := mockEC2(t)
+	m.set(getScheduled, reply{body: "[" + scheduled("active", 30*time.Minute) + "," + scheduled("active", time.Minute) + "]"})
+	notice := requireNotice(t, source)
+	assert.InDelta(t, 60, notice.Timeout.Seconds(), 20)
+	assert.Equal(t, "EC2 scheduled event: instance-retirement", notice.Reason)
+	for _, none := range []string{"", scheduled("completed", -time.Hour), scheduled("canceled", time.Minute), scheduled("active", 14*24*time.Hour)} {
+		m.set(getScheduled, reply{body: "[" + none + "]"})
+		requireNoNotice(t, source)
+	}
+	m.set(getScheduled, reply{body: `[{"State":"active","NotBefore":"soon"}]`})
+	requireUnclear(t, source, `"soon" for a time`)
+}
+
+func TestEC2RebalanceCountsOnlyIfAskedFor(t *testing.T) {
+	m, source := mockEC2(t)
+	m.set(getRebalance, reply{body: `{"noticeTime":"2026-12-25T08:22:00Z"}`})
+	requireNoNotice(t, source)
+	source = m.sourceWith(t, Cloud{Rebalance: true}, Cloud.EC2)
+	assert.Equal(t, DefaultTimeout, requireNotice(t, source).Timeout)
+	m.set(getSpot, spot("terminate", 2*time.Minute))
+	assert.Contains(t, requireNotice(t, source).Reason, "Spot")
+}
+
+func TestGCEMaintenance(t *testing.T) {
+	m, source := mockGCE(t)
+	m.set(getMaintenance, reply{body: "TERMINATE_ON_HOST_MAINTENANCE"})
+	assert.Equal(t, time.Hour, requireNotice(t, source).Timeout)
+	for _, none := range []string{"NONE", "MIGRATE_ON_HOST_MAINTENANCE"} {
+		m.set(getMaintenance, reply{body: none})
+		requireNoNotice(t, source)
+	}
+	m.set(getMaintenance, reply{body: "MELT"})
+	requireUnclear(t, source, "MELT")
+	m.set(getPreempted, reply{body: "TRUE"})
+	assert.Equal(t, 2*time.Minute, requireNotice(t, m.sourceWith(t, Cloud{PreemptionTimeout: 2 * time.Minute}, Cloud.GCE)).Timeout)
+}
+
+func TestAnEventThatIsFarOffGivesNoticeOnlyWithinTheLead(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	m, source := mockAzure(t)
+	m.set(getEvents, events(event("a", "Redeploy", "pool_1", httpTimeIn(week))))
+	requireNoNotice(t, source)
+	assert.InDelta(t, week, requireNotice(t, m.sourceWith(t, Cloud{Lead: 2 * week}, Cloud.Azure)).Timeout, float64(time.Minute))
+
+	// With no date to wait for, the notice cannot be put off.
+	m, _ = mockEC2(t)
+	m.set(getLifecycle, reply{body: "Terminated"})
+	requireNotice(t, m.sourceWith(t, Cloud{Lead: time.Second}, Cloud.EC2))
 }
 
 func TestGCE(t *testing.T) {

@@ -6,82 +6,56 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 )
 
 const (
 	ec2TokenHeader     = "X-aws-ec2-metadata-token"
 	ec2TokenLifeHeader = "X-aws-ec2-metadata-token-ttl-seconds"
+	ec2Time            = "2 Jan 2006 15:04:05 GMT"
 )
 
-// EC2 watches for a Spot interruption, and for Auto Scaling taking the instance away. It uses IMDSv2. An empty baseURL
-// means the real metadata service.
-func EC2(baseURL string) (Source, error) {
-	metadata, err := metadataService(baseURL, nil)
+// EC2 watches for a Spot interruption, for Auto Scaling taking the instance away, and for scheduled maintenance. It uses IMDSv2.
+func (c Cloud) EC2() (Source, error) {
+	metadata, err := c.metadataService(nil)
 	if err != nil {
 		return Source{}, err
 	}
-	return Source{Name: "ec2", Interval: 2 * time.Second, Poll: (&ec2{metadata: metadata}).poll}, nil
+	e := &ec2{metadata: metadata}
+	items := []item{e.readSpot, e.readAutoScaling, e.readMaintenance}
+	if c.Rebalance {
+		items = append(items, e.readRebalance)
+	}
+	return c.source("ec2", 2*time.Second, items...), nil
 }
 
 type ec2 struct {
 	metadata service
 	token    string
-	// spot is the last clear answer about Spot. It outlasts a failed request, or Auto Scaling's hour would replace its
-	// two minutes.
-	spot *spotAction
 }
 
-type spotAction struct {
-	Action string    `json:"action"`
-	Time   time.Time `json:"time"`
-}
-
-func (e *ec2) poll(ctx context.Context) (*Notice, error) {
-	spotErr := e.readSpot(ctx)
-	if e.spot != nil {
-		return e.spot.notice(), nil
-	}
-	if spotErr != nil && e.token == "" {
-		return nil, spotErr // The second request would fail for want of a token too.
-	}
-	notice, err := e.readAutoScaling(ctx)
-	if notice != nil {
-		return notice, nil
-	}
-	return nil, errors.Join(spotErr, err)
-}
-
-func (e *ec2) readSpot(ctx context.Context) error {
+func (e *ec2) readSpot(ctx context.Context) (*warning, error) {
 	body, found, err := e.get(ctx, "spot/instance-action")
-	if err != nil {
-		return err
+	if err != nil || !found {
+		return nil, err
 	}
-	if !found {
-		e.spot = nil
-		return nil
+	var spot struct {
+		Action string
+		Time   time.Time
 	}
-	var spot spotAction
 	if json.Unmarshal([]byte(body), &spot) != nil || spot.Action == "" || spot.Time.IsZero() {
-		return fmt.Errorf("EC2 sent %.100q, which is not a Spot action with a time", body)
+		return nil, fmt.Errorf("EC2 sent %.100q, which is not a Spot action with a time", body)
 	}
-	e.spot = &spot
-	return nil
+	w := &warning{id: "spot/" + spot.Time.UTC().Format(time.RFC3339), reason: fmt.Sprintf("EC2 Spot interruption: %.32s", spot.Action)}
+	if spot.Action != "hibernate" { // That begins at once, whatever the time says.
+		w.date = spot.Time
+	}
+	return w, nil
 }
 
-func (s spotAction) notice() *Notice {
-	notice := &Notice{
-		ID:      "spot/" + s.Time.UTC().Format(time.RFC3339),
-		Reason:  fmt.Sprintf("EC2 Spot interruption: %.32s", s.Action),
-		Timeout: timeLeft(s.Time),
-	}
-	if s.Action == "hibernate" {
-		notice.Timeout = 0 // It begins at once, whatever the time says.
-	}
-	return notice
-}
-
-func (e *ec2) readAutoScaling(ctx context.Context) (*Notice, error) {
+func (e *ec2) readAutoScaling(ctx context.Context) (*warning, error) {
 	state, found, err := e.get(ctx, "autoscaling/target-lifecycle-state")
 	if err != nil || !found {
 		return nil, err
@@ -90,9 +64,46 @@ func (e *ec2) readAutoScaling(ctx context.Context) (*Notice, error) {
 	case "InService", "Standby", "Detached", "Warmed:Running":
 		return nil, nil
 	case "Terminated", "Warmed:Terminated", "Warmed:Stopped", "Warmed:Hibernated":
-		return &Notice{ID: thisBoot("autoscaling/" + state), Reason: "EC2 Auto Scaling: " + state, Timeout: DefaultTimeout}, nil
+		return &warning{id: thisBoot("autoscaling/" + state), reason: "EC2 Auto Scaling: " + state, timeout: DefaultTimeout}, nil
 	}
 	return nil, fmt.Errorf("EC2 sent %.100q, which is not a known Auto Scaling state", state)
+}
+
+// readMaintenance takes every kind of event, since each may stop or reboot the instance.
+func (e *ec2) readMaintenance(ctx context.Context) (soonest *warning, _ error) {
+	body, found, err := e.get(ctx, "events/maintenance/scheduled")
+	if err != nil || !found {
+		return nil, err
+	}
+	var events []struct{ EventID, Code, State, NotBefore string }
+	if json.Unmarshal([]byte(body), &events) != nil {
+		return nil, fmt.Errorf("EC2 sent %.100q, which is not a list of scheduled events", body)
+	}
+	for _, event := range events {
+		if slices.Contains([]string{"completed", "canceled", "cancelled"}, strings.ToLower(event.State)) {
+			continue
+		}
+		date, err := time.Parse(ec2Time, event.NotBefore)
+		if err != nil {
+			return nil, fmt.Errorf("the EC2 event %.64q has %.64q for a time", event.EventID, event.NotBefore)
+		}
+		if soonest == nil || date.Before(soonest.date) {
+			soonest = &warning{id: "maintenance/" + date.Format(time.RFC3339), reason: fmt.Sprintf("EC2 scheduled event: %.32s", event.Code), date: date}
+		}
+	}
+	return soonest, nil
+}
+
+func (e *ec2) readRebalance(ctx context.Context) (*warning, error) {
+	body, found, err := e.get(ctx, "events/recommendations/rebalance")
+	if err != nil || !found {
+		return nil, err
+	}
+	var advice struct{ NoticeTime time.Time }
+	if json.Unmarshal([]byte(body), &advice) != nil || advice.NoticeTime.IsZero() {
+		return nil, fmt.Errorf("EC2 sent %.100q, which is not a rebalance recommendation with a time", body)
+	}
+	return &warning{id: "rebalance/" + advice.NoticeTime.UTC().Format(time.RFC3339), reason: "EC2 rebalance recommendation", timeout: DefaultTimeout}, nil
 }
 
 // get reads an item, and renews the token once if it is refused.

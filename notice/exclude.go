@@ -15,31 +15,63 @@ const (
 	restTime = time.Second
 )
 
-// ReadExcludeFile reads YARN's list of hosts to decommission, and returns each once, sorted. The file is XML if its
-// name ends in .xml, and plain otherwise. It may be up to 16 MiB.
+// ExcludeList is what YARN's list of hosts to decommission says.
+type ExcludeList struct {
+	// Leaving has each host once, sorted.
+	Leaving []Leaving
+	// Skipped describes the entries that mean nothing to YARN either, such as a name with a port.
+	Skipped []string
+}
+
+// ReadExcludeFile is [ReadExcludeList] without the entries that were skipped.
+func ReadExcludeFile(ctx context.Context, path string) ([]Leaving, error) {
+	list, err := ReadExcludeList(ctx, path)
+	return list.Leaving, err
+}
+
+// ReadExcludeList reads the file as Hadoop does: as XML if its name ends in .xml, and as plain text otherwise. It may be
+// up to 16 MiB.
 //
 // Half of a plain file looks like a shorter list. So if one has just changed, this waits up to a second, and fails if it
 // changes again or, where Linux can tell, is still open for writing.
-func ReadExcludeFile(ctx context.Context, path string) ([]Leaving, error) {
-	timeouts, err := readExcluded(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use the exclude file %s: %w", path, err)
+func ReadExcludeList(ctx context.Context, path string) (ExcludeList, error) {
+	entries := excludeEntries{timeouts: map[string]time.Duration{}}
+	if err := entries.read(ctx, path); err != nil {
+		return ExcludeList{}, fmt.Errorf("cannot use the exclude file %s: %w", path, err)
 	}
-	return sortedLeaving(timeouts), nil
+	return ExcludeList{Leaving: sortedLeaving(entries.timeouts), Skipped: entries.skipped}, nil
 }
 
-func readExcluded(ctx context.Context, path string) (map[string]time.Duration, error) {
+type excludeEntries struct {
+	timeouts map[string]time.Duration
+	skipped  []string
+}
+
+func (e *excludeEntries) read(ctx context.Context, path string) error {
 	file, err := readText(path, maxExcludeFileBytes)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if strings.EqualFold(filepath.Ext(path), ".xml") {
-		return parseXML(file.text)
+		return e.parseXML(file.text)
 	}
 	if err := awaitRest(ctx, path, file); err != nil {
-		return nil, err
+		return err
 	}
-	return parsePlain(file.text)
+	return e.parsePlain(file.text)
+}
+
+// add skips a name that no host can have. Hadoop keeps it, and it matches no node.
+func (e *excludeEntries) add(line int, name string, timeout time.Duration) {
+	if host, err := parseHost(name); err != nil {
+		e.skip(line, err.Error())
+	} else {
+		e.timeouts[host] = timeout
+	}
+}
+
+func (e *excludeEntries) skip(line int, why string) {
+	e.skipped = append(e.skipped, fmt.Sprintf("line %d: %s", line, why))
 }
 
 func awaitRest(ctx context.Context, path string, file textFile) error {
@@ -64,26 +96,19 @@ func awaitRest(ctx context.Context, path string, file textFile) error {
 	return nil
 }
 
-func parsePlain(text string) (map[string]time.Duration, error) {
-	timeouts := map[string]time.Duration{}
-	number := 0
+func (e *excludeEntries) parsePlain(text string) error {
+	if strings.HasPrefix(strings.TrimSpace(text), "<") {
+		return errors.New("it looks like XML, but its name does not end in .xml")
+	}
+	lineNumber := 0
 	for line := range strings.Lines(text) {
-		number++
+		lineNumber++
 		for word := range strings.FieldsSeq(line) {
 			if word[0] == '#' {
 				break
 			}
-			host, err := parseHost(word)
-			switch {
-			case word[0] == '<':
-				return nil, fmt.Errorf("line %d looks like XML, but the file's name does not end in .xml", number)
-			case strings.Contains(word, ","):
-				return nil, fmt.Errorf("line %d: %.100q has a comma, but only white space separates hosts", number, word)
-			case err != nil:
-				return nil, fmt.Errorf("line %d: %w", number, err)
-			}
-			timeouts[host] = DefaultTimeout
+			e.add(lineNumber, word, DefaultTimeout)
 		}
 	}
-	return timeouts, nil
+	return nil
 }

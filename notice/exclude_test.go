@@ -85,30 +85,17 @@ func TestBadExcludeFilesNameTheCause(t *testing.T) {
 	host := func(inner string) string { return "<hosts><host>" + inner + "</host></hosts>" }
 	for name, causes := range map[string]map[string]string{
 		"exclude": {
-			"a\r\nb,c":                     `line 2: "b,c" has a comma`,
 			"<hosts/>":                     "does not end in .xml",
 			"a\n\x00\x00":                  "NUL",
-			"a 120":                        `"120" is not a host`,
-			"a:8041":                       "not a host",
-			"a#b":                          "not a host",
-			"10.0.0":                       "not a host",
-			strings.Repeat("a", 254):       "not a host",
 			strings.Repeat("\n", 16<<20+1): "limit of 16 MiB",
 		},
 		"exclude.xml": {
 			"":                                    "no <hosts>",
-			"a\nb":                                "outside <name>",
-			"<configuration/>":                    "root element",
+			"a\nb":                                "outside <hosts>",
+			strings.Repeat("<a>", 99):             "nested",
 			"<hosts/>junk":                        "junk",
 			"<hosts/><hosts/>":                    "after </hosts>",
 			"<hosts/></hosts>":                    "malformed",
-			"<hosts>\n<hots/></hosts>":            "line 2: <hosts> may hold only",
-			host(""):                              "no <name>",
-			host("<name>,</name>"):                "no <name>",
-			host("<name>a;b</name>"):              "not a host",
-			host("<name>a<b/></name>"):            "only text",
-			host("<name>a</name><name>b</name>"):  "unexpected <name>",
-			host("<name>a</name><time>1</time>"):  "unexpected <time>",
 			host("<name>a</name><timeout/>"):      "whole number",
 			host("<timeout>2m</timeout>"):         `"2m"`,
 			host("<timeout>2147483648</timeout>"): "whole number",
@@ -125,9 +112,38 @@ func TestBadExcludeFilesNameTheCause(t *testing.T) {
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 }
 
+func TestOddEntriesAreNamedAndTheOthersCount(t *testing.T) {
+	hosts := func(odd string) string { return "<hosts><host><name>good</name></host>\n" + odd + "</hosts>" }
+	host := func(inner string) string { return hosts("<host>" + inner + "</host>") }
+	for name, cases := range map[string]map[string]string{
+		"exclude": {
+			"good\nh1:8041": `"h1:8041" is not a host`, "good\n[fd00::1]": "[fd00::1]", "good\nh1#old": "h1#old",
+			"good\nb,c": "b,c", "\ngood 120": `"120"`, "good\n10.0.0": "10.0.0", "good\n" + strings.Repeat("a", 254): "not a host",
+		},
+		"exclude.xml": {
+			host("<name>10000</name>"): `"10000"`, host("<name/>"): "no <name>", host(""): "no <name>", host("<name>,</name>"): "no <name>",
+			host("<name>a b</name>"): `"a b"`, hosts("<hots/>"): "this <hots>", host("<name>good</name><name>b</name>"): "this <name>",
+			host("<name>good</name><rack>4</rack>"): "this <rack>", host("<name>go<b>od</b></name>"): "this <b>",
+			"<hosts>\n<rack><host><name>good</name></host></rack></hosts>": "this <rack>",
+			"\n<nodes><host><name>good</name></host></nodes>":              "root element",
+		},
+	} {
+		for content, odd := range cases {
+			path := filepath.Join(t.TempDir(), name)
+			save(t, path, content, time.Minute)
+			list, err := ReadExcludeList(t.Context(), path)
+			require.NoError(t, err, content)
+			assert.Equal(t, []Leaving{{"good", time.Hour}}, list.Leaving, content)
+			require.Len(t, list.Skipped, 1, content)
+			assert.Contains(t, list.Skipped[0], "line 2: ", content)
+			assert.Contains(t, list.Skipped[0], odd)
+		}
+	}
+}
+
 func TestXMLCutAnywhereIsAnError(t *testing.T) {
 	for length := range len(xmlSample) {
-		_, err := parseXML(xmlSample[:length])
+		_, err := parseDocument(xmlSample[:length])
 		assert.Error(t, err, xmlSample[:length])
 	}
 }

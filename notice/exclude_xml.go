@@ -11,108 +11,127 @@ import (
 	"time"
 )
 
-// parseXML is stricter than Hadoop, which skips what it does not know: a misspelt <host> would recommission one.
-func parseXML(text string) (map[string]time.Duration, error) {
-	decoder := xml.NewDecoder(strings.NewReader(text))
-	// The text is UTF-8 by now, whatever it declares.
-	decoder.CharsetReader = func(_ string, text io.Reader) (io.Reader, error) { return text, nil }
+// maxDepth is far more than a list of hosts needs. It bounds what the search of a document costs.
+const maxDepth = 32
 
-	var timeouts map[string]time.Duration
-	err := eachChild(decoder, func(root xml.StartElement) error {
-		if timeouts != nil {
-			return fmt.Errorf("<%.64s> comes after </hosts>", root.Name.Local)
-		}
-		if root.Name.Local != "hosts" {
-			return fmt.Errorf("the root element is <%.64s>, not <hosts>", root.Name.Local)
-		}
-		timeouts = map[string]time.Duration{}
-		return eachChild(decoder, func(entry xml.StartElement) error {
-			if entry.Name.Local != "host" {
-				return fmt.Errorf("<hosts> may hold only <host>, not <%.64s>", entry.Name.Local)
-			}
-			return parseEntry(decoder, timeouts)
-		})
-	})
-	if syntax, ok := errors.AsType[*xml.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d: the XML is malformed or cut short: %.200s", syntax.Line, syntax.Msg)
-	}
-	if err != nil {
-		line, _ := decoder.InputPos()
-		return nil, fmt.Errorf("line %d: %w", line, err)
-	}
-	if timeouts == nil {
-		return nil, errors.New("it has no <hosts> element: an empty list is written <hosts/>")
-	}
-	return timeouts, nil
+type element struct {
+	tag      string
+	line     int
+	children []*element
+	// text includes that of the children.
+	text strings.Builder
 }
 
-// eachChild visits the elements up to the end of the current one, or of the document. visit must consume its element.
-func eachChild(decoder *xml.Decoder, visit func(xml.StartElement) error) error {
-	for {
-		token, err := decoder.Token()
-		if errors.Is(err, io.EOF) {
-			return nil // Inside an element it would have been a syntax error.
-		}
-		if err != nil {
-			return err
-		}
-		switch token := token.(type) {
-		case xml.StartElement:
-			if err := visit(token); err != nil {
-				return err
-			}
-		case xml.EndElement:
-			return nil
-		case xml.CharData:
-			if text := bytes.TrimSpace(token); len(text) > 0 {
-				return fmt.Errorf("the text %.64q is outside <name> and <timeout>", text)
-			}
-		}
-	}
-}
-
-func parseEntry(decoder *xml.Decoder, timeouts map[string]time.Duration) error {
-	fields := map[string]string{}
-	err := eachChild(decoder, func(start xml.StartElement) error {
-		tag := start.Name.Local
-		if _, repeated := fields[tag]; repeated || (tag != "name" && tag != "timeout") {
-			return fmt.Errorf("unexpected <%.64s>: a <host> holds one <name>, and at most one <timeout>", tag)
-		}
-		var field struct {
-			Text     string     `xml:",chardata"`
-			Children []xml.Name `xml:",any"`
-		}
-		if err := decoder.DecodeElement(&field, &start); err != nil {
-			return err
-		}
-		if len(field.Children) > 0 {
-			return fmt.Errorf("<%s> may hold only text", tag)
-		}
-		fields[tag] = strings.TrimSpace(field.Text)
-		return nil
-	})
+// parseXML takes every <host> at any depth, and its first <name> and <timeout>, as Hadoop does. It names whatever else
+// there is, since a misspelt <host> puts one back to work.
+func (e *excludeEntries) parseXML(text string) error {
+	root, err := parseDocument(text)
 	if err != nil {
 		return err
 	}
+	if root.tag != "hosts" {
+		e.skip(root.line, fmt.Sprintf("the root element is <%.64s>, not <hosts>", root.tag))
+	}
+	used := map[*element]bool{}
+	for _, found := range root.descendants(nil) {
+		if found.tag == "host" {
+			name, timeout := found.first("name"), found.first("timeout")
+			used[name], used[timeout] = true, true
+			if err := e.addHost(found, name, timeout); err != nil {
+				return err
+			}
+		} else if !used[found] {
+			e.skip(found.line, fmt.Sprintf("YARN does not read this <%.64s>", found.tag))
+		}
+	}
+	return nil
+}
 
+func (e *excludeEntries) addHost(host, name, timeoutElement *element) error {
 	timeout := DefaultTimeout
-	if text, given := fields["timeout"]; given {
+	if timeoutElement != nil {
+		// Hadoop refuses the whole file for this.
+		text := strings.TrimSpace(timeoutElement.text.String())
 		seconds, err := strconv.ParseInt(text, 10, 32)
 		if err != nil {
-			return fmt.Errorf("the timeout %.64q is not a whole number of seconds, up to 2147483647", text)
+			return fmt.Errorf("line %d: the timeout %.64q is not a whole number of seconds, up to 2147483647", timeoutElement.line, text)
 		}
 		timeout = max(time.Duration(seconds)*time.Second, Never)
 	}
-	names := strings.Fields(strings.ReplaceAll(fields["name"], ",", " "))
-	if len(names) == 0 {
-		return errors.New("a <host> has no <name>, or an empty one")
-	}
-	for _, name := range names {
-		host, err := parseHost(name)
-		if err != nil {
-			return err
+	named := false
+	if name != nil {
+		for word := range strings.FieldsFuncSeq(name.text.String(), func(r rune) bool { return r == ',' || r == '\n' }) {
+			if word = strings.TrimSpace(word); word != "" {
+				e.add(name.line, word, timeout)
+				named = true
+			}
 		}
-		timeouts[host] = timeout
+	}
+	if !named {
+		e.skip(host.line, "a <host> has no <name>, or an empty one")
 	}
 	return nil
+}
+
+// descendants appends them in the document's order.
+func (e *element) descendants(to []*element) []*element {
+	for _, child := range e.children {
+		to = child.descendants(append(to, child))
+	}
+	return to
+}
+
+func (e *element) first(tag string) *element {
+	for _, found := range e.descendants(nil) {
+		if found.tag == tag {
+			return found
+		}
+	}
+	return nil
+}
+
+func parseDocument(text string) (*element, error) {
+	decoder := xml.NewDecoder(strings.NewReader(text))
+	// The text is UTF-8 by now, whatever it declares.
+	decoder.CharsetReader = func(_ string, text io.Reader) (io.Reader, error) { return text, nil }
+	var root *element
+	var open []*element
+	for {
+		token, err := decoder.Token()
+		line, _ := decoder.InputPos()
+		if syntax, ok := errors.AsType[*xml.SyntaxError](err); ok {
+			return nil, fmt.Errorf("line %d: the XML is malformed or cut short: %.200s", syntax.Line, syntax.Msg)
+		} else if errors.Is(err, io.EOF) && root == nil {
+			return nil, errors.New("it has no <hosts> element: an empty list is written <hosts/>")
+		} else if errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("line %d: %w", line, err)
+		}
+		switch token := token.(type) {
+		case xml.StartElement:
+			started := &element{tag: token.Name.Local, line: line}
+			switch {
+			case root == nil:
+				root = started
+			case len(open) == 0:
+				return nil, fmt.Errorf("line %d: <%.64s> comes after </%.64s>", line, started.tag, root.tag)
+			case len(open) == maxDepth:
+				return nil, fmt.Errorf("line %d: elements are nested more than %d deep", line, maxDepth)
+			default:
+				parent := open[len(open)-1]
+				parent.children = append(parent.children, started)
+			}
+			open = append(open, started)
+		case xml.EndElement:
+			open = open[:len(open)-1]
+		case xml.CharData:
+			if stray := bytes.TrimSpace(token); len(open) == 0 && len(stray) > 0 {
+				return nil, fmt.Errorf("line %d: the text %.64q is outside <hosts>", line, stray)
+			}
+			for _, around := range open {
+				around.text.Write(token)
+			}
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 	"time"
 
@@ -18,9 +19,9 @@ const (
 	maxReasonBytes = 200
 )
 
-// File gives a notice for as long as a file exists, so that a shutdown script needs only touch or echo. The file's
-// first word is the timeout: a duration such as 90s, a number of seconds, or "never". The rest is the reason. With no
-// timeout it is DefaultTimeout. That counts from the file's last change, and each change is a new notice.
+// File gives a notice for as long as a file exists, so that a shutdown script needs only touch or echo. The file may
+// start with the timeout: a duration such as 90s, 5min or 2 hours, a number of seconds, or "never". The rest is the
+// reason. With no timeout it is DefaultTimeout. That counts from the file's last change, and each change is a new notice.
 func File(path string) Source {
 	poll := func(context.Context) (*Notice, error) {
 		notice, err := readDrainFile(path)
@@ -49,19 +50,24 @@ func readDrainFile(path string) (*Notice, error) {
 	file, err := readText(path, maxDrainFileBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	if err != nil {
-		return nil, err
+	} else if err != nil {
+		// Whoever made the file wants the host drained, whatever is in it.
+		info, unseen := os.Stat(path)
+		if unseen != nil || !info.Mode().IsRegular() || errors.Is(err, errChanged) {
+			return nil, err
+		}
+		file = textFile{info: info, text: "the drain file cannot be read: " + err.Error()}
 	}
 	// The content is in the ID because a shell makes the file and fills it within one tick of the file's clock.
 	written, sum := file.info.ModTime(), sha256.Sum256([]byte(file.text))
 	notice := &Notice{ID: fmt.Sprintf("%d/%x", written.UnixNano(), sum[:8]), Reason: "local drain", Timeout: DefaultTimeout}
 	words := strings.Fields(file.text)
-	if len(words) > 0 && (strings.ContainsAny(words[0][:1], "+-.0123456789") || strings.EqualFold(words[0], "never")) {
-		if notice.Timeout, err = parseTimeout(words[0]); err != nil {
-			return nil, err
+	// Two words first, so that "10 min" is not ten seconds.
+	for count := min(2, len(words)); count > 0; count-- {
+		if timeout, ok := parseTimeout(words[:count]); ok {
+			notice.Timeout, words = timeout, words[count:]
+			break
 		}
-		words = words[1:]
 	}
 	if len(words) > 0 {
 		notice.Reason = shortReason(words)
@@ -71,21 +77,6 @@ func readDrainFile(path string) (*Notice, error) {
 		notice.Timeout = max(notice.Timeout-age, 0)
 	}
 	return notice, nil
-}
-
-func parseTimeout(word string) (time.Duration, error) {
-	text := strings.ToLower(word)
-	if text == "never" {
-		return Never, nil
-	}
-	if strings.Trim(text, "+-.0123456789") == "" {
-		text += "s"
-	}
-	timeout, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, fmt.Errorf("it starts with %.64q, not with a timeout such as 90s, 120 or never", word)
-	}
-	return max(timeout, Never), nil
 }
 
 func shortReason(words []string) string {

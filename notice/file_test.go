@@ -52,21 +52,44 @@ func TestDrainFileIDFollowsContentAndTime(t *testing.T) {
 	})
 }
 
-func TestBadDrainFileIsNamed(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "drain")
-	for _, content := range []string{"1d", "-", "99999999999999", "\x00\x00", "90s " + strings.Repeat("x", 4096)} {
-		save(t, path, content, 0)
-		requireUnclear(t, File(path), path)
-	}
-	requireUnclear(t, File(t.TempDir()), "not a regular file")
+func TestDrainFileAsPeopleWriteIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "drain")
+		for content, want := range map[string]Notice{
+			"10 min kernel upgrade":     {Timeout: 10 * time.Minute, Reason: "kernel upgrade"},
+			"2 Hours: new disk":         {Timeout: 2 * time.Hour, Reason: "new disk"},
+			"5min":                      {Timeout: 5 * time.Minute, Reason: "local drain"},
+			"1d":                        {Timeout: 24 * time.Hour, Reason: "local drain"},
+			"1.5h, rack 4":              {Timeout: 90 * time.Minute, Reason: "rack 4"},
+			"1d12h":                     {Timeout: 36 * time.Hour, Reason: "local drain"},
+			"120 kernel upgrade":        {Timeout: 2 * time.Minute, Reason: "kernel upgrade"},
+			"120 5s of work":            {Timeout: 2 * time.Minute, Reason: "5s of work"},
+			"1m0s min version":          {Timeout: time.Minute, Reason: "min version"},
+			"99999999999999":            {Timeout: Never, Reason: "local drain"},
+			"kernel upgrade\n":          {Timeout: time.Hour, Reason: "kernel upgrade"},
+			"2026-12-29 kernel upgrade": {Timeout: time.Hour, Reason: "2026-12-29 kernel upgrade"},
+			"2nd disk failed":           {Timeout: time.Hour, Reason: "2nd disk failed"},
+			"10.0.0.7 is bad":           {Timeout: time.Hour, Reason: "10.0.0.7 is bad"},
+			"- reboot":                  {Timeout: time.Hour, Reason: "- reboot"},
+		} {
+			save(t, path, content, 0)
+			found := requireNotice(t, File(path))
+			assert.Equal(t, want, Notice{Timeout: found.Timeout, Reason: found.Reason}, content)
+		}
+	})
 }
 
-func TestDrainFileWithOnlyAReasonGivesTheDefaultNotice(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "drain")
-	save(t, path, "kernel upgrade\n", 0)
-	notice := requireNotice(t, File(path))
-	assert.Equal(t, "kernel upgrade", notice.Reason)
-	assert.InDelta(t, DefaultTimeout, notice.Timeout, float64(time.Minute))
+func TestDrainFileThatCannotBeReadStillGivesNotice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "drain")
+		for content, cause := range map[string]string{"\x00\x00": "NUL", "90s " + strings.Repeat("x", 4096): "limit"} {
+			save(t, path, content, 0)
+			found := requireNotice(t, File(path))
+			assert.Equal(t, DefaultTimeout, found.Timeout)
+			assert.Contains(t, found.Reason, cause)
+		}
+	})
+	requireUnclear(t, File(t.TempDir()), "not a regular file")
 }
 
 func TestWriteFileIsReadBack(t *testing.T) {

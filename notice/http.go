@@ -31,8 +31,11 @@ type service struct {
 	maxRedirects int
 }
 
-func metadataService(baseURL string, header http.Header) (service, error) {
-	base, err := parseURL(cmp.Or(baseURL, linkLocal))
+func (c Cloud) metadataService(header http.Header) (service, error) {
+	if c.Lead < 0 || c.PreemptionTimeout < 0 {
+		return service{}, errors.New("a cloud's Lead and PreemptionTimeout cannot be negative")
+	}
+	base, err := parseURL(cmp.Or(c.URL, linkLocal))
 	if err != nil {
 		return service{}, err
 	}

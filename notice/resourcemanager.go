@@ -14,6 +14,8 @@ import (
 
 const (
 	nodesPath = "/ws/v1/cluster/nodes"
+	// unregisteredPort ends the id of a node that a ResourceManager expects, and has not heard from since it took over.
+	unregisteredPort = ":-2"
 
 	managerTimeout      = 10 * time.Second
 	maxManagerBytes     = 64 << 20
@@ -25,7 +27,8 @@ const (
 type standing int
 
 const (
-	nodeRebooted standing = iota + 1
+	nodeUnregistered standing = iota + 1
+	nodeRebooted
 	nodeGone
 	nodeUnhealthy
 	nodeDraining
@@ -48,6 +51,7 @@ var standings = map[string]standing{
 //
 // A host that is DECOMMISSIONING has no deadline, because YARN will end the drain; one that has gone has a Timeout of 0.
 // UNHEALTHY and REBOOTED hosts often come back with their files, so they are in neither list, and best left as they are.
+// So are those that a new ResourceManager lists as LOST only because they have yet to register.
 func ReadResourceManager(ctx context.Context, urls ...string) (leaving []Leaving, running []string, err error) {
 	if len(urls) == 0 {
 		return nil, nil, errors.New("no ResourceManager address was given")
@@ -111,7 +115,7 @@ func parseNodes(body []byte) (map[string]standing, error) {
 	var (
 		document map[string]json.RawMessage
 		wrapper  map[string]json.RawMessage
-		nodes    []struct{ NodeHostName, State string }
+		nodes    []struct{ ID, NodeHostName, State string }
 	)
 	// Taken a level at a time, because a missing key is another API's answer and null is YARN's empty list.
 	if json.Unmarshal(body, &document) != nil || json.Unmarshal(document["nodes"], &wrapper) != nil ||
@@ -127,7 +131,11 @@ func parseNodes(body []byte) (map[string]standing, error) {
 		if standings[node.State] == 0 {
 			return nil, fmt.Errorf("node %.100q has the unknown state %.64q", host, node.State)
 		}
-		hosts[host] = max(hosts[host], standings[node.State])
+		standing := standings[node.State]
+		if node.State == "LOST" && strings.HasSuffix(node.ID, unregisteredPort) {
+			standing = nodeUnregistered
+		}
+		hosts[host] = max(hosts[host], standing)
 	}
 	return hosts, nil
 }

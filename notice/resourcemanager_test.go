@@ -46,6 +46,16 @@ func TestHostListedTwiceFollowsItsLiveNode(t *testing.T) {
 	assert.Equal(t, []string{"a", "b"}, running)
 }
 
+func TestNodesThatHaveYetToRegisterAreLeftAlone(t *testing.T) {
+	m := mockManager(t, reply{body: `{"nodes":{"node":[{"id":"w1:-2","nodeHostName":"w1","state":"LOST"},
+		{"id":"w2:-2","nodeHostName":"w2","state":"LOST"},{"id":"w2:8041","nodeHostName":"w2","state":"RUNNING"},
+		{"id":"w3:8041","nodeHostName":"w3","state":"LOST"},{"id":"w4:-1","nodeHostName":"w4","state":"DECOMMISSIONED"}]}}`})
+	leaving, running, err := ReadResourceManager(t.Context(), m.url)
+	require.NoError(t, err)
+	assert.Equal(t, []Leaving{{"w3", 0}, {"w4", 0}}, leaving)
+	assert.Equal(t, []string{"w2"}, running)
+}
+
 func TestEmptyNodeLists(t *testing.T) {
 	for _, body := range []string{`{"nodes":null}`, `{"nodes":{}}`, `{"nodes":{"node":[]}}`, `{"nodes":{"node":null}}`} {
 		leaving, running, err := ReadResourceManager(t.Context(), mockManager(t, reply{body: body}).url)

@@ -12,9 +12,10 @@ import (
 )
 
 func newAgentCommand() *cobra.Command {
-	clouds := map[string]func(baseURL string) (notice.Source, error){"ec2": notice.EC2, "gce": notice.GCE, "azure": notice.Azure}
+	clouds := map[string]func(notice.Cloud) (notice.Source, error){"ec2": notice.Cloud.EC2, "gce": notice.Cloud.GCE, "azure": notice.Cloud.Azure}
 	var config cluster.AgentConfig
-	var cloud, cloudURL, drainFile string
+	var metadata notice.Cloud
+	var cloud, drainFile string
 	command := &cobra.Command{
 		Use:   "agent --join A,B,C [--host NAME] [--bind HOST:PORT] [flags]",
 		Short: "Speak for this host: announce that it is leaving, and let its death be noticed",
@@ -33,7 +34,10 @@ decommissioned, and any other stays as it is.`,
 	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers (required)")
 	flags.Var((*nonEmpty)(&config.BootID), "boot-id", "an `ID` that changes whenever this host's shuffle outputs vanish (default: Linux's boot id)")
 	flags.Var((*nonEmpty)(&cloud), "notice", "watch this `CLOUD`'s metadata service: ec2, gce or azure")
-	flags.Var((*nonEmpty)(&cloudURL), "notice-url", "with --notice: the metadata service's `URL` (default: the cloud's own)")
+	flags.Var((*nonEmpty)(&metadata.URL), "notice-url", "with --notice: the metadata service's `URL` (default: the cloud's own)")
+	flags.DurationVar(&metadata.Lead, "notice-lead", notice.DefaultLead, "with --notice: how long before a scheduled event its notice begins")
+	flags.BoolVar(&metadata.Rebalance, "notice-rebalance", false, "with --notice ec2: take a rebalance recommendation for a notice")
+	flags.DurationVar(&metadata.PreemptionTimeout, "notice-preemption", notice.DefaultPreemptionTimeout, "with --notice gce: how long this machine has once it is preempted")
 	flags.Var((*nonEmpty)(&drainFile), "drain-file", "give notice for as long as a file is at `PATH`")
 	addCredentials(flags, &config.Credentials)
 	addInsecure(flags, &config.Insecure)
@@ -44,12 +48,16 @@ decommissioned, and any other stays as it is.`,
 		switch {
 		case len(config.Join) == 0:
 			return usagef("give the servers' API addresses with --join")
-		case cloud == "" && cloudURL != "":
+		case cloud == "" && metadata.URL != "":
 			return usagef("--notice-url needs --notice")
 		case cloud != "" && clouds[cloud] == nil:
 			return usagef("--notice must be ec2, gce or azure, not %q", cloud)
+		case metadata.Rebalance && cloud != "ec2":
+			return usagef("--notice-rebalance needs --notice ec2")
+		case metadata.Lead <= 0 || metadata.PreemptionTimeout <= 0:
+			return usagef("--notice-lead and --notice-preemption must be positive")
 		case cloud != "":
-			source, err := clouds[cloud](cloudURL)
+			source, err := clouds[cloud](metadata)
 			if err != nil {
 				return usagef("--notice-url: %w", err)
 			}

@@ -59,6 +59,9 @@ Other sources' notices stay. If the file or the ResourceManager cannot be read, 
 				return nil
 			}
 			outcome, err := c.Sync(command.Context(), source)
+			if len(outcome.Skipped) > 0 {
+				fmt.Fprintf(command.ErrOrStderr(), "gavel: warning: skipped part of the list: %s.\n", hostctl.DescribeSkipped(outcome.Skipped))
+			}
 			if err != nil && len(outcome.Hosts) == 0 {
 				return err
 			}

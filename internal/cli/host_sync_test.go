@@ -59,12 +59,15 @@ func TestHostSyncOfABadFileRecommissionsNothing(t *testing.T) {
 	s.run(0, "host", "sync", "--yarn-exclude", "good")
 	s.save("cut.xml", "<hosts><host><name>a</name></host>")
 	s.save("empty.xml", "")
-	s.save("commas", "a\nc,d\n")
-	causes := map[string]string{"missing": "no such file", "cut.xml": "cut short", "empty.xml": "no <hosts>", "commas": "line 2", "data": "not a regular file"}
+	causes := map[string]string{"missing": "no such file", "cut.xml": "cut short", "empty.xml": "no <hosts>", "data": "not a regular file"}
 	for name, cause := range causes {
 		require.Regexp(t, "no host was changed: .* "+name+": .*"+cause, s.run(exitFailure, "host", "sync", "--yarn-exclude", name))
 	}
 	require.Equal(t, "a:decommissioning b:decommissioning", s.states())
+
+	s.save("odd", "a\nb:8041\n")
+	require.Contains(t, s.run(0, "host", "sync", "--yarn-exclude", "odd"), `skipped part of the list: line 2: "b:8041"`)
+	require.Equal(t, "a:decommissioning b:active", s.states())
 }
 
 func TestHostSyncOfAHalfWrittenFileRecommissionsNothing(t *testing.T) {

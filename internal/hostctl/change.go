@@ -17,6 +17,8 @@ type Outcome struct {
 	Hosts []*gavelv1.Host
 	// Unknown are the names that the cluster had never heard of, which may be typing mistakes.
 	Unknown []string
+	// Skipped describes the entries of a sync's list that it could not use.
+	Skipped []string
 }
 
 // Decommission gives each host a copy of a notice, under a new id.

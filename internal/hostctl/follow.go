@@ -3,8 +3,10 @@ package hostctl
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,11 +19,16 @@ const maxRememberedProblems = 32
 // Follow syncs until the context ends, and shows each sync that changed a host. It logs each problem once, until a sync
 // succeeds again.
 func (c Cluster) Follow(ctx context.Context, source Source, interval time.Duration, logger hclog.Logger, show func(Outcome)) {
-	var logged []string
+	var logged, skipped []string
 	for first := true; ; first = false {
 		outcome, err := c.Sync(ctx, source)
 		if len(outcome.Hosts) > 0 {
 			show(outcome)
+		}
+		if err == nil && !slices.Equal(skipped, outcome.Skipped) {
+			if skipped = outcome.Skipped; len(skipped) > 0 {
+				logger.Warn("skipping entries of the list", "source", source.Name, "entries", DescribeSkipped(skipped))
+			}
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -38,6 +45,15 @@ func (c Cluster) Follow(ctx context.Context, source Source, interval time.Durati
 		case <-time.After(interval):
 		}
 	}
+}
+
+// DescribeSkipped gives the first few of an outcome's Skipped, on one line.
+func DescribeSkipped(skipped []string) string {
+	const shown = 10
+	if len(skipped) <= shown {
+		return strings.Join(skipped, "; ")
+	}
+	return fmt.Sprintf("%s; and %d more", strings.Join(skipped[:shown], "; "), len(skipped)-shown)
 }
 
 // localPort is in the error of a connection that broke: "read tcp 10.0.0.1:40312->10.0.0.2:8088".

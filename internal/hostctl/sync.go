@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"slices"
 	"time"
 
@@ -21,27 +23,44 @@ type Source struct {
 	// Name owns the notices: a sync gives and withdraws only those of this name.
 	Name   string
 	reason string
-	// read also tells which of the hosts that are not leaving may go back to work.
-	read func(context.Context) (leaving []notice.Leaving, isBack func(host string) bool, _ error)
+	// read takes the hosts that the cluster knows.
+	read func(ctx context.Context, known []string) (report, error)
 }
 
-// ExcludeFile is YARN's exclude file. A host that it does not list is back.
+// report is what a source says at one moment.
+type report struct {
+	leaving []notice.Leaving
+	// isBack tells which of the hosts that are not leaving may go back to work.
+	isBack  func(host string) bool
+	skipped []string
+}
+
+// ExcludeFile is YARN's exclude file. A host that it does not list, by name or by address, is back.
 func ExcludeFile(path string) Source {
-	read := func(ctx context.Context) ([]notice.Leaving, func(string) bool, error) {
-		leaving, err := notice.ReadExcludeFile(ctx, path)
-		return leaving, func(string) bool { return true }, err
+	return excludeFile(path, net.DefaultResolver)
+}
+
+func excludeFile(path string, names resolver) Source {
+	read := func(ctx context.Context, known []string) (report, error) {
+		list, err := notice.ReadExcludeList(ctx, path)
+		if err != nil {
+			return report{}, err
+		}
+		found := matchAddresses(ctx, names, list.Leaving, known)
+		found.skipped = append(list.Skipped, found.skipped...)
+		return found, ctx.Err()
 	}
 	return Source{Name: "yarn-exclude", reason: "in YARN's exclude file", read: read}
 }
 
 // ResourceManager is YARN's list of nodes. Only a running host is back, since YARN also forgets those that have gone.
 func ResourceManager(urls []string) Source {
-	read := func(ctx context.Context) ([]notice.Leaving, func(string) bool, error) {
+	read := func(ctx context.Context, _ []string) (report, error) {
 		leaving, running, err := notice.ReadResourceManager(ctx, urls...)
-		return leaving, func(host string) bool {
+		return report{leaving: leaving, isBack: func(host string) bool {
 			_, found := slices.BinarySearch(running, host)
 			return found
-		}, err
+		}}, err
 	}
 	return Source{Name: "yarn-url", reason: "reported by YARN's ResourceManager", read: read}
 }
@@ -55,14 +74,16 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 	if err != nil {
 		return outcome, err
 	}
-	leaving, isBack, err := source.read(ctx)
+	known := byName(list)
+	found, err := source.read(ctx, slices.Sorted(maps.Keys(known)))
 	if err != nil {
 		return outcome, fmt.Errorf("no host was changed: %w", err)
 	}
+	outcome.Skipped = found.skipped
 
-	known, listed, id := byName(list), map[string]bool{}, rand.Text()
+	listed, id := map[string]bool{}, rand.Text()
 	var requests []hostRequest
-	for _, l := range leaving {
+	for _, l := range found.leaving {
 		name := protocol.HostName(l.Host)
 		if listed[name] = true; known[name] == nil {
 			outcome.Unknown = append(outcome.Unknown, name)
@@ -74,7 +95,7 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 		}
 	}
 	for _, host := range list.GetHosts() {
-		if name, n := host.GetHost(), NoticeFrom(host, source.Name); n != nil && !listed[name] && isBack(name) {
+		if name, n := host.GetHost(), NoticeFrom(host, source.Name); n != nil && !listed[name] && found.isBack(name) {
 			// With the id, a late copy of this call spares a newer notice.
 			requests = append(requests, &gavelv1.RecommissionHostRequest{Host: name, Source: source.Name, NoticeId: n.GetNoticeId()})
 		}

@@ -20,9 +20,9 @@ import (
 )
 
 func sourceOf(read func() ([]notice.Leaving, error)) Source {
-	return Source{Name: "s", read: func(context.Context) ([]notice.Leaving, func(string) bool, error) {
+	return Source{Name: "s", read: func(context.Context, []string) (report, error) {
 		leaving, err := read()
-		return leaving, func(string) bool { return true }, err
+		return report{leaving: leaving, isBack: func(string) bool { return true }}, err
 	}}
 }
 

@@ -1,0 +1,82 @@
+package notice
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+const (
+	// DefaultLead is how long before a scheduled event its notice begins.
+	DefaultLead = time.Hour
+	// DefaultPreemptionTimeout is how long GCE lets a preempted machine shut down, unless it was made with more.
+	DefaultPreemptionTimeout = 30 * time.Second
+)
+
+// Cloud says how to read a cloud's metadata service. The zero value is a good one.
+type Cloud struct {
+	// URL is the service's. Empty means the real one.
+	URL string
+	// Lead is how long before an event with a date its notice begins. Some are announced weeks ahead, and a host takes
+	// no work once it has notice. The default is DefaultLead.
+	Lead time.Duration
+	// Rebalance makes EC2's rebalance recommendation a notice too, although the instance may never be interrupted.
+	Rebalance bool
+	// PreemptionTimeout is the length of a GCE preemption's notice, which the metadata does not tell.
+	PreemptionTimeout time.Duration
+}
+
+// EC2 is [Cloud.EC2] with the defaults.
+func EC2(baseURL string) (Source, error) { return Cloud{URL: baseURL}.EC2() }
+
+// GCE is [Cloud.GCE] with the defaults.
+func GCE(baseURL string) (Source, error) { return Cloud{URL: baseURL}.GCE() }
+
+// Azure is [Cloud.Azure] with the defaults.
+func Azure(baseURL string) (Source, error) { return Cloud{URL: baseURL}.Azure() }
+
+// warning is a cloud's word that it will take the host.
+type warning struct {
+	id, reason string
+	// date is when. If it is zero, timeout stands in.
+	date    time.Time
+	timeout time.Duration
+}
+
+// item reads one kind of warning, and gives the soonest, or nil if there is certainly none.
+type item func(ctx context.Context) (*warning, error)
+
+// source gives the soonest of the items' warnings. Each item's last clear answer outlasts a failed request, or another
+// item's hour could replace its two minutes.
+func (c Cloud) source(name string, interval time.Duration, items ...item) Source {
+	warnings := make([]*warning, len(items))
+	poll := func(ctx context.Context) (soonest *Notice, unclear error) {
+		for i, read := range items {
+			if found, err := read(ctx); err == nil {
+				warnings[i] = found
+			} else if unclear == nil {
+				unclear = err
+			}
+			if notice := c.noticeOf(warnings[i]); notice != nil && (soonest == nil || notice.Timeout < soonest.Timeout) {
+				soonest = notice
+			}
+		}
+		if soonest != nil {
+			return soonest, nil
+		}
+		return nil, unclear
+	}
+	return Source{Name: name, Interval: interval, Poll: poll}
+}
+
+func (c Cloud) noticeOf(w *warning) *Notice {
+	switch {
+	case w == nil:
+		return nil
+	case w.date.IsZero():
+		return &Notice{ID: w.id, Reason: w.reason, Timeout: w.timeout}
+	case time.Until(w.date) > cmp.Or(c.Lead, DefaultLead):
+		return nil
+	}
+	return &Notice{ID: w.id, Reason: w.reason, Timeout: timeLeft(w.date)}
+}
