@@ -94,7 +94,10 @@ public final class S3 {
 
   /** Replaces the proxy's settings, which are as Settings in {@code internal/s3test}, such as {@code delayMs}. */
   public void set(Map<String, ?> settings) throws Exception {
-    control("PUT", "settings", JSON.writeValueAsString(settings));
+    Map<String, Object> all = new HashMap<>(settings);
+    // Spark's readers fail on a directory that SeaweedFS still lists after its last object has gone.
+    all.put("hideEmptyDirs", true);
+    control("PUT", "settings", JSON.writeValueAsString(all));
   }
 
   /** Replaces the proxy's settings with these rules alone. */

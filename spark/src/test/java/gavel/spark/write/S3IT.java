@@ -77,7 +77,6 @@ class S3IT extends OneJvm {
   @Test
   @Tag("sample")
   void everyKindOfWriteEndsAsInStockSparkOnADisk() throws Exception {
-    s3.set(Map.of("hideEmptyDirs", true));
     submit("spark.sql.warehouse.dir", base + "/warehouse");
     int logStart = driver.process.output().length();
     List<Object> covered = Story.tell(driver, base, () -> objects().stream().map(Story::withoutIds).sorted().toList(), false);
