@@ -148,15 +148,20 @@ func (p *publisher) checkNothingAppeared(ctx context.Context, staged []*gavelv1.
 	for _, file := range staged {
 		coming[file.GetName()] = nameUse{}
 	}
-	success, err := listing{Format: successFormat, Files: p.listed}.encode()
-	if err != nil {
-		return err
-	}
-	// The first release's driver may have got as far as to write it.
-	if found, err := p.store.read(ctx, SuccessFile); err != nil || !slices.Equal(found, success) {
+	if !p.markedByFirstRelease(ctx) {
 		coming[SuccessFile] = nameUse{}
 	}
 	return p.store.checkWay(ctx, coming, nil, false)
+}
+
+// markedByFirstRelease tells whether that release's driver got as far as to write this stage's SuccessFile.
+func (p *publisher) markedByFirstRelease(ctx context.Context) bool {
+	found, err := p.store.read(ctx, SuccessFile)
+	if err != nil {
+		return false
+	}
+	success, err := listing{Format: successFormat, Files: p.listed}.encode()
+	return err == nil && slices.Equal(found, success)
 }
 
 // mark stages SuccessFile only now, since on S3 the delete of the old one would win over an upload that began before it.

@@ -158,25 +158,22 @@ func (r *renames) remove(name, inBin string) (allDone bool, err error) {
 }
 
 func (r *renames) move(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
-	source, destination := r.locate(s.source(file)), r.locate(file.GetName())
-	err := ctx.Err()
-	if err == nil {
-		err = os.Rename(source, destination)
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	// A directory is made only for a file that is still staged, so that a late driver adds none.
-	for tries := 0; absent(err) && tries < mkdirTries; tries++ {
+	source, destination := r.locate(s.source(file)), r.locate(file.GetName())
+	err := os.Rename(source, destination)
+	for tries := 0; err != nil; tries++ {
+		// A directory is made only for a file that is still staged, so that a late driver adds none.
 		if _, gone := os.Lstat(source); absent(gone) {
 			return checkPlaced(ctx, r, s, file)
+		}
+		if !absent(err) || tries == mkdirTries {
+			return fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
 		}
 		if err = os.MkdirAll(filepath.Dir(destination), 0o777); err == nil {
 			err = os.Rename(source, destination)
 		}
-	}
-	if err != nil {
-		if _, gone := os.Lstat(source); absent(gone) && ctx.Err() == nil {
-			return checkPlaced(ctx, r, s, file)
-		}
-		return fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
 	}
 	return nil
 }
