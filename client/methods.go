@@ -85,6 +85,11 @@ func (c *Client) DiscardOutput(ctx context.Context, r *gavelv1.DiscardOutputRequ
 	return call[*gavelv1.DiscardOutputResponse](ctx, c, r)
 }
 
+// MoveOutput makes a copy of a shuffle output the winner in the original's place.
+func (c *Client) MoveOutput(ctx context.Context, r *gavelv1.MoveOutputRequest) (*gavelv1.MoveOutputResponse, error) {
+	return call[*gavelv1.MoveOutputResponse](ctx, c, r)
+}
+
 // SealStage freezes the winners, before publishing.
 func (c *Client) SealStage(ctx context.Context, r *gavelv1.SealStageRequest) (*gavelv1.SealStageResponse, error) {
 	return call[*gavelv1.SealStageResponse](ctx, c, r)

@@ -52,6 +52,7 @@ var rights = []struct{ method, body, allowed string }{
 	{"Commit", `{JOB,"stage":"s","attempt":{}}`, "dp"},
 	{"TaskCompleted", `{JOB,"stage":"s","attempt":{},"reason":"REASON_FAILED"}`, "dp"},
 	{"DiscardOutput", `{JOB,"stage":"s","attempt":{}}`, "dp"},
+	{"MoveOutput", `{JOB,"stage":"s","original":{},"attempt":{"number":1}}`, "dp"},
 	{"SealStage", `{JOB,"stage":"s"}`, "dp"},
 	{"EndStage", `{JOB,"stage":"s"}`, "dp"},
 	{"AbortStage", `{JOB,"stage":"s"}`, "dp"},

@@ -21,10 +21,17 @@ func (b backend) ClusterID() string        { return b.node.joiner.ClusterID() }
 func (b backend) Leader() transport.Leader { return b.node.leader.Load().Leader }
 
 func (b backend) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error) {
-	leases := b.node.leader.Load().leases
+	leader := b.node.leader.Load()
 	for _, call := range calls {
-		if ended := leases.Note(ctx, call); ended != nil {
+		if ended := leader.leases.Note(ctx, call); ended != nil {
 			defer ended()
+		}
+	}
+	if leader.Self && b.node.state.Level() < b.node.config.features.Level {
+		select {
+		case <-leader.levelChecked:
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
 	return b.node.member.Load().log.Execute(ctx, calls)

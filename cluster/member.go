@@ -61,6 +61,8 @@ type leaderView struct {
 	// leases and detector are nil unless this node leads.
 	leases   *leases.Timer
 	detector *liveness.Detector
+	// levelChecked is closed once this node, as leader, has tried to raise the feature level.
+	levelChecked chan struct{}
 }
 
 func (n *Node) setLeader(view *leaderView) {
@@ -99,10 +101,16 @@ func (n *Node) lead(m *member, view *leaderView) {
 	config := n.config
 	view.leases = leases.NewTimer(m.log, config.ElectionTimeout)
 	view.detector = &liveness.Detector{Reports: n.agents, Log: m.log, Pool: n.directory.Pool(), LostAfter: config.LostAfter, Logger: config.Logger}
+	view.levelChecked = make(chan struct{})
 	n.setLeader(view)
+	tendMembers := func(tenure context.Context) {
+		m.members.RaiseLevelFirst(tenure)
+		close(view.levelChecked)
+		m.members.Tend(tenure)
+	}
 	retention := replica.Retention{Finished: config.KeepFinished, Abandoned: config.KeepAbandoned, Hosts: config.KeepHosts}
 	for _, duty := range []func(context.Context){
-		view.leases.Run, view.detector.Run, m.members.Tend, m.log.MeetDeadlines, func(tenure context.Context) { m.log.ReportElapsedTime(tenure, retention) },
+		view.leases.Run, view.detector.Run, tendMembers, m.log.MeetDeadlines, func(tenure context.Context) { m.log.ReportElapsedTime(tenure, retention) },
 	} {
 		n.workers.Go(func() { duty(view.Tenure) })
 	}

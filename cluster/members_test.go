@@ -157,7 +157,7 @@ func TestRestartInTurnAndTransferUnderLoad(t *testing.T) {
 
 func TestNewFeatureWaitsForEveryMember(t *testing.T) {
 	t.Parallel()
-	next := fsm.Features{Level: 2, Since: map[protoreflect.FullName]uint32{"gavel.v1.ExcludeHostRequest.reason": 2}}
+	next := fsm.Features{Level: 3, Since: map[protoreflect.FullName]uint32{"gavel.v1.ExcludeHostRequest.reason": 3}}
 	configs := testcluster.Configs(t, 3)
 	nodes := testcluster.OpenAll(t, configs)
 	upgrade := func(i int) {
@@ -175,13 +175,13 @@ func TestNewFeatureWaitsForEveryMember(t *testing.T) {
 	require.NoError(t, err)
 	for range 2 { // The old one also counts while it is down.
 		require.NoError(t, exclude(""))
-		require.ErrorContains(t, exclude("new"), "ExcludeHostRequest.reason needs feature level 2")
+		require.ErrorContains(t, exclude("new"), "ExcludeHostRequest.reason needs feature level 3")
 		require.NoError(t, nodes[2].Close())
 		_, err = nodes[0].Client().ListMembers(testcluster.Context(t), &gavelv1.ListMembersRequest{Fresh: true})
 		require.NoError(t, err)
 	}
 	upgrade(2)
-	testcluster.WaitFor(t, "level 2", func() bool { return nodes[2].Status().GetClusterLevel() == 2 })
+	testcluster.WaitFor(t, "level 3", func() bool { return nodes[2].Status().GetClusterLevel() == 3 })
 	require.NoError(t, exclude("new"))
 
 	require.NoError(t, nodes[2].Close())
@@ -190,7 +190,7 @@ func TestNewFeatureWaitsForEveryMember(t *testing.T) {
 		testcluster.WaitFor(t, "the old version to stop", func() bool { return isDone(downgraded) })
 		err = downgraded.Close()
 	}
-	require.ErrorContains(t, err, "the cluster is at feature level 2, and this version of Gavel has level 1: upgrade it")
+	require.ErrorContains(t, err, "the cluster is at feature level 3, and this version of Gavel has level 2: upgrade it")
 
 	logged := &testcluster.Log{}
 	for i := range 2 {

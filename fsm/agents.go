@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -32,6 +33,11 @@ type RecordedAgent struct {
 	HostState gavelv1.HostState
 }
 
+// mayHaveAgent holds unless the host's agent is known to have ended, or it never had one.
+func (h *host) mayHaveAgent() bool {
+	return h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE || h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_SILENT
+}
+
 // reportAgent is the only way from gossip to a host's state. The leader picks which agent of a host to believe.
 func (s *State) reportAgent(r *storedv1.AgentReport) {
 	if s.checkRoomFor(r.GetHost()) != nil {
@@ -39,10 +45,13 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	}
 	h, agent := s.mention(r.GetHost()), r.GetAgent()
 	old, dead := h.agent, agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
+	silent := agent.GetState() == gavelv1.AgentState_AGENT_STATE_SILENT
 	switch {
 	case r.GetNoticesOnly():
 		s.takeAgentNotices(h, r)
 		s.hostChanged(h)
+		return
+	case silent && (old.GetName() != agent.GetName() || !h.mayHaveAgent()): // The leader has since learned more.
 		return
 	case old.GetName() == agent.GetName():
 		if agent.GetSequence() < old.GetSequence() || proto.Equal(old, agent) {
@@ -52,14 +61,18 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 		return
 	case old.GetBoot() != 0 && agent.GetBoot() != 0 && old.GetBoot() != agent.GetBoot():
 		s.hostGoes(h, h.state)
-		h.reactivate()
+		s.reactivate(h)
 	}
 	if h.agent = agent; h.state == lost && !dead {
 		h.state = active
 	}
+	// An agent claims its aliases once. So a goodbye that is heard late takes no address from the host that has it now.
+	if agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE && (old.GetName() != agent.GetName() || !slices.Equal(old.GetAliases(), agent.GetAliases())) {
+		s.claimAliases(h, agent.GetAliases())
+	}
 	s.takeAgentNotices(h, r)
 	switch {
-	case h.state == decommissioning && agent.GetState() != gavelv1.AgentState_AGENT_STATE_ALIVE:
+	case h.state == decommissioning && !h.mayHaveAgent():
 		s.hostGoes(h, decommissioned)
 	case h.state == active && dead:
 		s.hostGoes(h, lost)
@@ -84,7 +97,7 @@ func (s *State) takeAgentNotices(h *host, r *storedv1.AgentReport) {
 			n.DeadlineUnixNanos = old.GetDeadlineUnixNanos()
 		}
 		if from.GetId() == 0 {
-			h.withdraw(n.GetSource(), "")
+			s.withdraw(h, n.GetSource(), "")
 		} else if replaces || h.notices.Len() < MaxSources {
 			s.giveNotice(h, n)
 		}
@@ -101,6 +114,12 @@ func ValidateAgentReport(r *storedv1.AgentReport) *gavelv1.Error {
 		checkEnum("state", int32(agent.GetState()), gavelv1.AgentState_name))
 	for _, n := range r.GetNotices() {
 		err = cmp.Or(err, checkKeyPart("source", AgentSourcePrefix+n.GetSource()), checkText("reason", n.GetReason(), MaxNameBytes))
+	}
+	for _, alias := range agent.GetAliases() {
+		err = cmp.Or(err, checkHost(alias))
+	}
+	if len(agent.GetAliases()) > MaxAliases {
+		return pastLimit("the agent has %d aliases, and the limit is %d", len(agent.GetAliases()), MaxAliases)
 	}
 	if len(r.GetNotices()) > MaxSources {
 		return pastLimit("the agent has %d sources, and the limit is %d", len(r.GetNotices()), MaxSources)

@@ -49,11 +49,12 @@ func (s *State) ageJobs(aging *Aging) {
 // ageHosts forgets the hosts that nothing has changed for long enough, and that nothing refers to.
 func (s *State) ageHosts(aging *Aging) {
 	for _, h := range s.hosts.Values() {
-		inUse := h.state == decommissioning || h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE || h.blacklist.Len() > 0 || h.shuffles.Len() > 0
+		inUse := h.state == decommissioning || h.mayHaveAgent() || h.blacklist.Len() > 0 || h.shuffles.Len() > 0
 		if inUse {
 			h.idleness = idleness{}
 		} else if h.idleness.outlasts(aging.GetKeepHostsNanos(), h.revision, aging) {
 			s.recharge(&h.chargedBytes, 0)
+			s.setAliases(h, nil)
 			s.hosts.Delete(h.name)
 			s.revision++
 			s.hostForgotten, s.hostsRevision, s.mentioned = s.revision, s.revision, ""

@@ -49,7 +49,7 @@ func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavel
 		h.blacklist.Set(key, bar)
 		s.hostChanged(h)
 	}
-	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j)}, nil
+	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j, false)}, nil
 }
 
 // checkRoomForBar counts jobs' bars apart from operators', so that no job can keep an operator from barring a host.
@@ -80,7 +80,7 @@ func (s *State) includeHost(entry *Entry, r *gavelv1.IncludeHostRequest) (*gavel
 	if _, lifted := h.blacklist.Delete(pairKey(r.GetExecutor(), r.GetJob())); lifted {
 		s.hostChanged(h)
 	}
-	return &gavelv1.IncludeHostResponse{Host: s.describeHost(h, j)}, nil
+	return &gavelv1.IncludeHostResponse{Host: s.describeHost(h, j, false)}, nil
 }
 
 func (h *host) liftBars(which func(*storedv1.Bar) bool) (changed bool) {
@@ -108,16 +108,19 @@ func (s *State) liftBarsOf(j *job) {
 }
 
 // exclusions is the blacklist as a job sees it. A nil job is shown every job's bars, and is held back by none of those.
-func (h *host) exclusions(j *job) (all []*gavelv1.Exclusion, schedulable bool) {
+func (s *State) exclusions(h *host, j *job) (all []*gavelv1.Exclusion, schedulable bool) {
 	switch {
 	case h.gone():
 		all = append(all, &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_GONE})
-	case h.state == decommissioning && h.drain.blacklists(j):
+	case h.state == decommissioning && s.drainBars(h, j):
 		cause := &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING}
 		if j != nil {
 			cause.Deadline = timestamp(h.drain.blacklistEnd(j))
 		}
 		all = append(all, cause)
+	}
+	if !h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_SILENT {
+		all = append(all, &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_SILENT})
 	}
 	schedulable = len(all) == 0
 	for _, bar := range h.blacklist.Scan {

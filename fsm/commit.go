@@ -57,16 +57,22 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 		if err := s.checkQuota(entry); err != nil {
 			return Answer{message: err}
 		}
-		if claim.host != s.mentioned && protocol.HostName(claim.host) != "" {
-			s.mention(claim.host)
-			s.mentioned = claim.host
-		}
-		s.fencingToken++
-		claim.fencingToken = s.fencingToken
-		current = s.setSlot(j, st, claim)
-		if st.shuffle && s.draining.Len() > 0 {
-			s.outputArrived(j, s.findHost(claim.host))
-		}
+		current = s.grant(j, st, claim)
 	}
 	return Answer{verdict: verdict, asked: claim.state, slot: current}
+}
+
+// grant gives the claim its slot, under a new fencing token.
+func (s *State) grant(j *job, st *stage, claim slot) slot {
+	if claim.host != s.mentioned && protocol.HostName(claim.host) != "" {
+		s.mention(claim.host)
+		s.mentioned = claim.host
+	}
+	s.fencingToken++
+	claim.fencingToken = s.fencingToken
+	granted := s.setSlot(j, st, claim)
+	if st.shuffle && s.draining.Len() > 0 {
+		s.outputArrived(j, s.findHost(claim.host))
+	}
+	return granted
 }

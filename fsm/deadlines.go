@@ -34,43 +34,58 @@ func timestamp(unixNanos int64) *timestamppb.Timestamp {
 	return timestamppb.New(time.Unix(0, unixNanos))
 }
 
-// timer is the next moment at which time alone changes a host.
-type timer struct {
-	dueUnixNanos int64
-	host         *host
+// timerKey sorts by date, and then by name.
+func timerKey(dueUnixNanos int64, name string) string {
+	return fmt.Sprintf("%016x%s", dueUnixNanos, name)
 }
 
-func (s *State) setTimer(h *host) {
+// nextChange is the next moment at which time alone changes a host.
+func (s *State) nextChange(h *host) int64 {
 	due := never
 	for _, bar := range h.blacklist.Scan {
 		due = min(due, after(bar.GetDeadlineUnixNanos(), 1))
 	}
 	if h.state == decommissioning {
 		due = min(due, h.deadline())
-		for _, j := range s.leased.Scan {
-			if h.drain.blacklists(j) {
-				due = min(due, h.drain.blacklistEnd(j))
-			}
-		}
+		due = min(due, s.nextBlacklistEnd(&h.drain))
 	}
+	return due
+}
+
+func (s *State) setTimer(h *host) {
 	s.timers.Delete(h.timer)
-	if h.timer = ""; due != never {
-		h.timer = fmt.Sprintf("%016x%s", due, h.name)
-		s.timers.Set(h.timer, timer{dueUnixNanos: due, host: h})
+	if h.due, h.timer = s.nextChange(h), ""; h.due != never {
+		h.timer = timerKey(h.due, h.name)
+		s.timers.Set(h.timer, h)
 	}
 }
 
-// Due tells whether an entry with this date would change a host. The leader then proposes one, even an empty one.
+// hostDue gives the host whose timer is first, if that has run out by this date.
+func (s *State) hostDue(unixNanos int64) *host {
+	if _, h, ok := s.timers.Min(); ok && h.due <= unixNanos {
+		return h
+	}
+	return nil
+}
+
+// Due tells whether an entry with this date may change something. The leader then proposes one, even an empty one.
 func (s *State) Due(unixNanos int64) bool {
-	_, first, ok := s.timers.Min()
-	return ok && first.dueUnixNanos <= unixNanos
+	return s.hostDue(unixNanos) != nil || s.graceDue(unixNanos) != nil
 }
 
 // advance runs before an entry's calls, so that they never see what should have expired.
 func (s *State) advance(unixNanos int64) {
 	s.now = min(max(unixNanos, 0), never-1)
-	for s.Due(s.now) {
-		_, first, _ := s.timers.Min()
-		s.hostChanged(first.host)
+	s.endGraces()
+	s.meetDeadlines()
+}
+
+func (s *State) meetDeadlines() {
+	for h := s.hostDue(s.now); h != nil; h = s.hostDue(s.now) {
+		if h.due == s.nextChange(h) {
+			s.hostChanged(h)
+		} else { // It was set for a job that has been forgotten. A restored replica has no such timer.
+			s.setTimer(h)
+		}
 	}
 }

@@ -25,6 +25,7 @@ func (s *State) Supersede(floor uint64, unixNanos int64) error {
 	for _, j := range s.jobs.Scan {
 		if !j.finished() {
 			j.retire(j.driver)
+			s.dropDrainers(j)
 			s.epoch++
 			j.epoch, j.lease = s.epoch, gavelv1.LeaseState_LEASE_STATE_RELEASED
 			s.jobChanged(j)

@@ -9,11 +9,13 @@
 //
 // It is also Amazon EMR's handling of hosts that leave:
 //
-//   - hosts.go: states and notices. drains.go: what a decommissioning host waits for. agents.go: news from gossip.
-//   - blacklist.go: where tasks may not go.
-//   - shuffles.go: outputs that go with their host, and fetch failures.
+//   - hosts.go: states and notices. agents.go and aliases.go: news from gossip.
+//   - drains.go: what a decommissioning host waits for. grace.go: jobs that have lost their driver.
+//   - blacklist.go and drainbars.go: where tasks may not go.
+//   - shuffles.go: outputs that go with their host, and fetch failures. move.go: outputs that were copied away.
 //
-// And it is what operators need: aging.go (what is forgotten, and when), servers.go (feature levels), disaster.go.
+// And it is what operators need: aging.go (what is forgotten, and when), servers.go and firstlevel.go (feature
+// levels), disaster.go.
 //
 // Replicas must agree, so nothing here reads a clock, does I/O of its own, starts a goroutine, draws a random
 // number or ranges over a Go map. What only the leader knows, such as a lease having lapsed, arrives in an [Entry].

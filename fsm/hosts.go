@@ -31,6 +31,8 @@ type host struct {
 	state                gavelv1.HostState
 	generation, revision uint64
 	agent                *storedv1.Agent
+	// aliases is replaced and never changed.
+	aliases []string
 
 	// notices is by source. A host has some exactly when it is decommissioning or decommissioned.
 	notices btree.Map[string, *storedv1.Notice]
@@ -43,7 +45,11 @@ type host struct {
 	blacklist btree.Map[string, *storedv1.Bar]
 
 	// The rest is derived.
-	shuffles     btree.Map[string, shuffle]
+	shuffles btree.Map[string, shuffle]
+	// outputs counts what shuffles has, by job.
+	outputs btree.Map[string, *jobOutputs]
+	// due is the date of the host's timer, and timer its key.
+	due          int64
 	timer        string
 	chargedBytes int64
 }
@@ -123,8 +129,15 @@ func (s *State) mentionIfRoom(entry *Entry, name string) *host {
 // hostChanged must follow every change to a host. It first does whatever has become due.
 func (s *State) hostChanged(h *host) {
 	h.liftExpiredBars(s.now)
-	if h.state == decommissioning && s.drainIsOver(h) {
-		s.hostGoes(h, decommissioned)
+	if h.state == decommissioning {
+		if s.atFirstLevel() {
+			s.updateDrainersAtFirstLevel(h)
+		} else {
+			h.drain.age = max(h.drain.age, time.Duration(s.now-h.drain.startedUnixNanos))
+		}
+		if s.drainIsOver(h) {
+			s.hostGoes(h, decommissioned)
+		}
 	}
 	s.revision++
 	h.revision, s.hostsRevision = s.revision, s.revision
@@ -144,7 +157,8 @@ func (s *State) indexHost(h *host) {
 
 // hostGoes discards all of a host's shuffle outputs in one step, so that one retry recomputes them all.
 func (s *State) hostGoes(h *host, as gavelv1.HostState) {
-	h.state, h.drain = as, drain{}
+	h.state = as
+	s.endDrain(h)
 	h.generation++
 	s.discardOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })
 }
@@ -164,7 +178,7 @@ func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.D
 	if s.giveNotice(h, n) {
 		s.hostChanged(h)
 	}
-	return &gavelv1.DecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
+	return &gavelv1.DecommissionHostResponse{Host: s.describeHost(h, nil, false)}, nil
 }
 
 func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
@@ -198,19 +212,19 @@ func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.R
 	var changed bool
 	if r.GetSource() == "" && r.GetNoticeId() == "" {
 		changed = h.state != active
-		h.reactivate()
+		s.reactivate(h)
 	} else {
-		changed = h.withdraw(cmp.Or(r.GetSource(), DefaultSource), r.GetNoticeId())
+		changed = s.withdraw(h, cmp.Or(r.GetSource(), DefaultSource), r.GetNoticeId())
 	}
 	if changed {
 		s.hostChanged(h)
 	}
 	s.indexHost(h) // An id may have been remembered even so.
-	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil)}, nil
+	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil, false)}, nil
 }
 
 // withdraw takes back a source's notice: the one with this id or, given none, any.
-func (h *host) withdraw(source, id string) (changed bool) {
+func (s *State) withdraw(h *host, source, id string) (changed bool) {
 	h.rememberWithdrawn(source, id)
 	n, ok := h.notices.Get(source)
 	if !ok || id != "" && id != n.GetId() {
@@ -219,18 +233,19 @@ func (h *host) withdraw(source, id string) (changed bool) {
 	h.rememberWithdrawn(source, n.GetId())
 	if h.notices.Delete(source); h.notices.Len() == 0 {
 		dead := h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
-		if h.reactivate(); dead { // Tidying a list does not bring a machine back.
+		if s.reactivate(h); dead { // Tidying a list does not bring a machine back.
 			h.state = lost
 		}
 	}
 	return true
 }
 
-func (h *host) reactivate() {
+func (s *State) reactivate(h *host) {
 	for source, n := range h.notices.Scan {
 		h.rememberWithdrawn(source, n.GetId())
 	}
-	h.state, h.notices, h.drain = active, btree.Map[string, *storedv1.Notice]{}, drain{}
+	h.state, h.notices = active, btree.Map[string, *storedv1.Notice]{}
+	s.endDrain(h)
 }
 
 func (h *host) rememberWithdrawn(source, id string) {

@@ -2,8 +2,6 @@ package fsm_test
 
 import (
 	"fmt"
-	"runtime"
-	"slices"
 	"testing"
 	"time"
 
@@ -35,7 +33,6 @@ func BenchmarkLosingHosts(b *testing.B) {
 			cases[i].times = append(c.times, timeLoss(b, c.lost, c.elsewhere))
 		}
 	}
-	median := func(times []time.Duration) float64 { return float64(slices.Sorted(slices.Values(times))[len(times)/2]) }
 	b.ReportMetric(0, "ns/op") // It would be mostly the filling.
 	b.ReportMetric(median(cases[0].times)/base, "ns/lost-output")
 	for _, c := range cases[1:] {
@@ -70,13 +67,7 @@ func timeLoss(b *testing.B, lost, elsewhere int32) time.Duration {
 	for host := range hosts {
 		calls = append(calls, protocol.NewCall(&gavelv1.DecommissionHostRequest{Host: fmt.Sprint("goes-", host), Timeout: durationpb.New(0)}))
 	}
-	entry, err := fsm.EncodeEntry(&fsm.Entry{UnixNanos: m.now, QuotaBytes: m.quota, Calls: calls})
-	require.NoError(b, err)
-	runtime.GC() // The filling's garbage is not the loss's to collect.
-	start := time.Now()
-	_, err = m.Apply(entry)
-	elapsed := time.Since(start)
-	require.NoError(b, err)
+	elapsed := m.timeEntries(&fsm.Entry{Calls: calls})
 	require.Equal(b, elsewhere, committed())
 	return elapsed
 }

@@ -32,13 +32,13 @@ var hostStageNames = []string{"m", "n", plainStage}
 // TestHostProperties is TestProperties for hosts. Beside calls it has gossip, lapses and a clock that may go back.
 func TestHostProperties(t *testing.T) {
 	seen := map[string]int{}
-	for seed := range uint64(40) {
+	for seed := range uint64(50) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &hostWorld{
-				world:        &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), steady: newMachine(t), restarting: newMachine(t), seen: seen},
+				world:        &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), steady: newMachineAtFirstLevel(t), restarting: newMachineAtFirstLevel(t), seen: seen},
 				hostWatchers: map[string]*hostWatcher{"": {}, "a": {}, "b": {}}, ended: map[string]bool{}, slots: map[slotKey]*gavelv1.Slot{},
 			}
-			for range 400 {
+			for w.upgradeAt = int(seed%4) * 40; len(w.history) < 400; {
 				w.step()
 			}
 		})
@@ -48,6 +48,7 @@ func TestHostProperties(t *testing.T) {
 		"LOST to ACTIVE", "LOST to DECOMMISSIONED", "reboot", "drain ended by time", "drain ended by a release", "drain ended by gossip",
 		"kept for outputs", "blacklisting over", "bar expired", "late notice", "output went with its host", "plain winner on a gone host",
 		"output kept on a gone host", "commit from a gone host", "fetch failure counted", "fetch failure excused", "exhausted", "ERROR_REASON_FENCED",
+		"held in a grace", "output moved", "alias taken",
 	} {
 		require.Greater(t, seen[outcome], 10, "the random calls rarely reach %q: %v", outcome, seen)
 	}
@@ -70,6 +71,8 @@ type hostWorld struct {
 	*world
 	// hostWatchers is by job.
 	hostWatchers map[string]*hostWatcher
+	// upgradeAt is the step at which the feature level rises.
+	upgradeAt int
 
 	// These are as the last step left them.
 	hosts map[string]*gavelv1.Host
@@ -81,8 +84,14 @@ type hostWorld struct {
 
 func (w *hostWorld) step() {
 	event := w.randomEvent()
+	for !w.levelAllows(event) {
+		event = w.randomEvent()
+	}
 	if len(w.history) > 0 && w.random.IntN(8) == 0 {
 		event = pick(w.world, w.history...)
+	}
+	if len(w.history) == w.upgradeAt {
+		event = &fsm.Entry{Level: fsm.Built().Level}
 	}
 	w.history = append(w.history, event)
 	if w.random.IntN(6) == 0 {
@@ -113,8 +122,18 @@ func (w *hostWorld) step() {
 	require.Equal(w.t, w.steady.Bytes(), w.restarting.Bytes())
 	require.False(w.t, w.steady.Due(w.steady.now), "the leader would propose empty entries for ever")
 	for _, ahead := range []time.Duration{1, 30 * time.Second, 5 * time.Minute, time.Hour} {
-		require.Equal(w.t, w.steady.Due(w.steady.now+int64(ahead)), w.restarting.Due(w.steady.now+int64(ahead)))
+		// A restart drops the timers of jobs that are forgotten.
+		require.True(w.t, w.steady.Due(w.steady.now+int64(ahead)) || !w.restarting.Due(w.steady.now+int64(ahead)))
 	}
+}
+
+func (w *hostWorld) levelAllows(event proto.Message) bool {
+	if w.steady.Level() == fsm.Built().Level {
+		return true
+	}
+	_, isMove := event.(*gavelv1.MoveOutputRequest)
+	level, _ := fsm.Built().Needs(event)
+	return level == 1 && !isMove
 }
 
 func (w *hostWorld) onBoth(event proto.Message) *gavelv1.Result {
@@ -122,6 +141,8 @@ func (w *hostWorld) onBoth(event proto.Message) *gavelv1.Result {
 	switch e := event.(type) {
 	case *storedv1.AgentReport:
 		entry.Agents = append(entry.Agents, e)
+	case *fsm.Entry:
+		entry.Level = e.GetLevel()
 	case *fsm.Lease:
 		entry.Lapsed = append(entry.Lapsed, e)
 	default:
@@ -176,7 +197,7 @@ func (w *hostWorld) randomEvent() proto.Message {
 	barred, executor := pick(r, "", name), pick(r, "", "1")
 
 	switch n := w.random.IntN(200); {
-	case job == nil || n < 4 || job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE && n < 40:
+	case job == nil || n < 4 || job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE && n < 8:
 		w.drivers++
 		return &gavelv1.AcquireJobRequest{Job: name, Driver: fmt.Sprint("d", w.drivers), ReplaceEpoch: epoch, Settings: w.randomSettings()}
 	case job.GetLease() == gavelv1.LeaseState_LEASE_STATE_RELEASED && n < 150:
@@ -193,8 +214,16 @@ func (w *hostWorld) randomEvent() proto.Message {
 		}
 	case n < 22:
 		return &gavelv1.CanCommitRequest{Job: name, Stage: stage, Partition: partition, Attempt: attempt, Host: host, HostGeneration: generation}
-	case n < 70:
+	case n < 30:
+		copied := &gavelv1.Attempt{Epoch: epoch, StageAttempt: 2, Number: 20 + w.random.Int32N(20)}
+		if proto.Equal(copied, attempt) {
+			copied.Number++
+		}
+		return &gavelv1.MoveOutputRequest{Job: name, Stage: stage, Partition: partition, Original: attempt, Attempt: copied, Host: host, HostGeneration: generation}
+	case n < 68:
 		return &gavelv1.CommitRequest{Job: name, Stage: stage, Partition: partition, Attempt: attempt, Host: host, HostGeneration: generation}
+	case n < 72:
+		return &fsm.Lease{Job: name, Epoch: epoch}
 	case n < 80:
 		return &gavelv1.TaskCompletedRequest{Job: name, Epoch: epoch, Stage: stage, Partition: partition, Attempt: attempt, Reason: gavelv1.Reason(1 + w.random.Int32N(5))}
 	case n < 86:
@@ -225,6 +254,7 @@ func (w *hostWorld) randomSettings() *gavelv1.JobSettings {
 		BlacklistDecommissioningTimeout: pick(r, nil, durationpb.New(0), durationpb.New(time.Minute)),
 		DecommissioningTimeoutThreshold: pick(r, nil, durationpb.New(0), durationpb.New(2*time.Minute)),
 		MaxConsecutiveStageAttempts:     pick(r, nil, new(int32(2))), MaxStageAttempts: pick(r, nil, new(int32(5))),
+		DrainGrace: pick(r, nil, nil, durationpb.New(0), durationpb.New(time.Hour)),
 	}
 }
 
@@ -236,7 +266,8 @@ func (w *hostWorld) randomReport(host string, timeout time.Duration) *storedv1.A
 			agent.Name, agent.Boot = last.GetName(), last.GetBoot()
 		}
 	}
-	agent.Sequence, agent.State = now, pick[gavelv1.AgentState](r, 1, 1, 1, 2, 3, 3)
+	agent.Sequence, agent.State = now, pick[gavelv1.AgentState](r, 1, 1, 1, 2, 3, 3, 4)
+	agent.Aliases = pick(r, nil, []string{"x"}, []string{"X.", "y", "g"})
 	report := &storedv1.AgentReport{Host: host, Agent: agent}
 	if w.random.IntN(3) == 0 {
 		report.Notices = []*storedv1.AgentNotice{{Source: "cloud", Id: pick(r, 0, now/40, now), TimeoutMillis: timeout.Milliseconds()}}
@@ -272,8 +303,8 @@ func (w *hostWorld) checkWatcher(job string, watcher *hostWatcher, event proto.M
 		if !ok {
 			seen = watcher.hosts[name]
 		}
-		for _, wait := range slices.Concat(h.GetWaitingFor(), seen.GetWaitingFor()) {
-			wait.Outputs = 0
+		if h.WaitingFor = nil; seen != nil {
+			seen.WaitingFor = nil
 		}
 		require.True(w.t, proto.Equal(h, seen), "after %v, a watcher of job %q has %v, not %v", event, job, seen, h)
 		if h.GetState() == decommissioning && h.GetSchedulable() && w.policy(job).Blacklist {
@@ -294,6 +325,7 @@ func gone(h *gavelv1.Host) bool {
 func (w *hostWorld) checkHosts(event proto.Message, due bool) {
 	before, now := w.hosts, time.Unix(0, w.steady.now)
 	w.hosts, _ = w.list("", 0)
+	claimed := map[string]bool{}
 	for name, h := range w.hosts {
 		state := h.GetState()
 		require.Equal(w.t, state == decommissioning || state == decommissioned, len(h.GetNotices()) > 0, "%v", h)
@@ -306,6 +338,16 @@ func (w *hostWorld) checkHosts(event proto.Message, due bool) {
 		}
 		if slices.ContainsFunc(h.GetWaitingFor(), (*gavelv1.DrainWait).GetReleased) {
 			w.seen["kept for outputs"]++
+		}
+		for _, wait := range h.GetWaitingFor() {
+			if end := wait.GetGraceDeadline(); end != nil {
+				require.True(w.t, wait.GetOutputs() > 0 && end.AsTime().After(now), "%v", h)
+				w.seen["held in a grace"]++
+			}
+		}
+		for _, alias := range h.GetAliases() {
+			require.False(w.t, claimed[alias], "two hosts are %q", alias)
+			claimed[alias] = true
 		}
 		if old := before[name]; old != nil {
 			w.checkNotices(old, h, event)
@@ -332,7 +374,7 @@ func (w *hostWorld) checkNotices(old, h *gavelv1.Host, event proto.Message) {
 }
 
 func (w *hostWorld) checkChange(old, h *gavelv1.Host, event proto.Message, due bool) {
-	_, gossip := event.(*storedv1.AgentReport)
+	report, gossip := event.(*storedv1.AgentReport)
 	_, release := event.(*gavelv1.ReleaseHostRequest)
 	rose, drained := h.GetGeneration() > old.GetGeneration(), old.GetState() == decommissioning && gone(h)
 	require.GreaterOrEqual(w.t, h.GetGeneration(), old.GetGeneration())
@@ -344,6 +386,7 @@ func (w *hostWorld) checkChange(old, h *gavelv1.Host, event proto.Message, due b
 	w.seen[old.GetState().String()[prefix:]+" to "+h.GetState().String()[prefix:]]++
 	for outcome, reached := range map[string]bool{
 		"reboot":                   rose && gossip && !gone(h),
+		"alias taken":              gossip && protocol.HostName(report.GetHost()) != h.GetHost() && len(h.GetAliases()) < len(old.GetAliases()),
 		"drain ended by time":      drained && due,
 		"drain ended by a release": drained && !due && release,
 		"drain ended by gossip":    drained && !due && gossip,
@@ -391,6 +434,10 @@ func (w *hostWorld) checkSlots(event proto.Message, result *gavelv1.Result) {
 		if result.GetCommit().GetVerdict() == gavelv1.Verdict_VERDICT_FAILED && gone(w.hosts[protocol.HostName(r.GetHost())]) {
 			w.seen["commit from a gone host"]++
 		}
+	case *gavelv1.MoveOutputRequest:
+		if result.GetMoveOutput().GetVerdict() == gavelv1.Verdict_VERDICT_GRANTED {
+			w.seen["output moved"]++
+		}
 	case *gavelv1.ReportFetchFailureRequest:
 		switch reply := result.GetReportFetchFailure(); {
 		case reply.GetExhausted():
@@ -412,7 +459,7 @@ func outputKey(key slotKey, slot *gavelv1.Slot) string {
 func freesSlotsOf(event proto.Message, key stageKey) bool {
 	switch event.(type) {
 	case *gavelv1.FinishJobRequest, *gavelv1.DeleteJobRequest, *gavelv1.StartStageRequest, *gavelv1.EndStageRequest,
-		*gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest:
+		*gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest, *gavelv1.MoveOutputRequest:
 		staged, namesStage := event.(interface{ GetStage() string })
 		return event.(interface{ GetJob() string }).GetJob() == key.job && (!namesStage || staged.GetStage() == key.stage)
 	}

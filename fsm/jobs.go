@@ -30,6 +30,10 @@ type job struct {
 	authorizedCommittersByStage btree.Map[string, *stage]
 	// barredHosts has at least every host with a bar of this job's.
 	barredHosts btree.Set[string]
+	// graceDeadline is in Unix nanoseconds, and zero unless the job is in its grace.
+	graceDeadline int64
+	// These two are derived: the hosts that have a drainer of this job's, and those whose awaited job it is.
+	drainerHosts, awaitedBy btree.Map[string, *host]
 
 	outcome                             gavelv1.Outcome
 	createdUnixNanos, finishedUnixNanos int64
@@ -89,17 +93,25 @@ func (s *State) acquireJob(entry *Entry, r *gavelv1.AcquireJobRequest) (*gavelv1
 	default:
 		acquired = false
 	}
-	return &gavelv1.AcquireJobResponse{Acquired: acquired, Epoch: j.epoch, RunId: j.runID, Driver: j.driver, Outcome: j.outcome}, nil
+	return &gavelv1.AcquireJobResponse{
+		Acquired: acquired, Epoch: j.epoch, RunId: j.runID, Driver: j.driver, Outcome: j.outcome, FeatureLevel: s.Level(),
+	}, nil
 }
 
 func (s *State) startEpoch(j *job, r *gavelv1.AcquireJobRequest) {
 	if !j.policy().Cleanup && protocol.PolicyOf(r.GetSettings()).Cleanup {
 		s.discardOutputsOnGoneHosts(j)
 	}
+	var former *protocol.Policy
+	if j.epoch != 0 {
+		former = new(j.policy())
+	}
+	s.dropDrainers(j)
 	s.epoch++
 	j.epoch, j.driver, j.settings = s.epoch, r.GetDriver(), r.GetSettings()
 	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, protocol.DurationOr(r.GetTtl(), DefaultTTL), 0
 	s.jobChanged(j)
+	s.settingsChanged(j, former)
 }
 
 func (s *State) renew(j *job) {
@@ -159,6 +171,7 @@ func (s *State) finishJob(entry *Entry, r *gavelv1.FinishJobRequest) (*gavelv1.F
 	j.outcome, j.finishedUnixNanos = r.GetOutcome(), entry.GetUnixNanos()
 	j.lease = gavelv1.LeaseState_LEASE_STATE_RELEASED
 	j.formerDrivers, j.formerDriversBytes = btree.Set[string]{}, 0
+	s.dropDrainers(j)
 	s.jobChanged(j)
 	s.liftBarsOf(j)
 	return &gavelv1.FinishJobResponse{Outcome: j.outcome}, nil
@@ -186,6 +199,9 @@ func (s *State) forget(j *job) {
 		s.recharge(&st.chargedBytes, 0)
 	}
 	s.liftBarsOf(j)
+	s.setGrace(j, 0)
+	s.dropDrainers(j)
+	s.countBlacklistFor(j.policy(), -1)
 	s.recharge(&j.chargedBytes, 0)
 	s.jobs.Delete(j.name)
 }

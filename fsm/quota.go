@@ -60,6 +60,9 @@ func (h *host) size() int64 {
 	for _, bar := range h.blacklist.Scan {
 		size += hostItemBytes + proto.Size(bar)
 	}
+	for _, alias := range h.aliases {
+		size += hostItemBytes + len(alias)
+	}
 	for _, key := range h.withdrawn {
 		size += hostItemBytes + len(key)
 	}

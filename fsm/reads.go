@@ -54,7 +54,7 @@ func (s *State) Unchanged(call *gavelv1.Call) bool {
 		return err == nil && st.revision <= request.GetStage.GetAfterRevision()
 	case *gavelv1.Call_ListHosts:
 		_, err := s.barsJob(request.ListHosts.GetJob(), 0)
-		return err == nil && s.hostsRevision <= request.ListHosts.GetAfterRevision()
+		return err == nil && s.hostsUnchanged(request.ListHosts)
 	}
 	return false
 }

@@ -54,6 +54,9 @@ func (s *State) indexHosts() {
 			}
 		}
 	}
+	for _, h := range s.draining.Scan {
+		s.awaitSomeJob(h)
+	}
 }
 
 type restorer struct {
@@ -108,6 +111,8 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetJob() != nil:
 		r.job, r.stage = restoreJob(record.GetJob()), nil
 		r.state.jobs.Set(r.job.name, r.job)
+		r.state.setGrace(r.job, record.GetJob().GetGraceDeadlineUnixNanos())
+		r.state.countBlacklistFor(r.job.policy(), 1)
 		r.state.indexJob(r.job)
 	case record.GetFormerDriver() != "" && r.job != nil:
 		r.job.retire(record.GetFormerDriver())
@@ -121,6 +126,7 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetHost() != nil:
 		r.host = restoreHost(record.GetHost())
 		r.state.hosts.Set(r.host.name, r.host)
+		r.state.setAliases(r.host, record.GetHost().GetAliases())
 	case record.GetWithdrawnNotice() != nil && r.host != nil:
 		r.host.rememberWithdrawn(record.GetWithdrawnNotice().GetSource(), record.GetWithdrawnNotice().GetId())
 	case record.GetBar() != nil && r.host != nil:
@@ -130,6 +136,9 @@ func (r *restorer) add(record *storedv1.Record) error {
 		}
 	case record.GetDrainer() != nil && r.host != nil:
 		r.host.drain.drainers.Set(record.GetDrainer().GetJob(), record.GetDrainer())
+		if j, ok := r.state.jobs.Get(record.GetDrainer().GetJob()); ok {
+			j.drainerHosts.Set(r.host.name, r.host)
+		}
 	case record.GetRemovedServer() != "":
 		r.state.removedServers.Insert(record.GetRemovedServer())
 	case record.GetCounters() != nil:
@@ -173,7 +182,7 @@ func restoreStage(m *storedv1.Stage) *stage {
 func restoreHost(m *storedv1.Host) *host {
 	h := &host{
 		name: m.GetName(), state: m.GetState(), generation: m.GetGeneration(), revision: m.GetRevision(), agent: m.GetAgent(), idleness: idlenessOf(m.GetIdleness()),
-		drain: drain{id: m.GetDrainId(), startedUnixNanos: m.GetDrainStartedUnixNanos()},
+		drain: drain{id: m.GetDrainId(), startedUnixNanos: m.GetDrainStartedUnixNanos(), age: time.Duration(m.GetDrainAgeNanos())},
 	}
 	for _, n := range m.GetNotices() {
 		h.notices.Set(n.GetSource(), n)

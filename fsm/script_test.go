@@ -54,6 +54,12 @@ type machine struct {
 }
 
 func newMachine(t require.TestingT) *machine {
+	m := newMachineAtFirstLevel(t)
+	m.apply(&fsm.Entry{Level: fsm.Built().Level})
+	return m
+}
+
+func newMachineAtFirstLevel(t require.TestingT) *machine {
 	return &machine{t: t, State: &fsm.State{}, quota: 1 << 40, now: script.Start}
 }
 

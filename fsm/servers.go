@@ -9,18 +9,30 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-const firstLevel = 1
+const (
+	firstLevel = 1
+	// secondLevel adds MoveOutput, aliases, silent agents and the grace of a job with no driver. firstlevel.go has the
+	// rules that it replaced.
+	secondLevel = 2
+)
 
 // Features is what one version of Gavel can apply. Nothing may go in the log until the level in force has it.
 type Features struct {
 	Level uint32
 	// Since has the level of each field and enum value, of those that an [Entry] can hold, that the first level lacks.
+	// What lies within such a field is not named again.
 	Since map[protoreflect.FullName]uint32
 }
 
 // Built is this version's features. A change to a rule's outcome needs a new level too, and must ask [State.Level].
 func Built() Features {
-	return Features{Level: firstLevel}
+	return Features{Level: secondLevel, Since: map[protoreflect.FullName]uint32{
+		"gavel.v1.Call.move_output":                 secondLevel,
+		"gavel.v1.JobSettings.drain_grace":          secondLevel,
+		"gavel.v1.ReleaseHostRequest.own_wait_only": secondLevel,
+		"gavel.v1.AGENT_STATE_SILENT":               secondLevel,
+		"stored.v1.Agent.aliases":                   secondLevel,
+	}}
 }
 
 // Needs gives the lowest level that has all of a message, and the name that calls for it.
@@ -65,7 +77,10 @@ func (s *State) WasRemoved(id string) bool {
 }
 
 func (s *State) changeServers(entry *Entry) {
-	s.level = max(s.level, entry.GetLevel())
+	wasAtFirst := s.atFirstLevel()
+	if s.level = max(s.level, entry.GetLevel()); wasAtFirst && !s.atFirstLevel() {
+		s.leftFirstLevel()
+	}
 	for _, id := range entry.GetRemovedServers() {
 		if id != "" {
 			s.removedServers.Insert(id)

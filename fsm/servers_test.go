@@ -14,6 +14,7 @@ import (
 )
 
 // loggable collects the fields and enum values that a message can hold, apart from reads, which never reach the log.
+// It does not look within a field that has a level.
 func loggable(message protoreflect.MessageDescriptor, into map[protoreflect.FullName]bool) {
 	for i := range message.Fields().Len() {
 		field, call := message.Fields().Get(i), &gavelv1.Call{}
@@ -22,7 +23,9 @@ func loggable(message protoreflect.MessageDescriptor, into map[protoreflect.Full
 				continue
 			}
 		}
-		if into[field.FullName()] = true; field.Message() != nil {
+		if into[field.FullName()] = true; fsm.Built().Since[field.FullName()] != 0 {
+			continue
+		} else if field.Message() != nil {
 			loggable(field.Message(), into)
 		} else if enum := field.Enum(); enum != nil {
 			for k := range enum.Values().Len() {
@@ -62,7 +65,7 @@ func TestNeedsFindsNestedFieldsAndEnumValues(t *testing.T) {
 
 func TestLevelAndRemovalsOutliveASnapshotAndNeverGoBack(t *testing.T) {
 	m := newMachine(t)
-	m.apply(&fsm.Entry{Level: 2, RemovedServers: []string{"s"}})
+	m.apply(&fsm.Entry{Level: fsm.Built().Level + 1, RemovedServers: []string{"s"}})
 	m.restart()
 	m.apply(&fsm.Entry{Level: 1})
 	require.True(t, m.WasRemoved("s"))

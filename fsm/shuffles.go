@@ -18,6 +18,30 @@ type shuffle struct {
 	partitions *btree.Set[int32]
 }
 
+// jobOutputs is how many shuffle outputs one job has on one host.
+type jobOutputs struct {
+	job   *job
+	count int64
+}
+
+func (h *host) outputsOf(j *job) int64 {
+	if outputs, ok := h.outputs.Get(j.name); ok {
+		return outputs.count
+	}
+	return 0
+}
+
+func (h *host) countOutputs(j *job, change int) {
+	outputs, ok := h.outputs.Get(j.name)
+	if !ok {
+		outputs = &jobOutputs{job: j}
+		h.outputs.Set(j.name, outputs)
+	}
+	if outputs.count += int64(change); outputs.count == 0 {
+		h.outputs.Delete(j.name)
+	}
+}
+
 func shuffleKey(j *job, st *stage) string {
 	return fmt.Sprintf("%d/%s", j.runID, st.name)
 }
@@ -34,7 +58,9 @@ func (s *State) indexOutput(j *job, st *stage, sl *slot) {
 		st.partitionsByHost.Set(h.name, partitions)
 		h.shuffles.Set(shuffleKey(j, st), shuffle{job: j, stage: st, partitions: partitions})
 	}
+	before := partitions.Len()
 	partitions.Insert(sl.partition)
+	h.countOutputs(j, partitions.Len()-before)
 }
 
 // unindexOutput leaves no empty set behind: a restored replica would lack it, and the two must act alike.
@@ -44,9 +70,11 @@ func (s *State) unindexOutput(j *job, st *stage, sl *slot) {
 	if !ok {
 		return
 	}
-	if partitions.Delete(sl.partition); partitions.Len() == 0 {
+	h, before := s.findHost(name), partitions.Len()
+	partitions.Delete(sl.partition)
+	if h.countOutputs(j, partitions.Len()-before); partitions.Len() == 0 {
 		st.partitionsByHost.Delete(name)
-		s.findHost(name).shuffles.Delete(shuffleKey(j, st))
+		h.shuffles.Delete(shuffleKey(j, st))
 	}
 }
 
@@ -56,12 +84,14 @@ func (s *State) forgetOutputs(j *job, st *stage) {
 	st.partitionsByHost.Clear()
 	for _, name := range names {
 		h := s.findHost(name)
-		h.shuffles.Delete(shuffleKey(j, st))
+		forgotten, _ := h.shuffles.Delete(shuffleKey(j, st))
+		h.countOutputs(j, -forgotten.partitions.Len())
 		s.outputsLeft(j, h)
 	}
 }
 
-// outputArrived and outputsLeft change a host only if its drain starts or stops waiting for the job.
+// outputArrived and outputsLeft wake a host's watchers only if its drain ends, or starts or stops waiting for a job
+// that has released it.
 func (s *State) outputArrived(j *job, h *host) {
 	if h.keptFor(j) && h.outputsOf(j) == 1 {
 		s.hostChanged(h)
@@ -69,22 +99,17 @@ func (s *State) outputArrived(j *job, h *host) {
 }
 
 func (s *State) outputsLeft(j *job, h *host) {
-	if h.keptFor(j) && h.outputsOf(j) == 0 {
+	switch {
+	case h == nil || h.outputsOf(j) > 0:
+	case h.keptFor(j):
 		s.hostChanged(h)
+	default:
+		s.endIfOver(h)
 	}
 }
 
 func (h *host) keptFor(j *job) bool {
 	return h != nil && h.drain.drainer(j).GetKeepOutputs()
-}
-
-func (h *host) outputsOf(j *job) (count int64) {
-	for _, sh := range h.shuffles.Scan {
-		if sh.job == j {
-			count += int64(sh.partitions.Len())
-		}
-	}
-	return count
 }
 
 // discardOutputsOn frees the winners' slots. A holder keeps its slot, as ever, but can no longer win.
@@ -148,7 +173,7 @@ func (s *State) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) (*gavel
 	case source == nil:
 		return nil, errNotOpen(r.GetSourceStage(), nil)
 	case !source.shuffle:
-		return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE, "stage %q is not a shuffle", source.name)
+		return nil, source.errNotShuffle()
 	case !source.hasPartition(r.GetPartition()):
 		return nil, source.errOutOfRange(r.GetPartition())
 	}

@@ -115,6 +115,7 @@ func (w *recordWriter) writeJob(j *job) {
 		Name: j.name, RunId: j.runID, Epoch: j.epoch, Driver: j.driver, Settings: j.settings,
 		Lease: j.lease, TtlNanos: int64(j.ttl), Renewal: j.renewal, Outcome: j.outcome,
 		CreatedUnixNanos: j.createdUnixNanos, FinishedUnixNanos: j.finishedUnixNanos, Revision: j.revision, Idleness: j.idleness.describe(),
+		GraceDeadlineUnixNanos: j.graceDeadline,
 	}
 	w.write(&storedv1.Record{Item: &storedv1.Record_Job{Job: stored}})
 	for driver := range j.formerDrivers.Scan {
@@ -149,6 +150,7 @@ func (w *recordWriter) writeHost(h *host) {
 	w.write(&storedv1.Record{Item: &storedv1.Record_Host{Host: &storedv1.Host{
 		Name: h.name, State: h.state, Generation: h.generation, Revision: h.revision, Notices: h.notices.Values(),
 		DrainId: h.drain.id, DrainStartedUnixNanos: h.drain.startedUnixNanos, Agent: h.agent, Idleness: h.idleness.describe(),
+		DrainAgeNanos: int64(h.drain.age), Aliases: h.aliases,
 	}}})
 	for _, key := range h.withdrawn {
 		source, id := splitPairKey(key)

@@ -252,6 +252,10 @@ func (st *stage) errOutOfRange(partition int32) *gavelv1.Error {
 		"partition %d is out of range: stage %q has %d partitions, numbered from 0", partition, st.name, st.partitions)
 }
 
+func (st *stage) errNotShuffle() *gavelv1.Error {
+	return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE, "stage %q is not a shuffle", st.name)
+}
+
 func errNotOpen(name string, st *stage) *gavelv1.Error {
 	if st == nil {
 		return protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_OPEN, "stage %q was never started", name)

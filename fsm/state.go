@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -14,16 +15,22 @@ type State struct {
 	jobs btree.Map[string, *job]
 	// leased holds the jobs whose lease is live, so that the leader need not walk finished ones.
 	leased btree.Map[string, *job]
+	// graces holds the jobs that are in their grace, the soonest to end first.
+	graces             btree.Map[string, *job]
+	jobsByBlacklistFor btree.Map[time.Duration, int]
 
-	hosts btree.Map[string, *host]
+	hosts        btree.Map[string, *host]
+	hostsByAlias btree.Map[string, *host]
 	// draining holds the hosts that are decommissioning, and timers those that time will change, the soonest first.
 	draining      btree.Map[string, *host]
-	timers        btree.Map[string, timer]
+	timers        btree.Map[string, *host]
 	hostsRevision uint64
 	// hostForgotten is the revision at which a host was last forgotten.
 	hostForgotten uint64
 	// mentioned is the host of the last grant, as it was spelt. The next is most likely the same.
 	mentioned string
+	// searches counts the searches for a job to await. It affects no outcome.
+	searches uint
 
 	// now is the date of the entry being applied.
 	now int64
@@ -91,6 +98,8 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 		return answer(s.taskCompleted(request.TaskCompleted))
 	case *gavelv1.Call_DiscardOutput:
 		return answer(s.discardOutput(request.DiscardOutput))
+	case *gavelv1.Call_MoveOutput:
+		return answer(s.moveOutput(entry, request.MoveOutput))
 	case *gavelv1.Call_SealStage:
 		return answer(s.sealStage(request.SealStage))
 	case *gavelv1.Call_EndStage:
@@ -116,10 +125,16 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 
 // jobChanged must follow every change of a job's driver, lease or outcome.
 func (s *State) jobChanged(j *job) {
+	_, wasLive := s.leased.Get(j.name)
+	s.updateGrace(j, wasLive)
 	s.revision++
 	j.revision = s.revision
 	s.indexJob(j)
-	s.driversChanged()
+	if s.atFirstLevel() {
+		s.changeEveryDrainingHost()
+	} else {
+		s.reviewDrainsAwaiting(j)
+	}
 }
 
 // indexJob brings up to date all that is derived from a job.

@@ -32,6 +32,10 @@ const (
 	MaxHosts = 100_000
 	// MaxSources bounds the notices on one host.
 	MaxSources = 32
+	// MaxAliases bounds a host's other names and addresses.
+	MaxAliases = 8
+	// MaxNamedHosts bounds the hosts that one ListHosts names.
+	MaxNamedHosts = 100
 	// MaxBars bounds the jobs' bars on one host, and apart from those the operators'.
 	MaxBars = 256
 	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
@@ -83,6 +87,10 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return cmp.Or(checkStage(r), checkAttempt(r.GetAttempt()), checkEnum("reason", int32(r.GetReason()), gavelv1.Reason_name))
 	case *gavelv1.Call_DiscardOutput:
 		return cmp.Or(checkStage(request.DiscardOutput), checkAttempt(request.DiscardOutput.GetAttempt()))
+	case *gavelv1.Call_MoveOutput:
+		r := request.MoveOutput
+		return cmp.Or(checkStage(r), checkAttempt(r.GetAttempt()), checkOriginal(r), checkText("host", r.GetHost(), MaxNameBytes),
+			checkSize("manifest", len(r.GetManifest()), MaxPayloadBytes))
 	case *gavelv1.Call_SealStage:
 		return cmp.Or(checkStage(request.SealStage), checkSize("plan", len(request.SealStage.GetPlan()), MaxPayloadBytes))
 	case *gavelv1.Call_EndStage:
@@ -113,7 +121,7 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 		return checkBar(request.IncludeHost)
 	case *gavelv1.Call_ListHosts:
 		r := request.ListHosts
-		return cmp.Or(checkText("job", r.GetJob(), MaxNameBytes), checkWait(r.GetWait()), checkPage(r))
+		return cmp.Or(checkText("job", r.GetJob(), MaxNameBytes), checkWait(r.GetWait()), checkPage(r), checkNamedHosts(r.GetHosts()))
 	case *gavelv1.Call_ReportFetchFailure:
 		r := request.ReportFetchFailure
 		return cmp.Or(checkStage(r), checkCount("stageAttempt", r.GetStageAttempt()), checkName("sourceStage", r.GetSourceStage()), checkAttempt(r.GetAttempt()))
@@ -179,6 +187,15 @@ func checkAttempt(a *gavelv1.Attempt) *gavelv1.Error {
 	return cmp.Or(checkCount("attempt.stageAttempt", a.GetStageAttempt()), checkCount("attempt.number", a.GetNumber()))
 }
 
+func checkOriginal(r *gavelv1.MoveOutputRequest) *gavelv1.Error {
+	if r.GetOriginal() == nil {
+		return badRequest("original is missing")
+	} else if attemptOf(r.GetOriginal()) == attemptOf(r.GetAttempt()) {
+		return badRequest("attempt is the original: give the copy an attempt of its own")
+	}
+	return nil
+}
+
 func checkEnum(field string, value int32, names map[int32]string) *gavelv1.Error {
 	if _, known := names[value]; value == 0 || !known {
 		return badRequest("%s is missing or unknown: give a value such as %s", field, names[1])
@@ -222,6 +239,7 @@ func checkSettings(s *gavelv1.JobSettings) *gavelv1.Error {
 	return cmp.Or(
 		checkDuration("settings.blacklistDecommissioningTimeout", s.GetBlacklistDecommissioningTimeout()),
 		checkDuration("settings.decommissioningTimeoutThreshold", s.GetDecommissioningTimeoutThreshold()),
+		checkDuration("settings.drainGrace", s.GetDrainGrace()),
 		checkAttemptLimit("settings.maxConsecutiveStageAttempts", s.MaxConsecutiveStageAttempts),
 		checkAttemptLimit("settings.maxStageAttempts", s.MaxStageAttempts),
 	)
@@ -236,6 +254,16 @@ func checkAttemptLimit(field string, limit *int32) *gavelv1.Error {
 
 func checkHost(name string) *gavelv1.Error {
 	return cmp.Or(checkText("host", name, MaxNameBytes), checkName("host", protocol.HostName(name)))
+}
+
+func checkNamedHosts(names []string) (err *gavelv1.Error) {
+	if len(names) > MaxNamedHosts {
+		return pastLimit("hosts has %d names, and the limit is %d", len(names), MaxNamedHosts)
+	}
+	for _, name := range names {
+		err = cmp.Or(err, checkHost(name))
+	}
+	return err
 }
 
 // checkKeyPart is for the first part of a pairKey.

@@ -83,7 +83,8 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 		return c.requireForJob(jobOf(r), method, driver)
 	case *gavelv1.AcquireJobRequest, *gavelv1.RenewJobRequest, *gavelv1.AttendJobRequest, *gavelv1.ReleaseJobRequest, *gavelv1.FinishJobRequest,
 		*gavelv1.DeleteJobRequest, *gavelv1.StartStageRequest, *gavelv1.CanCommitRequest, *gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest,
-		*gavelv1.SealStageRequest, *gavelv1.EndStageRequest, *gavelv1.AbortStageRequest, *gavelv1.ReleaseHostRequest, *gavelv1.ReportFetchFailureRequest:
+		*gavelv1.SealStageRequest, *gavelv1.EndStageRequest, *gavelv1.AbortStageRequest, *gavelv1.ReleaseHostRequest, *gavelv1.ReportFetchFailureRequest,
+		*gavelv1.MoveOutputRequest:
 		return c.requireForJob(jobOf(r), method, driver)
 	}
 	return c.require(method)

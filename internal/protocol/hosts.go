@@ -24,7 +24,7 @@ func HostName(name string) string {
 // Policy is a job's settings, with the defaults filled in. Replicas act on those, so they are part of the log's format.
 type Policy struct {
 	Blacklist, Cleanup, Excuse          bool
-	BlacklistFor, Threshold             time.Duration
+	BlacklistFor, Threshold, DrainGrace time.Duration
 	MaxConsecutiveAttempts, MaxAttempts int32
 }
 
@@ -37,6 +37,7 @@ func PolicyOf(s *gavelv1.JobSettings) Policy {
 		Excuse:                 s.IgnoreDecommissionFetchFailure == nil || s.GetIgnoreDecommissionFetchFailure(),
 		BlacklistFor:           DurationOr(s.GetBlacklistDecommissioningTimeout(), time.Hour),
 		Threshold:              DurationOr(s.GetDecommissioningTimeoutThreshold(), 20*time.Second),
+		DrainGrace:             DurationOr(s.GetDrainGrace(), 5*time.Minute),
 		MaxConsecutiveAttempts: cmp.Or(s.GetMaxConsecutiveStageAttempts(), 4),
 		MaxAttempts:            cmp.Or(s.GetMaxStageAttempts(), 100),
 	}

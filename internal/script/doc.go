@@ -14,6 +14,7 @@
 //	commit s/0 A.0.0 [manifest=TEXT]
 //	done s/0 A.0.0 REASON         TaskCompleted
 //	discard s/0 A.0.0
+//	move s/0 A.0.1 from=A.0.0 [manifest=TEXT]
 //	seal s [plan=TEXT]         -> ok, followed by the plan if there is one
 //	end s [result=TEXT], abort s
 //	slots s                    -> the state, the result if any, and each slot as 0=A.0.0:manifest, or 0?A.0.0 if held
@@ -22,7 +23,7 @@
 // stands for every job. A time is counted from [Start], and a timeout may be "never".
 //
 //	acquire and takeover take the settings blacklist=, cleanup= and excuse= (on or off), blacklist-for=TIME,
-//	threshold=TIME, consecutive=N and attempts=N. ask and commit take host=h and generation=N.
+//	threshold=TIME, grace=TIME, consecutive=N and attempts=N. ask, commit and move take host=h and generation=N.
 //
 //	host h                     -> the state, the generation and any deadline, as DECOMMISSIONING 1 until 1h; or unknown
 //	decommission h [timeout=TIME] [source=TEXT] [id=TEXT] -> as host
@@ -32,13 +33,15 @@
 //	exclude h [all] [executor=TEXT] [timeout=TIME]        -> as bars
 //	include h [all] [executor=TEXT]                       -> as bars
 //	notices h                  -> each as source[:id]@start..deadline, or none
-//	waits h                    -> each job that the drain waits for, as job:outputs[:released], or none
-//	watch [all]                -> the hosts that changed since the last watch, or none
+//	aliases h                  -> its other names, or none
+//	waits h [own]              -> each job that the drain waits for, as job:outputs[:released][@end of grace], or none
+//	watch [all] [only=g,h]     -> the hosts that changed since the last watch, or none
 //	fetch s/0 A.0.0 reader=r [attempt=N] -> the count of failures, then "exhausted" if it is
 //
 // These steps need a [Leader]:
 //
-//	at TIME                    -> due if that time changes a host, else idle
+//	at TIME                    -> due if that time changes a host or ends a grace, else idle
 //	lapse                      -> ok; the job's lease runs out
-//	agent h NAME STATE [boot=N] [sequence=N] [notice=ID] [source=TEXT] [timeout=TIME] -> as host; notice=0 is "no notice"
+//	agent h NAME STATE [boot=N] [sequence=N] [notice=ID] [source=TEXT] [timeout=TIME] [aliases=g,h]
+//	                           -> as host; notice=0 is "no notice"
 package script

@@ -34,10 +34,15 @@ func (s *Script) hostRequest(w words) proto.Message {
 		return &gavelv1.IncludeHostRequest{Host: host, Job: job, Epoch: epoch, Executor: w.options["executor"]}
 	case "bars":
 		return &gavelv1.ListHostsRequest{Job: job}
-	case "host", "notices", "waits":
+	case "host", "notices", "aliases":
 		return &gavelv1.ListHostsRequest{}
+	case "waits":
+		if !w.has("own") {
+			job = ""
+		}
+		return &gavelv1.ListHostsRequest{Job: job, OwnWaitOnly: w.has("own")}
 	case "watch":
-		return &gavelv1.ListHostsRequest{Job: job, AfterRevision: s.watched}
+		return &gavelv1.ListHostsRequest{Job: job, AfterRevision: s.watched, Hosts: w.names("only")}
 	}
 	return nil
 }
@@ -80,9 +85,12 @@ func (s *Script) describeHost(command string, h *gavelv1.Host) string {
 			id := strings.TrimLeft(n.GetNoticeId(), "0") // An agent's is a padded number.
 			items = append(items, n.GetSource()+ifAny(":", id)+"@"+sinceStart(n.GetStartedAt())+".."+cmp.Or(sinceStart(n.GetDeadline()), "never"))
 		}
+	case "aliases":
+		items = h.GetAliases()
 	case "waits":
 		for _, wait := range h.GetWaitingFor() {
-			items = append(items, fmt.Sprint(s.shortName(wait.GetJob()), ":", wait.GetOutputs(), map[bool]string{true: ":released"}[wait.GetReleased()]))
+			items = append(items, fmt.Sprint(s.shortName(wait.GetJob()), ":", wait.GetOutputs(), map[bool]string{true: ":released"}[wait.GetReleased()],
+				ifAny("@", sinceStart(wait.GetGraceDeadline()))))
 		}
 	default:
 		return fmt.Sprint(strings.TrimPrefix(h.GetState().String(), "HOST_STATE_"), " ", h.GetGeneration(), ifAny(" until ", sinceStart(h.GetDeadline())))

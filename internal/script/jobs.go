@@ -18,8 +18,7 @@ func (s *Script) jobRequest(w words) proto.Message {
 	host, generation := w.options["host"], uint64(number(w.options["generation"]))
 	stage, partitionText, _ := strings.Cut(w.at(1), "/")
 	partition := number(partitionText)
-	parts := append(strings.Split(w.at(2), "."), "", "")
-	attempt := &gavelv1.Attempt{Epoch: s.epochs[parts[0]], StageAttempt: number(parts[1]), Number: number(parts[2])}
+	attempt := s.attempt(w.at(2))
 
 	switch w.at(0) {
 	case "acquire":
@@ -56,6 +55,11 @@ func (s *Script) jobRequest(w words) proto.Message {
 		return &gavelv1.TaskCompletedRequest{Job: job, Epoch: epoch, Stage: stage, Partition: partition, Attempt: attempt, Reason: reason}
 	case "discard":
 		return &gavelv1.DiscardOutputRequest{Job: job, Epoch: epoch, Stage: stage, Partition: partition, Attempt: attempt}
+	case "move":
+		return &gavelv1.MoveOutputRequest{
+			Job: job, Stage: stage, Partition: partition, Original: s.attempt(w.options["from"]), Attempt: attempt,
+			Host: host, HostGeneration: generation, Manifest: []byte(w.options["manifest"]),
+		}
 	case "fetch":
 		return &gavelv1.ReportFetchFailureRequest{
 			Job: job, Epoch: epoch, Stage: w.options["reader"], StageAttempt: number(w.options["attempt"]),
@@ -73,12 +77,17 @@ func (s *Script) jobRequest(w words) proto.Message {
 	return nil
 }
 
+func (s *Script) attempt(text string) *gavelv1.Attempt {
+	parts := append(strings.Split(text, "."), "", "")
+	return &gavelv1.Attempt{Epoch: s.epochs[parts[0]], StageAttempt: number(parts[1]), Number: number(parts[2])}
+}
+
 func (w words) settings() *gavelv1.JobSettings {
 	settings := &gavelv1.JobSettings{
 		BlacklistDecommissioning: w.toggle("blacklist"), BlacklistDecommissioningTimeout: w.duration("blacklist-for"),
 		CleanupExpiredHost: w.toggle("cleanup"), DecommissioningTimeoutThreshold: w.duration("threshold"),
-		IgnoreDecommissionFetchFailure: w.toggle("excuse"),
-		MaxConsecutiveStageAttempts:    w.count("consecutive"), MaxStageAttempts: w.count("attempts"),
+		IgnoreDecommissionFetchFailure: w.toggle("excuse"), DrainGrace: w.duration("grace"),
+		MaxConsecutiveStageAttempts: w.count("consecutive"), MaxStageAttempts: w.count("attempts"),
 	}
 	if proto.Size(settings) == 0 {
 		return nil

@@ -47,7 +47,7 @@ func (s *Script) lead(w words) string {
 func (w words) agentReport() *storedv1.AgentReport {
 	report := &storedv1.AgentReport{Host: w.at(1), Agent: &storedv1.Agent{
 		Name: w.at(2), GossipAddress: "unused", State: gavelv1.AgentState(gavelv1.AgentState_value["AGENT_STATE_"+w.at(3)]),
-		Boot: uint64(number(w.options["boot"])), Sequence: uint64(number(w.options["sequence"])),
+		Boot: uint64(number(w.options["boot"])), Sequence: uint64(number(w.options["sequence"])), Aliases: w.names("aliases"),
 	}}
 	if w.has("notice") {
 		report.Notices = []*storedv1.AgentNotice{{

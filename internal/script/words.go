@@ -16,9 +16,9 @@ type words struct {
 }
 
 var (
-	timeOptions  = []string{"timeout", "blacklist-for", "threshold"}
-	otherOptions = strings.Fields(`attempt attempts blacklist boot by cleanup consecutive drain excuse executor generation host id job
-		manifest notice plan print reader replace result run sequence source`)
+	timeOptions  = []string{"timeout", "blacklist-for", "threshold", "grace"}
+	otherOptions = strings.Fields(`aliases attempt attempts blacklist boot by cleanup consecutive drain excuse executor from generation host id job
+		manifest notice only plan print reader replace result run sequence source`)
 )
 
 // parse refuses a misspelt option, which would leave a script testing less than it says.
@@ -45,6 +45,14 @@ func (w words) at(i int) string {
 func (w words) has(option string) bool {
 	_, ok := w.options[option]
 	return ok
+}
+
+// names gives nil for an option that is left out.
+func (w words) names(option string) []string {
+	if !w.has(option) {
+		return nil
+	}
+	return strings.Split(w.options[option], ",")
 }
 
 func number(text string) int32 {

@@ -52,6 +52,7 @@ type Call struct {
 	//	*Call_ReportFetchFailure
 	//	*Call_GetStageMap
 	//	*Call_AttendJob
+	//	*Call_MoveOutput
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -328,6 +329,15 @@ func (x *Call) GetAttendJob() *AttendJobRequest {
 	return nil
 }
 
+func (x *Call) GetMoveOutput() *MoveOutputRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_MoveOutput); ok {
+			return x.MoveOutput
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -436,6 +446,10 @@ type Call_AttendJob struct {
 	AttendJob *AttendJobRequest `protobuf:"bytes,27,opt,name=attend_job,json=attendJob,proto3,oneof"`
 }
 
+type Call_MoveOutput struct {
+	MoveOutput *MoveOutputRequest `protobuf:"bytes,28,opt,name=move_output,json=moveOutput,proto3,oneof"`
+}
+
 func (*Call_AcquireJob) isCall_Request() {}
 
 func (*Call_RenewJob) isCall_Request() {}
@@ -488,6 +502,8 @@ func (*Call_GetStageMap) isCall_Request() {}
 
 func (*Call_AttendJob) isCall_Request() {}
 
+func (*Call_MoveOutput) isCall_Request() {}
+
 // Result is the response to a Call, under the same name and number, or an error.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -520,6 +536,7 @@ type Result struct {
 	//	*Result_ReportFetchFailure
 	//	*Result_GetStageMap
 	//	*Result_AttendJob
+	//	*Result_MoveOutput
 	Response      isResult_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -805,6 +822,15 @@ func (x *Result) GetAttendJob() *AttendJobResponse {
 	return nil
 }
 
+func (x *Result) GetMoveOutput() *MoveOutputResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_MoveOutput); ok {
+			return x.MoveOutput
+		}
+	}
+	return nil
+}
+
 type isResult_Response interface {
 	isResult_Response()
 }
@@ -917,6 +943,10 @@ type Result_AttendJob struct {
 	AttendJob *AttendJobResponse `protobuf:"bytes,27,opt,name=attend_job,json=attendJob,proto3,oneof"`
 }
 
+type Result_MoveOutput struct {
+	MoveOutput *MoveOutputResponse `protobuf:"bytes,28,opt,name=move_output,json=moveOutput,proto3,oneof"`
+}
+
 func (*Result_Error) isResult_Response() {}
 
 func (*Result_AcquireJob) isResult_Response() {}
@@ -970,6 +1000,8 @@ func (*Result_ReportFetchFailure) isResult_Response() {}
 func (*Result_GetStageMap) isResult_Response() {}
 
 func (*Result_AttendJob) isResult_Response() {}
+
+func (*Result_MoveOutput) isResult_Response() {}
 
 type BatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1065,7 +1097,7 @@ var File_gavel_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xaa\r\n" +
+	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xea\r\n" +
 	"\x04Call\x12>\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1b.gavel.v1.AcquireJobRequestH\x00R\n" +
 	"acquireJob\x128\n" +
@@ -1104,8 +1136,10 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\x14report_fetch_failure\x18\x19 \x01(\v2#.gavel.v1.ReportFetchFailureRequestH\x00R\x12reportFetchFailure\x12B\n" +
 	"\rget_stage_map\x18\x1a \x01(\v2\x1c.gavel.v1.GetStageMapRequestH\x00R\vgetStageMap\x12;\n" +
 	"\n" +
-	"attend_job\x18\x1b \x01(\v2\x1a.gavel.v1.AttendJobRequestH\x00R\tattendJobB\t\n" +
-	"\arequest\"\xf0\r\n" +
+	"attend_job\x18\x1b \x01(\v2\x1a.gavel.v1.AttendJobRequestH\x00R\tattendJob\x12>\n" +
+	"\vmove_output\x18\x1c \x01(\v2\x1b.gavel.v1.MoveOutputRequestH\x00R\n" +
+	"moveOutputB\t\n" +
+	"\arequest\"\xb1\x0e\n" +
 	"\x06Result\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.gavel.v1.ErrorH\x00R\x05error\x12?\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1c.gavel.v1.AcquireJobResponseH\x00R\n" +
@@ -1145,13 +1179,15 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\x14report_fetch_failure\x18\x19 \x01(\v2$.gavel.v1.ReportFetchFailureResponseH\x00R\x12reportFetchFailure\x12C\n" +
 	"\rget_stage_map\x18\x1a \x01(\v2\x1d.gavel.v1.GetStageMapResponseH\x00R\vgetStageMap\x12<\n" +
 	"\n" +
-	"attend_job\x18\x1b \x01(\v2\x1b.gavel.v1.AttendJobResponseH\x00R\tattendJobB\n" +
+	"attend_job\x18\x1b \x01(\v2\x1b.gavel.v1.AttendJobResponseH\x00R\tattendJob\x12?\n" +
+	"\vmove_output\x18\x1c \x01(\v2\x1c.gavel.v1.MoveOutputResponseH\x00R\n" +
+	"moveOutputB\n" +
 	"\n" +
 	"\bresponse\"4\n" +
 	"\fBatchRequest\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.gavel.v1.CallR\x05calls\";\n" +
 	"\rBatchResponse\x12*\n" +
-	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xd0\x0f\n" +
+	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\x99\x10\n" +
 	"\x12CoordinatorService\x12G\n" +
 	"\n" +
 	"AcquireJob\x12\x1b.gavel.v1.AcquireJobRequest\x1a\x1c.gavel.v1.AcquireJobResponse\x12A\n" +
@@ -1168,7 +1204,9 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\tCanCommit\x12\x1a.gavel.v1.CanCommitRequest\x1a\x1b.gavel.v1.CanCommitResponse\x12;\n" +
 	"\x06Commit\x12\x17.gavel.v1.CommitRequest\x1a\x18.gavel.v1.CommitResponse\x12P\n" +
 	"\rTaskCompleted\x12\x1e.gavel.v1.TaskCompletedRequest\x1a\x1f.gavel.v1.TaskCompletedResponse\x12P\n" +
-	"\rDiscardOutput\x12\x1e.gavel.v1.DiscardOutputRequest\x1a\x1f.gavel.v1.DiscardOutputResponse\x12D\n" +
+	"\rDiscardOutput\x12\x1e.gavel.v1.DiscardOutputRequest\x1a\x1f.gavel.v1.DiscardOutputResponse\x12G\n" +
+	"\n" +
+	"MoveOutput\x12\x1b.gavel.v1.MoveOutputRequest\x1a\x1c.gavel.v1.MoveOutputResponse\x12D\n" +
 	"\tSealStage\x12\x1a.gavel.v1.SealStageRequest\x1a\x1b.gavel.v1.SealStageResponse\x12A\n" +
 	"\bEndStage\x12\x19.gavel.v1.EndStageRequest\x1a\x1a.gavel.v1.EndStageResponse\x12G\n" +
 	"\n" +
@@ -1230,33 +1268,35 @@ var file_gavel_v1_coordinator_proto_goTypes = []any{
 	(*ReportFetchFailureRequest)(nil),  // 27: gavel.v1.ReportFetchFailureRequest
 	(*GetStageMapRequest)(nil),         // 28: gavel.v1.GetStageMapRequest
 	(*AttendJobRequest)(nil),           // 29: gavel.v1.AttendJobRequest
-	(*Error)(nil),                      // 30: gavel.v1.Error
-	(*AcquireJobResponse)(nil),         // 31: gavel.v1.AcquireJobResponse
-	(*RenewJobResponse)(nil),           // 32: gavel.v1.RenewJobResponse
-	(*ReleaseJobResponse)(nil),         // 33: gavel.v1.ReleaseJobResponse
-	(*FinishJobResponse)(nil),          // 34: gavel.v1.FinishJobResponse
-	(*DeleteJobResponse)(nil),          // 35: gavel.v1.DeleteJobResponse
-	(*GetJobResponse)(nil),             // 36: gavel.v1.GetJobResponse
-	(*ListJobsResponse)(nil),           // 37: gavel.v1.ListJobsResponse
-	(*StartStageResponse)(nil),         // 38: gavel.v1.StartStageResponse
-	(*CanCommitResponse)(nil),          // 39: gavel.v1.CanCommitResponse
-	(*CommitResponse)(nil),             // 40: gavel.v1.CommitResponse
-	(*TaskCompletedResponse)(nil),      // 41: gavel.v1.TaskCompletedResponse
-	(*DiscardOutputResponse)(nil),      // 42: gavel.v1.DiscardOutputResponse
-	(*SealStageResponse)(nil),          // 43: gavel.v1.SealStageResponse
-	(*EndStageResponse)(nil),           // 44: gavel.v1.EndStageResponse
-	(*AbortStageResponse)(nil),         // 45: gavel.v1.AbortStageResponse
-	(*GetStageResponse)(nil),           // 46: gavel.v1.GetStageResponse
-	(*ListStagesResponse)(nil),         // 47: gavel.v1.ListStagesResponse
-	(*DecommissionHostResponse)(nil),   // 48: gavel.v1.DecommissionHostResponse
-	(*RecommissionHostResponse)(nil),   // 49: gavel.v1.RecommissionHostResponse
-	(*ReleaseHostResponse)(nil),        // 50: gavel.v1.ReleaseHostResponse
-	(*ExcludeHostResponse)(nil),        // 51: gavel.v1.ExcludeHostResponse
-	(*IncludeHostResponse)(nil),        // 52: gavel.v1.IncludeHostResponse
-	(*ListHostsResponse)(nil),          // 53: gavel.v1.ListHostsResponse
-	(*ReportFetchFailureResponse)(nil), // 54: gavel.v1.ReportFetchFailureResponse
-	(*GetStageMapResponse)(nil),        // 55: gavel.v1.GetStageMapResponse
-	(*AttendJobResponse)(nil),          // 56: gavel.v1.AttendJobResponse
+	(*MoveOutputRequest)(nil),          // 30: gavel.v1.MoveOutputRequest
+	(*Error)(nil),                      // 31: gavel.v1.Error
+	(*AcquireJobResponse)(nil),         // 32: gavel.v1.AcquireJobResponse
+	(*RenewJobResponse)(nil),           // 33: gavel.v1.RenewJobResponse
+	(*ReleaseJobResponse)(nil),         // 34: gavel.v1.ReleaseJobResponse
+	(*FinishJobResponse)(nil),          // 35: gavel.v1.FinishJobResponse
+	(*DeleteJobResponse)(nil),          // 36: gavel.v1.DeleteJobResponse
+	(*GetJobResponse)(nil),             // 37: gavel.v1.GetJobResponse
+	(*ListJobsResponse)(nil),           // 38: gavel.v1.ListJobsResponse
+	(*StartStageResponse)(nil),         // 39: gavel.v1.StartStageResponse
+	(*CanCommitResponse)(nil),          // 40: gavel.v1.CanCommitResponse
+	(*CommitResponse)(nil),             // 41: gavel.v1.CommitResponse
+	(*TaskCompletedResponse)(nil),      // 42: gavel.v1.TaskCompletedResponse
+	(*DiscardOutputResponse)(nil),      // 43: gavel.v1.DiscardOutputResponse
+	(*SealStageResponse)(nil),          // 44: gavel.v1.SealStageResponse
+	(*EndStageResponse)(nil),           // 45: gavel.v1.EndStageResponse
+	(*AbortStageResponse)(nil),         // 46: gavel.v1.AbortStageResponse
+	(*GetStageResponse)(nil),           // 47: gavel.v1.GetStageResponse
+	(*ListStagesResponse)(nil),         // 48: gavel.v1.ListStagesResponse
+	(*DecommissionHostResponse)(nil),   // 49: gavel.v1.DecommissionHostResponse
+	(*RecommissionHostResponse)(nil),   // 50: gavel.v1.RecommissionHostResponse
+	(*ReleaseHostResponse)(nil),        // 51: gavel.v1.ReleaseHostResponse
+	(*ExcludeHostResponse)(nil),        // 52: gavel.v1.ExcludeHostResponse
+	(*IncludeHostResponse)(nil),        // 53: gavel.v1.IncludeHostResponse
+	(*ListHostsResponse)(nil),          // 54: gavel.v1.ListHostsResponse
+	(*ReportFetchFailureResponse)(nil), // 55: gavel.v1.ReportFetchFailureResponse
+	(*GetStageMapResponse)(nil),        // 56: gavel.v1.GetStageMapResponse
+	(*AttendJobResponse)(nil),          // 57: gavel.v1.AttendJobResponse
+	(*MoveOutputResponse)(nil),         // 58: gavel.v1.MoveOutputResponse
 }
 var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	4,  // 0: gavel.v1.Call.acquire_job:type_name -> gavel.v1.AcquireJobRequest
@@ -1285,94 +1325,98 @@ var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	27, // 23: gavel.v1.Call.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureRequest
 	28, // 24: gavel.v1.Call.get_stage_map:type_name -> gavel.v1.GetStageMapRequest
 	29, // 25: gavel.v1.Call.attend_job:type_name -> gavel.v1.AttendJobRequest
-	30, // 26: gavel.v1.Result.error:type_name -> gavel.v1.Error
-	31, // 27: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
-	32, // 28: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
-	33, // 29: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
-	34, // 30: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
-	35, // 31: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
-	36, // 32: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
-	37, // 33: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
-	38, // 34: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
-	39, // 35: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
-	40, // 36: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
-	41, // 37: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
-	42, // 38: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
-	43, // 39: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
-	44, // 40: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
-	45, // 41: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
-	46, // 42: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
-	47, // 43: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
-	48, // 44: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
-	49, // 45: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
-	50, // 46: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
-	51, // 47: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
-	52, // 48: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
-	53, // 49: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
-	54, // 50: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
-	55, // 51: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
-	56, // 52: gavel.v1.Result.attend_job:type_name -> gavel.v1.AttendJobResponse
-	0,  // 53: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
-	1,  // 54: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
-	4,  // 55: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
-	5,  // 56: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
-	29, // 57: gavel.v1.CoordinatorService.AttendJob:input_type -> gavel.v1.AttendJobRequest
-	6,  // 58: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
-	7,  // 59: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
-	8,  // 60: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
-	9,  // 61: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
-	10, // 62: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
-	11, // 63: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
-	12, // 64: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
-	13, // 65: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
-	14, // 66: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
-	15, // 67: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
-	16, // 68: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
-	17, // 69: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
-	18, // 70: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
-	19, // 71: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
-	28, // 72: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
-	20, // 73: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
-	21, // 74: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
-	22, // 75: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
-	23, // 76: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
-	24, // 77: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
-	25, // 78: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
-	26, // 79: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
-	27, // 80: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
-	2,  // 81: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
-	31, // 82: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
-	32, // 83: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
-	56, // 84: gavel.v1.CoordinatorService.AttendJob:output_type -> gavel.v1.AttendJobResponse
-	33, // 85: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
-	34, // 86: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
-	35, // 87: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
-	36, // 88: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
-	37, // 89: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
-	38, // 90: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
-	39, // 91: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
-	40, // 92: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
-	41, // 93: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
-	42, // 94: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
-	43, // 95: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
-	44, // 96: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
-	45, // 97: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
-	46, // 98: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
-	55, // 99: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
-	47, // 100: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
-	48, // 101: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
-	49, // 102: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
-	50, // 103: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
-	51, // 104: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
-	52, // 105: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
-	53, // 106: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
-	54, // 107: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
-	3,  // 108: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
-	82, // [82:109] is the sub-list for method output_type
-	55, // [55:82] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	30, // 26: gavel.v1.Call.move_output:type_name -> gavel.v1.MoveOutputRequest
+	31, // 27: gavel.v1.Result.error:type_name -> gavel.v1.Error
+	32, // 28: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
+	33, // 29: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
+	34, // 30: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
+	35, // 31: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
+	36, // 32: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
+	37, // 33: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
+	38, // 34: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
+	39, // 35: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
+	40, // 36: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
+	41, // 37: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
+	42, // 38: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
+	43, // 39: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
+	44, // 40: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
+	45, // 41: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
+	46, // 42: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
+	47, // 43: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
+	48, // 44: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
+	49, // 45: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
+	50, // 46: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
+	51, // 47: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
+	52, // 48: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
+	53, // 49: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
+	54, // 50: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
+	55, // 51: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
+	56, // 52: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
+	57, // 53: gavel.v1.Result.attend_job:type_name -> gavel.v1.AttendJobResponse
+	58, // 54: gavel.v1.Result.move_output:type_name -> gavel.v1.MoveOutputResponse
+	0,  // 55: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
+	1,  // 56: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
+	4,  // 57: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
+	5,  // 58: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
+	29, // 59: gavel.v1.CoordinatorService.AttendJob:input_type -> gavel.v1.AttendJobRequest
+	6,  // 60: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
+	7,  // 61: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
+	8,  // 62: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
+	9,  // 63: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
+	10, // 64: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
+	11, // 65: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
+	12, // 66: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
+	13, // 67: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
+	14, // 68: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
+	15, // 69: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
+	30, // 70: gavel.v1.CoordinatorService.MoveOutput:input_type -> gavel.v1.MoveOutputRequest
+	16, // 71: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
+	17, // 72: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
+	18, // 73: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
+	19, // 74: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
+	28, // 75: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
+	20, // 76: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
+	21, // 77: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
+	22, // 78: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
+	23, // 79: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
+	24, // 80: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
+	25, // 81: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
+	26, // 82: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
+	27, // 83: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
+	2,  // 84: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
+	32, // 85: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
+	33, // 86: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
+	57, // 87: gavel.v1.CoordinatorService.AttendJob:output_type -> gavel.v1.AttendJobResponse
+	34, // 88: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
+	35, // 89: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
+	36, // 90: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
+	37, // 91: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
+	38, // 92: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
+	39, // 93: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
+	40, // 94: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
+	41, // 95: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
+	42, // 96: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
+	43, // 97: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
+	58, // 98: gavel.v1.CoordinatorService.MoveOutput:output_type -> gavel.v1.MoveOutputResponse
+	44, // 99: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
+	45, // 100: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
+	46, // 101: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
+	47, // 102: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
+	56, // 103: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
+	48, // 104: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
+	49, // 105: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
+	50, // 106: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
+	51, // 107: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
+	52, // 108: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
+	53, // 109: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
+	54, // 110: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
+	55, // 111: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
+	3,  // 112: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
+	85, // [85:113] is the sub-list for method output_type
+	57, // [57:85] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_coordinator_proto_init() }
@@ -1411,6 +1455,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Call_ReportFetchFailure)(nil),
 		(*Call_GetStageMap)(nil),
 		(*Call_AttendJob)(nil),
+		(*Call_MoveOutput)(nil),
 	}
 	file_gavel_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Result_Error)(nil),
@@ -1440,6 +1485,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Result_ReportFetchFailure)(nil),
 		(*Result_GetStageMap)(nil),
 		(*Result_AttendJob)(nil),
+		(*Result_MoveOutput)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

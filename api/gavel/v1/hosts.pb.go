@@ -92,6 +92,8 @@ const (
 	// It said goodbye.
 	AgentState_AGENT_STATE_STOPPED AgentState = 2
 	AgentState_AGENT_STATE_DEAD    AgentState = 3
+	// It fell silent together with most others, so the fault may be the network's. Its host keeps its outputs for now.
+	AgentState_AGENT_STATE_SILENT AgentState = 4
 )
 
 // Enum value maps for AgentState.
@@ -101,12 +103,14 @@ var (
 		1: "AGENT_STATE_ALIVE",
 		2: "AGENT_STATE_STOPPED",
 		3: "AGENT_STATE_DEAD",
+		4: "AGENT_STATE_SILENT",
 	}
 	AgentState_value = map[string]int32{
 		"AGENT_STATE_UNSPECIFIED": 0,
 		"AGENT_STATE_ALIVE":       1,
 		"AGENT_STATE_STOPPED":     2,
 		"AGENT_STATE_DEAD":        3,
+		"AGENT_STATE_SILENT":      4,
 	}
 )
 
@@ -148,6 +152,8 @@ const (
 	ExclusionCause_EXCLUSION_CAUSE_OPERATOR ExclusionCause = 3
 	// ExcludeHost for one job, as after task failures. A driver passes over it if it has nowhere else to go.
 	ExclusionCause_EXCLUSION_CAUSE_JOB ExclusionCause = 4
+	// The host's agent is silent. A driver passes over this too if it has nowhere else to go.
+	ExclusionCause_EXCLUSION_CAUSE_SILENT ExclusionCause = 5
 )
 
 // Enum value maps for ExclusionCause.
@@ -158,6 +164,7 @@ var (
 		2: "EXCLUSION_CAUSE_GONE",
 		3: "EXCLUSION_CAUSE_OPERATOR",
 		4: "EXCLUSION_CAUSE_JOB",
+		5: "EXCLUSION_CAUSE_SILENT",
 	}
 	ExclusionCause_value = map[string]int32{
 		"EXCLUSION_CAUSE_UNSPECIFIED":     0,
@@ -165,6 +172,7 @@ var (
 		"EXCLUSION_CAUSE_GONE":            2,
 		"EXCLUSION_CAUSE_OPERATOR":        3,
 		"EXCLUSION_CAUSE_JOB":             4,
+		"EXCLUSION_CAUSE_SILENT":          5,
 	}
 )
 
@@ -360,8 +368,10 @@ type DrainWait struct {
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	// The driver has let go, but for its shuffle outputs there.
 	Released bool `protobuf:"varint,2,opt,name=released,proto3" json:"released,omitempty"`
-	// The job's shuffle outputs on the host. A change in this alone wakes no watcher.
-	Outputs       int64 `protobuf:"varint,3,opt,name=outputs,proto3" json:"outputs,omitempty"`
+	// The job's shuffle outputs on the host.
+	Outputs int64 `protobuf:"varint,3,opt,name=outputs,proto3" json:"outputs,omitempty"`
+	// Set if the job has no driver. Its outputs hold the host until then.
+	GraceDeadline *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=grace_deadline,json=graceDeadline,proto3" json:"grace_deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +427,13 @@ func (x *DrainWait) GetOutputs() int64 {
 	return 0
 }
 
+func (x *DrainWait) GetGraceDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.GraceDeadline
+	}
+	return nil
+}
+
 // Host is a machine that runs tasks, as one job sees it or as all do.
 type Host struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -435,11 +452,14 @@ type Host struct {
 	Notices []*Notice `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
 	// Tells this drain from the host's others. Zero unless it is decommissioning.
 	DrainId uint64 `protobuf:"varint,8,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
-	// The first 100, in order of name.
+	// The first 100, in order of name. A change in this alone wakes a watcher only when a wait that is released comes or
+	// goes with the job's outputs.
 	WaitingFor []*DrainWait `protobuf:"bytes,9,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	AgentState AgentState   `protobuf:"varint,10,opt,name=agent_state,json=agentState,proto3,enum=gavel.v1.AgentState" json:"agent_state,omitempty"`
 	// That of its last change.
-	Revision      uint64 `protobuf:"varint,11,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint64 `protobuf:"varint,11,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Other names and addresses that its agent gave, in the same form as host. An executor with any of them is on this host.
+	Aliases       []string `protobuf:"bytes,12,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,6 +569,13 @@ func (x *Host) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *Host) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
 }
 
 type DecommissionHostRequest struct {
@@ -788,7 +815,9 @@ type ReleaseHostRequest struct {
 	// If set, the call does nothing to any other drain, so a late copy is harmless.
 	DrainId uint64 `protobuf:"varint,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
 	// Go on holding the host while the job has shuffle outputs there.
-	KeepOutputs   bool `protobuf:"varint,5,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	KeepOutputs bool `protobuf:"varint,5,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	// As in ListHostsRequest. It needs feature level 2.
+	OwnWaitOnly   bool `protobuf:"varint,6,opt,name=own_wait_only,json=ownWaitOnly,proto3" json:"own_wait_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -854,6 +883,13 @@ func (x *ReleaseHostRequest) GetDrainId() uint64 {
 func (x *ReleaseHostRequest) GetKeepOutputs() bool {
 	if x != nil {
 		return x.KeepOutputs
+	}
+	return false
+}
+
+func (x *ReleaseHostRequest) GetOwnWaitOnly() bool {
+	if x != nil {
+		return x.OwnWaitOnly
 	}
 	return false
 }
@@ -1161,8 +1197,13 @@ type ListHostsRequest struct {
 	// Block until a host changes after after_revision, or for this long.
 	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Unset means 1,000. A page may be shorter than asked.
-	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Leave other jobs out of waiting_for, which keeps the reply small. With no job, it is empty.
+	// A server of the first release refuses this field and the next.
+	OwnWaitOnly bool `protobuf:"varint,6,opt,name=own_wait_only,json=ownWaitOnly,proto3" json:"own_wait_only,omitempty"`
+	// If there are any, list and watch only the hosts with these names. Aliases do not count here.
+	Hosts         []string `protobuf:"bytes,7,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1230,6 +1271,20 @@ func (x *ListHostsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListHostsRequest) GetOwnWaitOnly() bool {
+	if x != nil {
+		return x.OwnWaitOnly
+	}
+	return false
+}
+
+func (x *ListHostsRequest) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
 }
 
 type ListHostsResponse struct {
@@ -1470,11 +1525,12 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x129\n" +
 	"\n" +
 	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x126\n" +
-	"\bdeadline\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"S\n" +
+	"\bdeadline\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\x96\x01\n" +
 	"\tDrainWait\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
 	"\breleased\x18\x02 \x01(\bR\breleased\x12\x18\n" +
-	"\aoutputs\x18\x03 \x01(\x03R\aoutputs\"\xc4\x03\n" +
+	"\aoutputs\x18\x03 \x01(\x03R\aoutputs\x12A\n" +
+	"\x0egrace_deadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rgraceDeadline\"\xde\x03\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.gavel.v1.HostStateR\x05state\x126\n" +
@@ -1493,7 +1549,8 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\vagent_state\x18\n" +
 	" \x01(\x0e2\x14.gavel.v1.AgentStateR\n" +
 	"agentState\x12\x1a\n" +
-	"\brevision\x18\v \x01(\x04R\brevision\"\xaf\x01\n" +
+	"\brevision\x18\v \x01(\x04R\brevision\x12\x18\n" +
+	"\aaliases\x18\f \x03(\tR\aaliases\"\xaf\x01\n" +
 	"\x17DecommissionHostRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
@@ -1507,13 +1564,14 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1b\n" +
 	"\tnotice_id\x18\x03 \x01(\tR\bnoticeId\">\n" +
 	"\x18RecommissionHostResponse\x12\"\n" +
-	"\x04host\x18\x01 \x01(\v2\x0e.gavel.v1.HostR\x04host\"\x8e\x01\n" +
+	"\x04host\x18\x01 \x01(\v2\x0e.gavel.v1.HostR\x04host\"\xb2\x01\n" +
 	"\x12ReleaseHostRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x19\n" +
 	"\bdrain_id\x18\x04 \x01(\x04R\adrainId\x12!\n" +
-	"\fkeep_outputs\x18\x05 \x01(\bR\vkeepOutputs\"9\n" +
+	"\fkeep_outputs\x18\x05 \x01(\bR\vkeepOutputs\x12\"\n" +
+	"\rown_wait_only\x18\x06 \x01(\bR\vownWaitOnly\"9\n" +
 	"\x13ReleaseHostResponse\x12\"\n" +
 	"\x04host\x18\x01 \x01(\v2\x0e.gavel.v1.HostR\x04host\"\xb9\x01\n" +
 	"\x12ExcludeHostRequest\x12\x12\n" +
@@ -1531,14 +1589,16 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\bexecutor\x18\x03 \x01(\tR\bexecutor\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"9\n" +
 	"\x13IncludeHostResponse\x12\"\n" +
-	"\x04host\x18\x01 \x01(\v2\x0e.gavel.v1.HostR\x04host\"\xb6\x01\n" +
+	"\x04host\x18\x01 \x01(\v2\x0e.gavel.v1.HostR\x04host\"\xf0\x01\n" +
 	"\x10ListHostsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12%\n" +
 	"\x0eafter_revision\x18\x02 \x01(\x04R\rafterRevision\x12-\n" +
 	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"\x99\x01\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\"\n" +
+	"\rown_wait_only\x18\x06 \x01(\bR\vownWaitOnly\x12\x14\n" +
+	"\x05hosts\x18\a \x03(\tR\x05hosts\"\x99\x01\n" +
 	"\x11ListHostsResponse\x12$\n" +
 	"\x05hosts\x18\x01 \x03(\v2\x0e.gavel.v1.HostR\x05hosts\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12&\n" +
@@ -1560,19 +1620,21 @@ const file_gavel_v1_hosts_proto_rawDesc = "" +
 	"\x11HOST_STATE_ACTIVE\x10\x01\x12\x1e\n" +
 	"\x1aHOST_STATE_DECOMMISSIONING\x10\x02\x12\x1d\n" +
 	"\x19HOST_STATE_DECOMMISSIONED\x10\x03\x12\x13\n" +
-	"\x0fHOST_STATE_LOST\x10\x04*o\n" +
+	"\x0fHOST_STATE_LOST\x10\x04*\x87\x01\n" +
 	"\n" +
 	"AgentState\x12\x1b\n" +
 	"\x17AGENT_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11AGENT_STATE_ALIVE\x10\x01\x12\x17\n" +
 	"\x13AGENT_STATE_STOPPED\x10\x02\x12\x14\n" +
-	"\x10AGENT_STATE_DEAD\x10\x03*\xa7\x01\n" +
+	"\x10AGENT_STATE_DEAD\x10\x03\x12\x16\n" +
+	"\x12AGENT_STATE_SILENT\x10\x04*\xc3\x01\n" +
 	"\x0eExclusionCause\x12\x1f\n" +
 	"\x1bEXCLUSION_CAUSE_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x1fEXCLUSION_CAUSE_DECOMMISSIONING\x10\x01\x12\x18\n" +
 	"\x14EXCLUSION_CAUSE_GONE\x10\x02\x12\x1c\n" +
 	"\x18EXCLUSION_CAUSE_OPERATOR\x10\x03\x12\x17\n" +
-	"\x13EXCLUSION_CAUSE_JOB\x10\x04B5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
+	"\x13EXCLUSION_CAUSE_JOB\x10\x04\x12\x1a\n" +
+	"\x16EXCLUSION_CAUSE_SILENT\x10\x05B5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
 	file_gavel_v1_hosts_proto_rawDescOnce sync.Once
@@ -1619,27 +1681,28 @@ var file_gavel_v1_hosts_proto_depIdxs = []int32{
 	21, // 1: gavel.v1.Exclusion.deadline:type_name -> google.protobuf.Timestamp
 	21, // 2: gavel.v1.Notice.started_at:type_name -> google.protobuf.Timestamp
 	21, // 3: gavel.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
-	0,  // 4: gavel.v1.Host.state:type_name -> gavel.v1.HostState
-	21, // 5: gavel.v1.Host.deadline:type_name -> google.protobuf.Timestamp
-	3,  // 6: gavel.v1.Host.exclusions:type_name -> gavel.v1.Exclusion
-	4,  // 7: gavel.v1.Host.notices:type_name -> gavel.v1.Notice
-	5,  // 8: gavel.v1.Host.waiting_for:type_name -> gavel.v1.DrainWait
-	1,  // 9: gavel.v1.Host.agent_state:type_name -> gavel.v1.AgentState
-	22, // 10: gavel.v1.DecommissionHostRequest.timeout:type_name -> google.protobuf.Duration
-	6,  // 11: gavel.v1.DecommissionHostResponse.host:type_name -> gavel.v1.Host
-	6,  // 12: gavel.v1.RecommissionHostResponse.host:type_name -> gavel.v1.Host
-	6,  // 13: gavel.v1.ReleaseHostResponse.host:type_name -> gavel.v1.Host
-	22, // 14: gavel.v1.ExcludeHostRequest.timeout:type_name -> google.protobuf.Duration
-	6,  // 15: gavel.v1.ExcludeHostResponse.host:type_name -> gavel.v1.Host
-	6,  // 16: gavel.v1.IncludeHostResponse.host:type_name -> gavel.v1.Host
-	22, // 17: gavel.v1.ListHostsRequest.wait:type_name -> google.protobuf.Duration
-	6,  // 18: gavel.v1.ListHostsResponse.hosts:type_name -> gavel.v1.Host
-	23, // 19: gavel.v1.ReportFetchFailureRequest.attempt:type_name -> gavel.v1.Attempt
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	21, // 4: gavel.v1.DrainWait.grace_deadline:type_name -> google.protobuf.Timestamp
+	0,  // 5: gavel.v1.Host.state:type_name -> gavel.v1.HostState
+	21, // 6: gavel.v1.Host.deadline:type_name -> google.protobuf.Timestamp
+	3,  // 7: gavel.v1.Host.exclusions:type_name -> gavel.v1.Exclusion
+	4,  // 8: gavel.v1.Host.notices:type_name -> gavel.v1.Notice
+	5,  // 9: gavel.v1.Host.waiting_for:type_name -> gavel.v1.DrainWait
+	1,  // 10: gavel.v1.Host.agent_state:type_name -> gavel.v1.AgentState
+	22, // 11: gavel.v1.DecommissionHostRequest.timeout:type_name -> google.protobuf.Duration
+	6,  // 12: gavel.v1.DecommissionHostResponse.host:type_name -> gavel.v1.Host
+	6,  // 13: gavel.v1.RecommissionHostResponse.host:type_name -> gavel.v1.Host
+	6,  // 14: gavel.v1.ReleaseHostResponse.host:type_name -> gavel.v1.Host
+	22, // 15: gavel.v1.ExcludeHostRequest.timeout:type_name -> google.protobuf.Duration
+	6,  // 16: gavel.v1.ExcludeHostResponse.host:type_name -> gavel.v1.Host
+	6,  // 17: gavel.v1.IncludeHostResponse.host:type_name -> gavel.v1.Host
+	22, // 18: gavel.v1.ListHostsRequest.wait:type_name -> google.protobuf.Duration
+	6,  // 19: gavel.v1.ListHostsResponse.hosts:type_name -> gavel.v1.Host
+	23, // 20: gavel.v1.ReportFetchFailureRequest.attempt:type_name -> gavel.v1.Attempt
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_hosts_proto_init() }

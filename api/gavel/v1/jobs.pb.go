@@ -148,8 +148,11 @@ type JobSettings struct {
 	MaxConsecutiveStageAttempts *int32 `protobuf:"varint,6,opt,name=max_consecutive_stage_attempts,json=maxConsecutiveStageAttempts,proto3,oneof" json:"max_consecutive_stage_attempts,omitempty"`
 	// All attempts, excused ones too. spark.stage.maxAttempts; 100.
 	MaxStageAttempts *int32 `protobuf:"varint,7,opt,name=max_stage_attempts,json=maxStageAttempts,proto3,oneof" json:"max_stage_attempts,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How long the job's shuffle outputs go on holding a drain once its lease has lapsed or was released.
+	// spark.gavel.drainGrace; 5 minutes.
+	DrainGrace    *durationpb.Duration `protobuf:"bytes,8,opt,name=drain_grace,json=drainGrace,proto3" json:"drain_grace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobSettings) Reset() {
@@ -229,6 +232,13 @@ func (x *JobSettings) GetMaxStageAttempts() int32 {
 		return *x.MaxStageAttempts
 	}
 	return 0
+}
+
+func (x *JobSettings) GetDrainGrace() *durationpb.Duration {
+	if x != nil {
+		return x.DrainGrace
+	}
+	return nil
 }
 
 type AcquireJobRequest struct {
@@ -316,9 +326,11 @@ type AcquireJobResponse struct {
 	Acquired bool                   `protobuf:"varint,1,opt,name=acquired,proto3" json:"acquired,omitempty"`
 	Epoch    uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The job's first epoch.
-	RunId         uint64  `protobuf:"varint,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	Driver        string  `protobuf:"bytes,4,opt,name=driver,proto3" json:"driver,omitempty"`
-	Outcome       Outcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=gavel.v1.Outcome" json:"outcome,omitempty"`
+	RunId   uint64  `protobuf:"varint,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	Driver  string  `protobuf:"bytes,4,opt,name=driver,proto3" json:"driver,omitempty"`
+	Outcome Outcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=gavel.v1.Outcome" json:"outcome,omitempty"`
+	// The cluster's, which only rises. Every server knows the calls and fields of this level. Zero stands for 1.
+	FeatureLevel  uint32 `protobuf:"varint,6,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +398,13 @@ func (x *AcquireJobResponse) GetOutcome() Outcome {
 		return x.Outcome
 	}
 	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *AcquireJobResponse) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 type RenewJobRequest struct {
@@ -1231,7 +1250,7 @@ var File_gavel_v1_jobs_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"\n" +
-	"\x13gavel/v1/jobs.proto\x12\bgavel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x05\n" +
+	"\x13gavel/v1/jobs.proto\x12\bgavel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
 	"\vJobSettings\x12@\n" +
 	"\x19blacklist_decommissioning\x18\x01 \x01(\bH\x00R\x18blacklistDecommissioning\x88\x01\x01\x12e\n" +
 	"!blacklist_decommissioning_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x1fblacklistDecommissioningTimeout\x12e\n" +
@@ -1239,7 +1258,9 @@ const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"\x14cleanup_expired_host\x18\x04 \x01(\bH\x01R\x12cleanupExpiredHost\x88\x01\x01\x12N\n" +
 	"!ignore_decommission_fetch_failure\x18\x05 \x01(\bH\x02R\x1eignoreDecommissionFetchFailure\x88\x01\x01\x12H\n" +
 	"\x1emax_consecutive_stage_attempts\x18\x06 \x01(\x05H\x03R\x1bmaxConsecutiveStageAttempts\x88\x01\x01\x121\n" +
-	"\x12max_stage_attempts\x18\a \x01(\x05H\x04R\x10maxStageAttempts\x88\x01\x01B\x1c\n" +
+	"\x12max_stage_attempts\x18\a \x01(\x05H\x04R\x10maxStageAttempts\x88\x01\x01\x12:\n" +
+	"\vdrain_grace\x18\b \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"drainGraceB\x1c\n" +
 	"\x1a_blacklist_decommissioningB\x17\n" +
 	"\x15_cleanup_expired_hostB$\n" +
 	"\"_ignore_decommission_fetch_failureB!\n" +
@@ -1250,13 +1271,14 @@ const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"\x06driver\x18\x02 \x01(\tR\x06driver\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12#\n" +
 	"\rreplace_epoch\x18\x04 \x01(\x04R\freplaceEpoch\x121\n" +
-	"\bsettings\x18\x05 \x01(\v2\x15.gavel.v1.JobSettingsR\bsettings\"\xa2\x01\n" +
+	"\bsettings\x18\x05 \x01(\v2\x15.gavel.v1.JobSettingsR\bsettings\"\xc7\x01\n" +
 	"\x12AcquireJobResponse\x12\x1a\n" +
 	"\bacquired\x18\x01 \x01(\bR\bacquired\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x15\n" +
 	"\x06run_id\x18\x03 \x01(\x04R\x05runId\x12\x16\n" +
 	"\x06driver\x18\x04 \x01(\tR\x06driver\x12+\n" +
-	"\aoutcome\x18\x05 \x01(\x0e2\x11.gavel.v1.OutcomeR\aoutcome\"9\n" +
+	"\aoutcome\x18\x05 \x01(\x0e2\x11.gavel.v1.OutcomeR\aoutcome\x12#\n" +
+	"\rfeature_level\x18\x06 \x01(\rR\ffeatureLevel\"9\n" +
 	"\x0fRenewJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\x12\n" +
@@ -1369,25 +1391,26 @@ var file_gavel_v1_jobs_proto_goTypes = []any{
 var file_gavel_v1_jobs_proto_depIdxs = []int32{
 	19, // 0: gavel.v1.JobSettings.blacklist_decommissioning_timeout:type_name -> google.protobuf.Duration
 	19, // 1: gavel.v1.JobSettings.decommissioning_timeout_threshold:type_name -> google.protobuf.Duration
-	19, // 2: gavel.v1.AcquireJobRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 3: gavel.v1.AcquireJobRequest.settings:type_name -> gavel.v1.JobSettings
-	0,  // 4: gavel.v1.AcquireJobResponse.outcome:type_name -> gavel.v1.Outcome
-	19, // 5: gavel.v1.AttendJobRequest.wait:type_name -> google.protobuf.Duration
-	0,  // 6: gavel.v1.FinishJobRequest.outcome:type_name -> gavel.v1.Outcome
-	0,  // 7: gavel.v1.FinishJobResponse.outcome:type_name -> gavel.v1.Outcome
-	19, // 8: gavel.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 9: gavel.v1.GetJobResponse.lease:type_name -> gavel.v1.LeaseState
-	19, // 10: gavel.v1.GetJobResponse.ttl:type_name -> google.protobuf.Duration
-	0,  // 11: gavel.v1.GetJobResponse.outcome:type_name -> gavel.v1.Outcome
-	2,  // 12: gavel.v1.GetJobResponse.settings:type_name -> gavel.v1.JobSettings
-	20, // 13: gavel.v1.GetJobResponse.created_at:type_name -> google.protobuf.Timestamp
-	20, // 14: gavel.v1.GetJobResponse.finished_at:type_name -> google.protobuf.Timestamp
-	16, // 15: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	19, // 2: gavel.v1.JobSettings.drain_grace:type_name -> google.protobuf.Duration
+	19, // 3: gavel.v1.AcquireJobRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 4: gavel.v1.AcquireJobRequest.settings:type_name -> gavel.v1.JobSettings
+	0,  // 5: gavel.v1.AcquireJobResponse.outcome:type_name -> gavel.v1.Outcome
+	19, // 6: gavel.v1.AttendJobRequest.wait:type_name -> google.protobuf.Duration
+	0,  // 7: gavel.v1.FinishJobRequest.outcome:type_name -> gavel.v1.Outcome
+	0,  // 8: gavel.v1.FinishJobResponse.outcome:type_name -> gavel.v1.Outcome
+	19, // 9: gavel.v1.GetJobRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 10: gavel.v1.GetJobResponse.lease:type_name -> gavel.v1.LeaseState
+	19, // 11: gavel.v1.GetJobResponse.ttl:type_name -> google.protobuf.Duration
+	0,  // 12: gavel.v1.GetJobResponse.outcome:type_name -> gavel.v1.Outcome
+	2,  // 13: gavel.v1.GetJobResponse.settings:type_name -> gavel.v1.JobSettings
+	20, // 14: gavel.v1.GetJobResponse.created_at:type_name -> google.protobuf.Timestamp
+	20, // 15: gavel.v1.GetJobResponse.finished_at:type_name -> google.protobuf.Timestamp
+	16, // 16: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_jobs_proto_init() }

@@ -1036,6 +1036,163 @@ func (x *DiscardOutputResponse) GetSlot() *Slot {
 	return nil
 }
 
+// It needs feature level 2.
+type MoveOutputRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Job       string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Stage     string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
+	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The winner whose output was copied.
+	Original *Attempt `protobuf:"bytes,4,opt,name=original,proto3" json:"original,omitempty"`
+	// Names the copy, and differs from every other attempt of the partition.
+	Attempt *Attempt `protobuf:"bytes,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// These are the copy's, as in CommitRequest.
+	Host           string `protobuf:"bytes,6,opt,name=host,proto3" json:"host,omitempty"`
+	Manifest       []byte `protobuf:"bytes,7,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	HostGeneration uint64 `protobuf:"varint,8,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *MoveOutputRequest) Reset() {
+	*x = MoveOutputRequest{}
+	mi := &file_gavel_v1_stages_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveOutputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveOutputRequest) ProtoMessage() {}
+
+func (x *MoveOutputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_stages_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveOutputRequest.ProtoReflect.Descriptor instead.
+func (*MoveOutputRequest) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *MoveOutputRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *MoveOutputRequest) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *MoveOutputRequest) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *MoveOutputRequest) GetOriginal() *Attempt {
+	if x != nil {
+		return x.Original
+	}
+	return nil
+}
+
+func (x *MoveOutputRequest) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *MoveOutputRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *MoveOutputRequest) GetManifest() []byte {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+func (x *MoveOutputRequest) GetHostGeneration() uint64 {
+	if x != nil {
+		return x.HostGeneration
+	}
+	return 0
+}
+
+type MoveOutputResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Verdict Verdict                `protobuf:"varint,1,opt,name=verdict,proto3,enum=gavel.v1.Verdict" json:"verdict,omitempty"`
+	// Unset when the verdict is closed or fenced.
+	Slot          *Slot `protobuf:"bytes,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveOutputResponse) Reset() {
+	*x = MoveOutputResponse{}
+	mi := &file_gavel_v1_stages_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveOutputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveOutputResponse) ProtoMessage() {}
+
+func (x *MoveOutputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_stages_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveOutputResponse.ProtoReflect.Descriptor instead.
+func (*MoveOutputResponse) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MoveOutputResponse) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *MoveOutputResponse) GetSlot() *Slot {
+	if x != nil {
+		return x.Slot
+	}
+	return nil
+}
+
 type SealStageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -1049,7 +1206,7 @@ type SealStageRequest struct {
 
 func (x *SealStageRequest) Reset() {
 	*x = SealStageRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[12]
+	mi := &file_gavel_v1_stages_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1218,7 @@ func (x *SealStageRequest) String() string {
 func (*SealStageRequest) ProtoMessage() {}
 
 func (x *SealStageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[12]
+	mi := &file_gavel_v1_stages_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1231,7 @@ func (x *SealStageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealStageRequest.ProtoReflect.Descriptor instead.
 func (*SealStageRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{12}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SealStageRequest) GetJob() string {
@@ -1115,7 +1272,7 @@ type SealStageResponse struct {
 
 func (x *SealStageResponse) Reset() {
 	*x = SealStageResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[13]
+	mi := &file_gavel_v1_stages_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1284,7 @@ func (x *SealStageResponse) String() string {
 func (*SealStageResponse) ProtoMessage() {}
 
 func (x *SealStageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[13]
+	mi := &file_gavel_v1_stages_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1297,7 @@ func (x *SealStageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealStageResponse.ProtoReflect.Descriptor instead.
 func (*SealStageResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{13}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SealStageResponse) GetPlan() []byte {
@@ -1163,7 +1320,7 @@ type EndStageRequest struct {
 
 func (x *EndStageRequest) Reset() {
 	*x = EndStageRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[14]
+	mi := &file_gavel_v1_stages_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1332,7 @@ func (x *EndStageRequest) String() string {
 func (*EndStageRequest) ProtoMessage() {}
 
 func (x *EndStageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[14]
+	mi := &file_gavel_v1_stages_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1345,7 @@ func (x *EndStageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStageRequest.ProtoReflect.Descriptor instead.
 func (*EndStageRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{14}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EndStageRequest) GetJob() string {
@@ -1228,7 +1385,7 @@ type EndStageResponse struct {
 
 func (x *EndStageResponse) Reset() {
 	*x = EndStageResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[15]
+	mi := &file_gavel_v1_stages_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1397,7 @@ func (x *EndStageResponse) String() string {
 func (*EndStageResponse) ProtoMessage() {}
 
 func (x *EndStageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[15]
+	mi := &file_gavel_v1_stages_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1410,7 @@ func (x *EndStageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStageResponse.ProtoReflect.Descriptor instead.
 func (*EndStageResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{15}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EndStageResponse) GetState() StageState {
@@ -1275,7 +1432,7 @@ type AbortStageRequest struct {
 
 func (x *AbortStageRequest) Reset() {
 	*x = AbortStageRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[16]
+	mi := &file_gavel_v1_stages_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1444,7 @@ func (x *AbortStageRequest) String() string {
 func (*AbortStageRequest) ProtoMessage() {}
 
 func (x *AbortStageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[16]
+	mi := &file_gavel_v1_stages_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1457,7 @@ func (x *AbortStageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortStageRequest.ProtoReflect.Descriptor instead.
 func (*AbortStageRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{16}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AbortStageRequest) GetJob() string {
@@ -1340,7 +1497,7 @@ type AbortStageResponse struct {
 
 func (x *AbortStageResponse) Reset() {
 	*x = AbortStageResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[17]
+	mi := &file_gavel_v1_stages_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1509,7 @@ func (x *AbortStageResponse) String() string {
 func (*AbortStageResponse) ProtoMessage() {}
 
 func (x *AbortStageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[17]
+	mi := &file_gavel_v1_stages_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1522,7 @@ func (x *AbortStageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortStageResponse.ProtoReflect.Descriptor instead.
 func (*AbortStageResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{17}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AbortStageResponse) GetState() StageState {
@@ -1392,7 +1549,7 @@ type GetStageRequest struct {
 
 func (x *GetStageRequest) Reset() {
 	*x = GetStageRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[18]
+	mi := &file_gavel_v1_stages_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1561,7 @@ func (x *GetStageRequest) String() string {
 func (*GetStageRequest) ProtoMessage() {}
 
 func (x *GetStageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[18]
+	mi := &file_gavel_v1_stages_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1574,7 @@ func (x *GetStageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStageRequest.ProtoReflect.Descriptor instead.
 func (*GetStageRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{18}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetStageRequest) GetJob() string {
@@ -1492,7 +1649,7 @@ type GetStageResponse struct {
 
 func (x *GetStageResponse) Reset() {
 	*x = GetStageResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[19]
+	mi := &file_gavel_v1_stages_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1661,7 @@ func (x *GetStageResponse) String() string {
 func (*GetStageResponse) ProtoMessage() {}
 
 func (x *GetStageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[19]
+	mi := &file_gavel_v1_stages_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1674,7 @@ func (x *GetStageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStageResponse.ProtoReflect.Descriptor instead.
 func (*GetStageResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{19}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetStageResponse) GetState() StageState {
@@ -1640,7 +1797,7 @@ type GetStageMapRequest struct {
 
 func (x *GetStageMapRequest) Reset() {
 	*x = GetStageMapRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	mi := &file_gavel_v1_stages_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1652,7 +1809,7 @@ func (x *GetStageMapRequest) String() string {
 func (*GetStageMapRequest) ProtoMessage() {}
 
 func (x *GetStageMapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[20]
+	mi := &file_gavel_v1_stages_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1665,7 +1822,7 @@ func (x *GetStageMapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStageMapRequest.ProtoReflect.Descriptor instead.
 func (*GetStageMapRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{20}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetStageMapRequest) GetJob() string {
@@ -1722,7 +1879,7 @@ type GetStageMapResponse struct {
 
 func (x *GetStageMapResponse) Reset() {
 	*x = GetStageMapResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	mi := &file_gavel_v1_stages_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1891,7 @@ func (x *GetStageMapResponse) String() string {
 func (*GetStageMapResponse) ProtoMessage() {}
 
 func (x *GetStageMapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[21]
+	mi := &file_gavel_v1_stages_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1904,7 @@ func (x *GetStageMapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStageMapResponse.ProtoReflect.Descriptor instead.
 func (*GetStageMapResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{21}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetStageMapResponse) GetSummary() *StageSummary {
@@ -1811,7 +1968,7 @@ type ListStagesRequest struct {
 
 func (x *ListStagesRequest) Reset() {
 	*x = ListStagesRequest{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[22]
+	mi := &file_gavel_v1_stages_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1980,7 @@ func (x *ListStagesRequest) String() string {
 func (*ListStagesRequest) ProtoMessage() {}
 
 func (x *ListStagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[22]
+	mi := &file_gavel_v1_stages_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1993,7 @@ func (x *ListStagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStagesRequest.ProtoReflect.Descriptor instead.
 func (*ListStagesRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{22}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListStagesRequest) GetJob() string {
@@ -1875,7 +2032,7 @@ type StageSummary struct {
 
 func (x *StageSummary) Reset() {
 	*x = StageSummary{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[23]
+	mi := &file_gavel_v1_stages_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2044,7 @@ func (x *StageSummary) String() string {
 func (*StageSummary) ProtoMessage() {}
 
 func (x *StageSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[23]
+	mi := &file_gavel_v1_stages_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2057,7 @@ func (x *StageSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageSummary.ProtoReflect.Descriptor instead.
 func (*StageSummary) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{23}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StageSummary) GetStage() string {
@@ -1964,7 +2121,7 @@ type ListStagesResponse struct {
 
 func (x *ListStagesResponse) Reset() {
 	*x = ListStagesResponse{}
-	mi := &file_gavel_v1_stages_proto_msgTypes[24]
+	mi := &file_gavel_v1_stages_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2133,7 @@ func (x *ListStagesResponse) String() string {
 func (*ListStagesResponse) ProtoMessage() {}
 
 func (x *ListStagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_stages_proto_msgTypes[24]
+	mi := &file_gavel_v1_stages_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2146,7 @@ func (x *ListStagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStagesResponse.ProtoReflect.Descriptor instead.
 func (*ListStagesResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{24}
+	return file_gavel_v1_stages_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListStagesResponse) GetStages() []*StageSummary {
@@ -2072,7 +2229,19 @@ const file_gavel_v1_stages_proto_rawDesc = "" +
 	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12+\n" +
 	"\aattempt\x18\x05 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\";\n" +
 	"\x15DiscardOutputResponse\x12\"\n" +
-	"\x04slot\x18\x01 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"d\n" +
+	"\x04slot\x18\x01 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"\x8e\x02\n" +
+	"\x11MoveOutputRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12-\n" +
+	"\boriginal\x18\x04 \x01(\v2\x11.gavel.v1.AttemptR\boriginal\x12+\n" +
+	"\aattempt\x18\x05 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
+	"\x04host\x18\x06 \x01(\tR\x04host\x12\x1a\n" +
+	"\bmanifest\x18\a \x01(\fR\bmanifest\x12'\n" +
+	"\x0fhost_generation\x18\b \x01(\x04R\x0ehostGeneration\"e\n" +
+	"\x12MoveOutputResponse\x12+\n" +
+	"\averdict\x18\x01 \x01(\x0e2\x11.gavel.v1.VerdictR\averdict\x12\"\n" +
+	"\x04slot\x18\x02 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\"d\n" +
 	"\x10SealStageRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x14\n" +
@@ -2190,7 +2359,7 @@ func file_gavel_v1_stages_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_stages_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_gavel_v1_stages_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_gavel_v1_stages_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_gavel_v1_stages_proto_goTypes = []any{
 	(StageState)(0),               // 0: gavel.v1.StageState
 	(Verdict)(0),                  // 1: gavel.v1.Verdict
@@ -2207,20 +2376,22 @@ var file_gavel_v1_stages_proto_goTypes = []any{
 	(*TaskCompletedResponse)(nil), // 12: gavel.v1.TaskCompletedResponse
 	(*DiscardOutputRequest)(nil),  // 13: gavel.v1.DiscardOutputRequest
 	(*DiscardOutputResponse)(nil), // 14: gavel.v1.DiscardOutputResponse
-	(*SealStageRequest)(nil),      // 15: gavel.v1.SealStageRequest
-	(*SealStageResponse)(nil),     // 16: gavel.v1.SealStageResponse
-	(*EndStageRequest)(nil),       // 17: gavel.v1.EndStageRequest
-	(*EndStageResponse)(nil),      // 18: gavel.v1.EndStageResponse
-	(*AbortStageRequest)(nil),     // 19: gavel.v1.AbortStageRequest
-	(*AbortStageResponse)(nil),    // 20: gavel.v1.AbortStageResponse
-	(*GetStageRequest)(nil),       // 21: gavel.v1.GetStageRequest
-	(*GetStageResponse)(nil),      // 22: gavel.v1.GetStageResponse
-	(*GetStageMapRequest)(nil),    // 23: gavel.v1.GetStageMapRequest
-	(*GetStageMapResponse)(nil),   // 24: gavel.v1.GetStageMapResponse
-	(*ListStagesRequest)(nil),     // 25: gavel.v1.ListStagesRequest
-	(*StageSummary)(nil),          // 26: gavel.v1.StageSummary
-	(*ListStagesResponse)(nil),    // 27: gavel.v1.ListStagesResponse
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*MoveOutputRequest)(nil),     // 15: gavel.v1.MoveOutputRequest
+	(*MoveOutputResponse)(nil),    // 16: gavel.v1.MoveOutputResponse
+	(*SealStageRequest)(nil),      // 17: gavel.v1.SealStageRequest
+	(*SealStageResponse)(nil),     // 18: gavel.v1.SealStageResponse
+	(*EndStageRequest)(nil),       // 19: gavel.v1.EndStageRequest
+	(*EndStageResponse)(nil),      // 20: gavel.v1.EndStageResponse
+	(*AbortStageRequest)(nil),     // 21: gavel.v1.AbortStageRequest
+	(*AbortStageResponse)(nil),    // 22: gavel.v1.AbortStageResponse
+	(*GetStageRequest)(nil),       // 23: gavel.v1.GetStageRequest
+	(*GetStageResponse)(nil),      // 24: gavel.v1.GetStageResponse
+	(*GetStageMapRequest)(nil),    // 25: gavel.v1.GetStageMapRequest
+	(*GetStageMapResponse)(nil),   // 26: gavel.v1.GetStageMapResponse
+	(*ListStagesRequest)(nil),     // 27: gavel.v1.ListStagesRequest
+	(*StageSummary)(nil),          // 28: gavel.v1.StageSummary
+	(*ListStagesResponse)(nil),    // 29: gavel.v1.ListStagesResponse
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
 }
 var file_gavel_v1_stages_proto_depIdxs = []int32{
 	3,  // 0: gavel.v1.Slot.attempt:type_name -> gavel.v1.Attempt
@@ -2236,20 +2407,24 @@ var file_gavel_v1_stages_proto_depIdxs = []int32{
 	4,  // 10: gavel.v1.TaskCompletedResponse.slot:type_name -> gavel.v1.Slot
 	3,  // 11: gavel.v1.DiscardOutputRequest.attempt:type_name -> gavel.v1.Attempt
 	4,  // 12: gavel.v1.DiscardOutputResponse.slot:type_name -> gavel.v1.Slot
-	0,  // 13: gavel.v1.EndStageResponse.state:type_name -> gavel.v1.StageState
-	0,  // 14: gavel.v1.AbortStageResponse.state:type_name -> gavel.v1.StageState
-	28, // 15: gavel.v1.GetStageRequest.wait:type_name -> google.protobuf.Duration
-	0,  // 16: gavel.v1.GetStageResponse.state:type_name -> gavel.v1.StageState
-	4,  // 17: gavel.v1.GetStageResponse.slots:type_name -> gavel.v1.Slot
-	26, // 18: gavel.v1.GetStageMapResponse.summary:type_name -> gavel.v1.StageSummary
-	4,  // 19: gavel.v1.GetStageMapResponse.slots:type_name -> gavel.v1.Slot
-	0,  // 20: gavel.v1.StageSummary.state:type_name -> gavel.v1.StageState
-	26, // 21: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	3,  // 13: gavel.v1.MoveOutputRequest.original:type_name -> gavel.v1.Attempt
+	3,  // 14: gavel.v1.MoveOutputRequest.attempt:type_name -> gavel.v1.Attempt
+	1,  // 15: gavel.v1.MoveOutputResponse.verdict:type_name -> gavel.v1.Verdict
+	4,  // 16: gavel.v1.MoveOutputResponse.slot:type_name -> gavel.v1.Slot
+	0,  // 17: gavel.v1.EndStageResponse.state:type_name -> gavel.v1.StageState
+	0,  // 18: gavel.v1.AbortStageResponse.state:type_name -> gavel.v1.StageState
+	30, // 19: gavel.v1.GetStageRequest.wait:type_name -> google.protobuf.Duration
+	0,  // 20: gavel.v1.GetStageResponse.state:type_name -> gavel.v1.StageState
+	4,  // 21: gavel.v1.GetStageResponse.slots:type_name -> gavel.v1.Slot
+	28, // 22: gavel.v1.GetStageMapResponse.summary:type_name -> gavel.v1.StageSummary
+	4,  // 23: gavel.v1.GetStageMapResponse.slots:type_name -> gavel.v1.Slot
+	0,  // 24: gavel.v1.StageSummary.state:type_name -> gavel.v1.StageState
+	28, // 25: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_stages_proto_init() }
@@ -2263,7 +2438,7 @@ func file_gavel_v1_stages_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_stages_proto_rawDesc), len(file_gavel_v1_stages_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,8 +2,10 @@ package members
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster/internal/consensus"
 	"github.com/gavel/gavel/cluster/internal/poll"
 	"github.com/gavel/gavel/fsm"
@@ -15,12 +17,25 @@ const (
 	steadyChecks = 4
 )
 
+// RaiseLevelFirst is for the start of a tenure, so that a new cluster has every feature when it takes its first call.
+// It waits for the members only if none of them is known to be older.
+func (m *Manager) RaiseLevelFirst(tenure context.Context) {
+	m.Log.AwaitBarrier(tenure)
+	inForce := m.Log.State.Level()
+	isOlder := func(member *gavelv1.MemberHealth) bool { return member.GetLevel() != 0 && member.GetLevel() <= inForce }
+	if m.changing.TryAcquire(1) {
+		defer m.changing.Release(1)
+		m.raiseLevel(tenure, m.freshHealth(tenure, func(members Health) bool {
+			return members.level() > inForce || slices.ContainsFunc(members, isOlder)
+		}))
+	}
+}
+
 // Tend admits new servers, promotes them, and raises the feature level. Only an operator ever removes one.
 func (m *Manager) Tend(tenure context.Context) {
 	if m.Directory.Port == nil && m.Log.State.Level() == m.Directory.Self.GetLevel() {
 		return
 	}
-	m.Log.AwaitBarrier(tenure)
 	steady, refused := map[string]int{}, map[string]bool{}
 	poll.Every(tenure, tendInterval, func() {
 		if !m.changing.TryAcquire(1) {
@@ -35,14 +50,8 @@ func (m *Manager) Tend(tenure context.Context) {
 }
 
 func (m *Manager) raiseLevel(tenure context.Context, members Health) {
-	level := m.Directory.Self.GetLevel()
-	for _, member := range members {
-		if level = min(level, member.GetLevel()); !member.GetHealthy() { // It may come back as another version.
-			return
-		}
-	}
-	if level > m.Log.State.Level() && m.Log.Propose(tenure, &fsm.Entry{Level: level}) == nil {
-		m.Logger.Info("every member is upgraded, so the feature level has risen", "level", level)
+	if level := members.level(); level > m.Log.State.Level() && m.Log.Propose(tenure, &fsm.Entry{Level: level}) == nil {
+		m.Logger.Info("every member has a higher feature level, so it is now in force", "level", level)
 	}
 }
 

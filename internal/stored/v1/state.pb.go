@@ -220,8 +220,10 @@ type Agent struct {
 	// By the host's clock. It only orders two agents of one host that both seem alive.
 	StartedUnixNanos int64 `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
 	// Rises with each thing that it has to say.
-	Sequence      uint64        `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	State         v1.AgentState `protobuf:"varint,6,opt,name=state,proto3,enum=gavel.v1.AgentState" json:"state,omitempty"`
+	Sequence uint64        `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	State    v1.AgentState `protobuf:"varint,6,opt,name=state,proto3,enum=gavel.v1.AgentState" json:"state,omitempty"`
+	// Its host's other names and addresses.
+	Aliases       []string `protobuf:"bytes,7,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +298,13 @@ func (x *Agent) GetState() v1.AgentState {
 		return x.State
 	}
 	return v1.AgentState(0)
+}
+
+func (x *Agent) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
 }
 
 // AgentNotice is the word of one of an agent's sources. A source that has not been heard from has none.
@@ -804,8 +813,10 @@ type Job struct {
 	FinishedUnixNanos int64                  `protobuf:"varint,11,opt,name=finished_unix_nanos,json=finishedUnixNanos,proto3" json:"finished_unix_nanos,omitempty"`
 	Idleness          *Idleness              `protobuf:"bytes,12,opt,name=idleness,proto3" json:"idleness,omitempty"`
 	Revision          uint64                 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Until then, a job with no driver holds drains for its outputs. Zero if it has a driver, or that time is over.
+	GraceDeadlineUnixNanos int64 `protobuf:"varint,14,opt,name=grace_deadline_unix_nanos,json=graceDeadlineUnixNanos,proto3" json:"grace_deadline_unix_nanos,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -925,6 +936,13 @@ func (x *Job) GetIdleness() *Idleness {
 func (x *Job) GetRevision() uint64 {
 	if x != nil {
 		return x.Revision
+	}
+	return 0
+}
+
+func (x *Job) GetGraceDeadlineUnixNanos() int64 {
+	if x != nil {
+		return x.GraceDeadlineUnixNanos
 	}
 	return 0
 }
@@ -1234,8 +1252,12 @@ type Host struct {
 	DrainStartedUnixNanos int64                  `protobuf:"varint,7,opt,name=drain_started_unix_nanos,json=drainStartedUnixNanos,proto3" json:"drain_started_unix_nanos,omitempty"`
 	Agent                 *Agent                 `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
 	Idleness              *Idleness              `protobuf:"bytes,9,opt,name=idleness,proto3" json:"idleness,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// The longest that the drain was seen to have lasted.
+	DrainAgeNanos int64 `protobuf:"varint,10,opt,name=drain_age_nanos,json=drainAgeNanos,proto3" json:"drain_age_nanos,omitempty"`
+	// Those of its agent's that no other agent has claimed since.
+	Aliases       []string `protobuf:"bytes,11,rep,name=aliases,proto3" json:"aliases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Host) Reset() {
@@ -1327,6 +1349,20 @@ func (x *Host) GetAgent() *Agent {
 func (x *Host) GetIdleness() *Idleness {
 	if x != nil {
 		return x.Idleness
+	}
+	return nil
+}
+
+func (x *Host) GetDrainAgeNanos() int64 {
+	if x != nil {
+		return x.DrainAgeNanos
+	}
+	return 0
+}
+
+func (x *Host) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
 	}
 	return nil
 }
@@ -1538,12 +1574,13 @@ func (x *Bar) GetDeadlineUnixNanos() int64 {
 
 // Drainer is where one driver stands with a host's drain.
 type Drainer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Released      bool                   `protobuf:"varint,3,opt,name=released,proto3" json:"released,omitempty"`
-	KeepOutputs   bool                   `protobuf:"varint,4,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
-	BlacklistOver bool                   `protobuf:"varint,5,opt,name=blacklist_over,json=blacklistOver,proto3" json:"blacklist_over,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Job         string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Epoch       uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Released    bool                   `protobuf:"varint,3,opt,name=released,proto3" json:"released,omitempty"`
+	KeepOutputs bool                   `protobuf:"varint,4,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	// Only at feature level 1.
+	BlacklistOver bool `protobuf:"varint,5,opt,name=blacklist_over,json=blacklistOver,proto3" json:"blacklist_over,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1721,14 +1758,15 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\anotices\x18\x03 \x03(\v2\x16.stored.v1.AgentNoticeR\anotices\x12\x1f\n" +
 	"\breplaces\x18\x04 \x01(\tH\x00R\breplaces\x88\x01\x01\x12!\n" +
 	"\fnotices_only\x18\x05 \x01(\bR\vnoticesOnlyB\v\n" +
-	"\t_replaces\"\xcc\x01\n" +
+	"\t_replaces\"\xe6\x01\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0egossip_address\x18\x02 \x01(\tR\rgossipAddress\x12\x12\n" +
 	"\x04boot\x18\x03 \x01(\x06R\x04boot\x12,\n" +
 	"\x12started_unix_nanos\x18\x04 \x01(\x03R\x10startedUnixNanos\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12*\n" +
-	"\x05state\x18\x06 \x01(\x0e2\x14.gavel.v1.AgentStateR\x05state\"t\n" +
+	"\x05state\x18\x06 \x01(\x0e2\x14.gavel.v1.AgentStateR\x05state\x12\x18\n" +
+	"\aaliases\x18\a \x03(\tR\aaliases\"t\n" +
 	"\vAgentNotice\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x06R\x02id\x12%\n" +
@@ -1760,7 +1798,7 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\adrainer\x18\n" +
 	" \x01(\v2\x12.stored.v1.DrainerH\x00R\adrainer\x12'\n" +
 	"\x0eremoved_server\x18\v \x01(\tH\x00R\rremovedServerB\x06\n" +
-	"\x04item\"\xcc\x03\n" +
+	"\x04item\"\x87\x04\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x04R\x05runId\x12\x14\n" +
@@ -1775,7 +1813,8 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	" \x01(\x03R\x10createdUnixNanos\x12.\n" +
 	"\x13finished_unix_nanos\x18\v \x01(\x03R\x11finishedUnixNanos\x12/\n" +
 	"\bidleness\x18\f \x01(\v2\x13.stored.v1.IdlenessR\bidleness\x12\x1a\n" +
-	"\brevision\x18\r \x01(\x04R\brevision\"\x8d\x05\n" +
+	"\brevision\x18\r \x01(\x04R\brevision\x129\n" +
+	"\x19grace_deadline_unix_nanos\x18\x0e \x01(\x03R\x16graceDeadlineUnixNanos\"\x8d\x05\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.gavel.v1.StageStateR\x05state\x12\x1e\n" +
@@ -1805,7 +1844,7 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12+\n" +
 	"\aattempt\x18\x02 \x01(\v2\x11.gavel.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x18\n" +
-	"\aplanned\x18\x04 \x01(\bR\aplanned\"\xdb\x02\n" +
+	"\aplanned\x18\x04 \x01(\bR\aplanned\"\x9d\x03\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.gavel.v1.HostStateR\x05state\x12\x1e\n" +
@@ -1817,7 +1856,10 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\bdrain_id\x18\x06 \x01(\x04R\adrainId\x127\n" +
 	"\x18drain_started_unix_nanos\x18\a \x01(\x03R\x15drainStartedUnixNanos\x12&\n" +
 	"\x05agent\x18\b \x01(\v2\x10.stored.v1.AgentR\x05agent\x12/\n" +
-	"\bidleness\x18\t \x01(\v2\x13.stored.v1.IdlenessR\bidleness\"\xa6\x01\n" +
+	"\bidleness\x18\t \x01(\v2\x13.stored.v1.IdlenessR\bidleness\x12&\n" +
+	"\x0fdrain_age_nanos\x18\n" +
+	" \x01(\x03R\rdrainAgeNanos\x12\x18\n" +
+	"\aaliases\x18\v \x03(\tR\aaliases\"\xa6\x01\n" +
 	"\x06Notice\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +

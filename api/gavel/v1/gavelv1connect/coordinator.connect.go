@@ -72,6 +72,9 @@ const (
 	// CoordinatorServiceDiscardOutputProcedure is the fully-qualified name of the CoordinatorService's
 	// DiscardOutput RPC.
 	CoordinatorServiceDiscardOutputProcedure = "/gavel.v1.CoordinatorService/DiscardOutput"
+	// CoordinatorServiceMoveOutputProcedure is the fully-qualified name of the CoordinatorService's
+	// MoveOutput RPC.
+	CoordinatorServiceMoveOutputProcedure = "/gavel.v1.CoordinatorService/MoveOutput"
 	// CoordinatorServiceSealStageProcedure is the fully-qualified name of the CoordinatorService's
 	// SealStage RPC.
 	CoordinatorServiceSealStageProcedure = "/gavel.v1.CoordinatorService/SealStage"
@@ -144,6 +147,8 @@ type CoordinatorServiceClient interface {
 	TaskCompleted(context.Context, *v1.TaskCompletedRequest) (*v1.TaskCompletedResponse, error)
 	// Frees a slot whose winner's files are gone.
 	DiscardOutput(context.Context, *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error)
+	// Makes a copy of a shuffle output the winner in the original's place, so that it outlasts the original's host.
+	MoveOutput(context.Context, *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error)
 	// Freezes the winners, before publishing.
 	SealStage(context.Context, *v1.SealStageRequest) (*v1.SealStageResponse, error)
 	// Stops a stage: a sealed one as published, any other as ended.
@@ -263,6 +268,12 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			connect.WithSchema(coordinatorServiceMethods.ByName("DiscardOutput")),
 			connect.WithClientOptions(opts...),
 		),
+		moveOutput: connect.NewClient[v1.MoveOutputRequest, v1.MoveOutputResponse](
+			httpClient,
+			baseURL+CoordinatorServiceMoveOutputProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("MoveOutput")),
+			connect.WithClientOptions(opts...),
+		),
 		sealStage: connect.NewClient[v1.SealStageRequest, v1.SealStageResponse](
 			httpClient,
 			baseURL+CoordinatorServiceSealStageProcedure,
@@ -365,6 +376,7 @@ type coordinatorServiceClient struct {
 	commit             *connect.Client[v1.CommitRequest, v1.CommitResponse]
 	taskCompleted      *connect.Client[v1.TaskCompletedRequest, v1.TaskCompletedResponse]
 	discardOutput      *connect.Client[v1.DiscardOutputRequest, v1.DiscardOutputResponse]
+	moveOutput         *connect.Client[v1.MoveOutputRequest, v1.MoveOutputResponse]
 	sealStage          *connect.Client[v1.SealStageRequest, v1.SealStageResponse]
 	endStage           *connect.Client[v1.EndStageRequest, v1.EndStageResponse]
 	abortStage         *connect.Client[v1.AbortStageRequest, v1.AbortStageResponse]
@@ -492,6 +504,15 @@ func (c *coordinatorServiceClient) TaskCompleted(ctx context.Context, req *v1.Ta
 // DiscardOutput calls gavel.v1.CoordinatorService.DiscardOutput.
 func (c *coordinatorServiceClient) DiscardOutput(ctx context.Context, req *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error) {
 	response, err := c.discardOutput.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// MoveOutput calls gavel.v1.CoordinatorService.MoveOutput.
+func (c *coordinatorServiceClient) MoveOutput(ctx context.Context, req *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error) {
+	response, err := c.moveOutput.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -652,6 +673,8 @@ type CoordinatorServiceHandler interface {
 	TaskCompleted(context.Context, *v1.TaskCompletedRequest) (*v1.TaskCompletedResponse, error)
 	// Frees a slot whose winner's files are gone.
 	DiscardOutput(context.Context, *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error)
+	// Makes a copy of a shuffle output the winner in the original's place, so that it outlasts the original's host.
+	MoveOutput(context.Context, *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error)
 	// Freezes the winners, before publishing.
 	SealStage(context.Context, *v1.SealStageRequest) (*v1.SealStageResponse, error)
 	// Stops a stage: a sealed one as published, any other as ended.
@@ -767,6 +790,12 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 		connect.WithSchema(coordinatorServiceMethods.ByName("DiscardOutput")),
 		connect.WithHandlerOptions(opts...),
 	)
+	coordinatorServiceMoveOutputHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceMoveOutputProcedure,
+		svc.MoveOutput,
+		connect.WithSchema(coordinatorServiceMethods.ByName("MoveOutput")),
+		connect.WithHandlerOptions(opts...),
+	)
 	coordinatorServiceSealStageHandler := connect.NewUnaryHandlerSimple(
 		CoordinatorServiceSealStageProcedure,
 		svc.SealStage,
@@ -879,6 +908,8 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 			coordinatorServiceTaskCompletedHandler.ServeHTTP(w, r)
 		case CoordinatorServiceDiscardOutputProcedure:
 			coordinatorServiceDiscardOutputHandler.ServeHTTP(w, r)
+		case CoordinatorServiceMoveOutputProcedure:
+			coordinatorServiceMoveOutputHandler.ServeHTTP(w, r)
 		case CoordinatorServiceSealStageProcedure:
 			coordinatorServiceSealStageHandler.ServeHTTP(w, r)
 		case CoordinatorServiceEndStageProcedure:
@@ -966,6 +997,10 @@ func (UnimplementedCoordinatorServiceHandler) TaskCompleted(context.Context, *v1
 
 func (UnimplementedCoordinatorServiceHandler) DiscardOutput(context.Context, *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.DiscardOutput is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) MoveOutput(context.Context, *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.MoveOutput is not implemented"))
 }
 
 func (UnimplementedCoordinatorServiceHandler) SealStage(context.Context, *v1.SealStageRequest) (*v1.SealStageResponse, error) {

@@ -1,0 +1,52 @@
+package fsm
+
+// These are the rules of drains at feature level 1. Every change of a job visits every draining host, and each visit
+// every job. They are slow, but set the revisions and drain ids that an old log names, so they must stay as they are.
+
+func (s *State) atFirstLevel() bool {
+	return s.Level() == firstLevel
+}
+
+func (d *drain) barsAtFirstLevel(j *job) bool {
+	return j.policy().Blacklist && !d.drainer(j).GetBlacklistOver()
+}
+
+// updateDrainersAtFirstLevel ends the blacklisting for each live job whose limit on it has passed.
+func (s *State) updateDrainersAtFirstLevel(h *host) {
+	s.dropStaleDrainers(h)
+	for _, j := range s.leased.Scan {
+		if h.drain.barsAtFirstLevel(j) && s.now >= h.drain.blacklistEnd(j) {
+			h.editDrainer(j).BlacklistOver = true
+		}
+	}
+}
+
+func (s *State) dropStaleDrainers(h *host) {
+	for _, d := range h.drain.drainers.Values() {
+		j, ok := s.jobs.Get(d.GetJob())
+		if ok && j.epoch == d.GetEpoch() && !j.finished() {
+			continue
+		}
+		if h.drain.drainers.Delete(d.GetJob()); ok {
+			j.drainerHosts.Delete(h.name)
+		}
+	}
+}
+
+func (s *State) nextBlacklistEndAtFirstLevel(d *drain) int64 {
+	next := never
+	for _, j := range s.leased.Scan {
+		if d.barsAtFirstLevel(j) {
+			next = min(next, d.blacklistEnd(j))
+		}
+	}
+	return next
+}
+
+// leftFirstLevel brings the drains under way to the later rules.
+func (s *State) leftFirstLevel() {
+	for _, h := range s.draining.Scan {
+		s.dropStaleDrainers(h)
+	}
+	s.changeEveryDrainingHost()
+}
