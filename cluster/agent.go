@@ -32,6 +32,9 @@ const (
 type AgentConfig struct {
 	// Host is the name by which drivers know this machine. The default is its host name.
 	Host string
+	// Aliases are the host's other names and addresses, such as the pod's IP by which Spark names an executor. There may
+	// be 8, of which an IPv6 address takes up to 4, one for each spelling. With Host they have about 300 bytes.
+	Aliases []string
 	// Join lists the API addresses of the cluster's servers.
 	Join []string
 	// Bind is the HOST:PORT for gossip, on TCP and UDP. The servers and the other agents must reach it.
@@ -65,6 +68,7 @@ func (c AgentConfig) withDefaults() AgentConfig {
 		c.BootID = strings.TrimSpace(string(id))
 	}
 	c.Host, c.Join, c.Bind = protocol.HostName(c.Host), slices.Clone(c.Join), cmp.Or(c.Bind, "127.0.0.1:0")
+	c.Aliases = spellAliases(c.Host, c.Aliases)
 	c.Logger, c.network = cmp.Or(c.Logger, hclog.NewNullLogger()), cmp.Or[network](c.network, sockets{})
 	return c
 }
@@ -87,7 +91,7 @@ func (c AgentConfig) check() error {
 		}
 		names = append(names, source.Name)
 	}
-	return checkJoin(c.Join)
+	return cmp.Or(checkAliases(c.Host, c.Aliases, names), checkJoin(c.Join))
 }
 
 func isPlain(name string) bool {
@@ -117,7 +121,7 @@ func OpenAgent(config AgentConfig) (*Agent, error) {
 		return nil, fmt.Errorf("cannot open the agent's gossip port: %w", err)
 	}
 	return &Agent{host: config.Host, running: agent.Start(agent.Config{
-		Host: config.Host, BootID: config.BootID, Join: config.Join, Sources: config.Notices,
+		Host: config.Host, Aliases: config.Aliases, BootID: config.BootID, Join: config.Join, Sources: config.Notices,
 		Port: port, Dial: config.network.DialFrom(nil), Credentials: store, Logger: config.Logger,
 	})}, nil
 }

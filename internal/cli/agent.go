@@ -29,6 +29,7 @@ decommissioned, and any other stays as it is.`,
 	}
 	flags := command.Flags()
 	flags.Var((*nonEmpty)(&config.Host), "host", "the `NAME` by which drivers know this machine (default: its host name)")
+	flags.Var(&addressList{addresses: &config.Aliases}, "alias", "another `NAME` or address by which drivers may know it; repeat the flag, or separate several with commas")
 	flags.Var((*nonEmpty)(&config.Bind), "bind", "gossip's `HOST:PORT`, TCP and UDP (default: a free port on loopback)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this agent (default: the bound one)")
 	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers (required)")

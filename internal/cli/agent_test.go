@@ -137,3 +137,22 @@ func TestAgentHearsEachCloud(t *testing.T) {
 		require.Equal(t, fmt.Sprintf("notice from agent:%s (%s)", cloud, reason), causes(s.await(cloud, "decommissioning alive 1")))
 	}
 }
+
+func TestHostCommandsTakeAnAgentsAliases(t *testing.T) {
+	s := newSite(t)
+	exclude := filepath.Join(t.TempDir(), "exclude.xml")
+	require.NoError(t, os.WriteFile(exclude, []byte("<hosts><host><name>a.example</name></host></hosts>"), 0o600))
+	s.run(0, "host", "sync", "--yarn-exclude", exclude)
+	s.agent("a", "--alias", "A.example,127.0.0.9", "--alias", "other")
+	s.await("a", "active alive 1")
+	require.Regexp(t, `ALIASES\na +active .* a.example,127.0.0.9,other\n`, s.run(0, "host", "list"))
+
+	// The notice that was given before the alias was known moves to the host.
+	require.Contains(t, s.run(0, "host", "sync", "--yarn-exclude", exclude), "Gave 1 notice, and withdrew 1.")
+	s.await("a", "decommissioning alive 1")
+	require.Contains(t, s.run(0, "host", "recommission", "a.example"), `"a.example" is an alias of host "a", and stands for it`)
+	s.await("a", "active alive 1")
+	require.Regexp(t, `\na +active .* exclusion `, s.run(0, "host", "exclude", "other"))
+	require.NotContains(t, s.run(0, "host", "include", "other"), "exclusion")
+	require.Contains(t, s.run(0, "host", "decommission", "127.0.0.9", "--timeout", "0", "--wait"), "a is decommissioned.")
+}

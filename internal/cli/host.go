@@ -58,7 +58,11 @@ func (h hostCommands) decommission() *cobra.Command {
 		if err != nil || !wait {
 			return outcome, err
 		}
-		warnOfUnknown(command.ErrOrStderr(), outcome.Unknown) // Not only after the wait.
+		explainNames(command.ErrOrStderr(), outcome) // Not only after the wait.
+		names = nil
+		for _, host := range outcome.Hosts { // Some may have been named by an alias.
+			names = append(names, host.GetHost())
+		}
 		gone, err := c.AwaitGone(ctx, names, showWaits(command.ErrOrStderr()))
 		return hostctl.Outcome{Hosts: gone}, err
 	})
@@ -121,7 +125,7 @@ func (h hostCommands) change(do func(context.Context, hostctl.Cluster, []string)
 			if err != nil && len(outcome.Hosts) == 0 {
 				return err
 			}
-			warnOfUnknown(command.ErrOrStderr(), outcome.Unknown)
+			explainNames(command.ErrOrStderr(), outcome)
 			if h.json {
 				return errors.Join(err, printJSON(command.OutOrStdout(), map[string]any{"hosts": hostsJSON(outcome.Hosts)}))
 			}

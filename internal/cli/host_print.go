@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/hostctl"
 )
 
 func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
@@ -19,7 +22,19 @@ func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
 		schedulable := map[bool]string{true: "yes", false: "no"}[host.GetSchedulable()]
 		rows = append(rows, []any{host.GetHost(), enumWord(host.GetState()), countdown(host), host.GetGeneration(), agent, schedulable, causes(host)})
 	}
+	rows = addColumn(rows, "ALIASES", hosts, func(host *gavelv1.Host) string { return strings.Join(host.GetAliases(), ",") })
 	return printTable(to, rows)
+}
+
+// addColumn leaves out a column that would be empty.
+func addColumn(rows [][]any, title string, hosts []*gavelv1.Host, describe func(*gavelv1.Host) string) [][]any {
+	if slices.ContainsFunc(hosts, func(host *gavelv1.Host) bool { return describe(host) != "" }) {
+		rows[0] = append(rows[0], title)
+		for i, host := range hosts {
+			rows[i+1] = append(rows[i+1], cmp.Or(describe(host), "-"))
+		}
+	}
+	return rows
 }
 
 func hostsJSON(hosts []*gavelv1.Host) []apiJSON {
@@ -93,6 +108,14 @@ func warnOfBars(to io.Writer, hosts []*gavelv1.Host) {
 			fmt.Fprintf(to, "gavel: warning: %s is still barred by: %s\n", cell(host.GetHost()), causes(host))
 		}
 	}
+}
+
+// explainNames tells which names were taken for aliases, and which may be mistakes.
+func explainNames(to io.Writer, outcome hostctl.Outcome) {
+	for _, match := range outcome.Matches {
+		fmt.Fprintf(to, "gavel: %s.\n", match)
+	}
+	warnOfUnknown(to, outcome.Unknown)
 }
 
 func warnOfUnknown(to io.Writer, names []string) {

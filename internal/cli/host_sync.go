@@ -80,7 +80,7 @@ func (h hostCommands) printSync(command *cobra.Command, source string, outcome h
 			withdrawn = append(withdrawn, host)
 		}
 	}
-	warnOfUnknown(command.ErrOrStderr(), outcome.Unknown)
+	explainNames(command.ErrOrStderr(), outcome)
 	warnOfBars(command.ErrOrStderr(), withdrawn)
 	switch to := command.OutOrStdout(); {
 	case h.json:

@@ -17,6 +17,8 @@ type Outcome struct {
 	Hosts []*gavelv1.Host
 	// Unknown are the names that the cluster had never heard of, which may be typing mistakes.
 	Unknown []string
+	// Matches describes each name that is an alias, and the host that it was taken for.
+	Matches []string
 	// Skipped describes the entries of a sync's list that it could not use.
 	Skipped []string
 }
@@ -65,16 +67,17 @@ func (c Cluster) change(ctx context.Context, names []string, job string, add boo
 	if err != nil {
 		return outcome, err
 	}
-	known := byName(list)
+	known := newDirectory(list, "")
 	var requests []hostRequest
-	for _, name := range names {
-		if known[name] == nil {
+	for _, name := range known.resolveAll(names) {
+		if known.byName[name] == nil {
 			outcome.Unknown = append(outcome.Unknown, name)
 		}
-		if known[name] != nil || add {
+		if known.byName[name] != nil || add {
 			requests = append(requests, request(name))
 		}
 	}
+	outcome.Matches = known.describeMatches(requests)
 	outcome.Hosts, err = c.send(ctx, requests)
 	return outcome, err
 }

@@ -14,7 +14,6 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/fsm"
-	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/notice"
 )
 
@@ -23,8 +22,7 @@ type Source struct {
 	// Name owns the notices: a sync gives and withdraws only those of this name.
 	Name   string
 	reason string
-	// read takes the hosts that the cluster knows.
-	read func(ctx context.Context, known []string) (report, error)
+	read   func(ctx context.Context, known directory) (report, error)
 }
 
 // report is what a source says at one moment.
@@ -41,12 +39,12 @@ func ExcludeFile(path string) Source {
 }
 
 func excludeFile(path string, names resolver) Source {
-	read := func(ctx context.Context, known []string) (report, error) {
+	read := func(ctx context.Context, known directory) (report, error) {
 		list, err := notice.ReadExcludeList(ctx, path)
 		if err != nil {
 			return report{}, err
 		}
-		found := matchAddresses(ctx, names, list.Leaving, known)
+		found := matchAddresses(ctx, names, known.resolveLeaving(list.Leaving), slices.Sorted(maps.Keys(known.byName)))
 		found.skipped = append(list.Skipped, found.skipped...)
 		return found, ctx.Err()
 	}
@@ -55,8 +53,10 @@ func excludeFile(path string, names resolver) Source {
 
 // ResourceManager is YARN's list of nodes. Only a running host is back, since YARN also forgets those that have gone.
 func ResourceManager(urls []string) Source {
-	read := func(ctx context.Context, _ []string) (report, error) {
+	read := func(ctx context.Context, known directory) (report, error) {
 		leaving, running, err := notice.ReadResourceManager(ctx, urls...)
+		running = append(running, known.resolveAll(running)...)
+		slices.Sort(running)
 		return report{leaving: leaving, isBack: func(host string) bool {
 			_, found := slices.BinarySearch(running, host)
 			return found
@@ -74,8 +74,8 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 	if err != nil {
 		return outcome, err
 	}
-	known := byName(list)
-	found, err := source.read(ctx, slices.Sorted(maps.Keys(known)))
+	known := newDirectory(list, source.Name)
+	found, err := source.read(ctx, known)
 	if err != nil {
 		return outcome, fmt.Errorf("no host was changed: %w", err)
 	}
@@ -83,12 +83,12 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 
 	listed, id := map[string]bool{}, rand.Text()
 	var requests []hostRequest
-	for _, l := range found.leaving {
-		name := protocol.HostName(l.Host)
-		if listed[name] = true; known[name] == nil {
+	for _, l := range known.resolveLeaving(found.leaving) {
+		name := l.Host
+		if listed[name] = true; known.byName[name] == nil {
 			outcome.Unknown = append(outcome.Unknown, name)
 		}
-		if n := NoticeFrom(known[name], source.Name); n == nil || timeoutOf(n) != l.Timeout {
+		if n := NoticeFrom(known.byName[name], source.Name); n == nil || timeoutOf(n) != l.Timeout {
 			requests = append(requests, &gavelv1.DecommissionHostRequest{
 				Host: name, Source: source.Name, NoticeId: id, Timeout: durationpb.New(l.Timeout), Reason: source.reason,
 			})
@@ -100,6 +100,7 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 			requests = append(requests, &gavelv1.RecommissionHostRequest{Host: name, Source: source.Name, NoticeId: n.GetNoticeId()})
 		}
 	}
+	outcome.Matches = known.describeMatches(requests)
 
 	for part := range slices.Chunk(requests, fsm.MaxBatchCalls) {
 		hosts, failure := c.send(ctx, part)

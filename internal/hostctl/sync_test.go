@@ -20,7 +20,7 @@ import (
 )
 
 func sourceOf(read func() ([]notice.Leaving, error)) Source {
-	return Source{Name: "s", read: func(context.Context, []string) (report, error) {
+	return Source{Name: "s", read: func(context.Context, directory) (report, error) {
 		leaving, err := read()
 		return report{leaving: leaving, isBack: func(string) bool { return true }}, err
 	}}

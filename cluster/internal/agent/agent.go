@@ -21,6 +21,7 @@ const lastPollTimeout = 300 * time.Millisecond
 // Config is a cluster.AgentConfig that was checked, with its port open.
 type Config struct {
 	Host, BootID string
+	Aliases      []string
 	Join         []string
 	Sources      []notice.Source
 	// Port is closed with the agent.

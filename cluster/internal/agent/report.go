@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -40,13 +41,29 @@ type standingNotice struct {
 
 func newReport(config Config) *report {
 	agent := &storedv1.Agent{
-		Name: gossip.AgentPrefix + strings.ToLower(rand.Text()[:16]), GossipAddress: config.Port.Address.String(),
-		StartedUnixNanos: time.Now().UnixNano(), State: gavelv1.AgentState_AGENT_STATE_ALIVE,
+		Name: newName(), GossipAddress: config.Port.Address.String(),
+		StartedUnixNanos: time.Now().UnixNano(), State: gavelv1.AgentState_AGENT_STATE_ALIVE, Aliases: config.Aliases,
 	}
 	if config.BootID != "" {
 		agent.Boot = shortHash(config.BootID)
 	}
 	return &report{host: config.Host, bootID: config.BootID, agent: agent, bySource: map[string]*standingNotice{}, given: map[[2]string]int{}}
+}
+
+func newName() string {
+	return gossip.AgentPrefix + strings.ToLower(rand.Text()[:16])
+}
+
+// LargestReportBytes is the size of a report that has a notice from every source, and no reasons.
+func LargestReportBytes(host string, aliases, sources []string) int {
+	largest := &storedv1.AgentReport{Host: host, Agent: &storedv1.Agent{
+		Name: newName(), GossipAddress: "[ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff]:65535", Boot: 1, StartedUnixNanos: math.MaxInt64,
+		Sequence: math.MaxUint32, State: gavelv1.AgentState_AGENT_STATE_ALIVE, Aliases: aliases,
+	}}
+	for _, source := range sources {
+		largest.Notices = append(largest.Notices, &storedv1.AgentNotice{Source: source, Id: 1, TimeoutMillis: time.Duration(math.MaxInt64).Milliseconds()})
+	}
+	return proto.Size(largest)
 }
 
 // shortHash is never zero. It must stay the same in every release, or an upgrade would pass for a reboot.

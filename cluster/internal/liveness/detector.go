@@ -141,7 +141,8 @@ func (d *Detector) isArriving(h heardAgent, current fsm.RecordedAgent) bool {
 		return false
 	}
 	if current.GetName() == h.agent().GetName() {
-		return current.GetState() == agentDead
+		lacksAliases := d.Log.State.Level() >= aliasesLevel && !slices.Equal(current.GetAliases(), h.agent().GetAliases())
+		return current.GetState() == agentDead || current.GetState() == agentAlive && lacksAliases
 	}
 	// A host lives as long as any of its agents does.
 	nearlyDead := d.misses[current.GetName()] >= max(1, d.missesAllowed()-2)

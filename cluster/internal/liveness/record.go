@@ -14,6 +14,8 @@ const (
 	reconcileInterval = 500 * time.Millisecond
 	// reportsPerEntry keeps an entry well under its limit.
 	reportsPerEntry = 1000
+	// aliasesLevel is the feature level from which the log may hold an agent's aliases.
+	aliasesLevel = 2
 )
 
 // recordNews turns the reports into log entries.
@@ -90,6 +92,11 @@ func (r *Reports) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm
 
 // record does not retry: whatever is still missing is found again.
 func (d *Detector) record(tenure context.Context, reports []*storedv1.AgentReport) (all bool) {
+	if d.Log.State.Level() < aliasesLevel { // The whole entry would be refused, and its notices with it.
+		for _, report := range reports {
+			report.Agent.Aliases = nil
+		}
+	}
 	for part := range slices.Chunk(reports, reportsPerEntry) {
 		if d.Log.Propose(tenure, &fsm.Entry{Agents: part}) != nil {
 			return false

@@ -150,6 +150,12 @@ func (h heardAgent) startedAfter(recorded fsm.RecordedAgent) bool {
 func (h heardAgent) reportAs(state gavelv1.AgentState, current fsm.RecordedAgent) *storedv1.AgentReport {
 	report := proto.CloneOf(h.report)
 	report.Agent.State, report.Replaces = state, new(current.GetName())
+	// The state takes aliases only from a live agent, and only when they differ from its last report's.
+	if state != agentAlive {
+		if report.Agent.Aliases = nil; current.GetName() == h.agent().GetName() {
+			report.Agent.Aliases = current.GetAliases()
+		}
+	}
 	for _, n := range report.GetNotices() {
 		if millis := min(n.GetTimeoutMillis(), math.MaxInt64/int64(time.Millisecond)); millis > 0 {
 			n.TimeoutMillis = max(time.Duration(millis)*time.Millisecond-time.Since(h.first), 0).Milliseconds()
