@@ -44,14 +44,18 @@ func retryDelay(failures int) time.Duration {
 }
 
 func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome {
-	task := Task{Attempt: a.Attempt, Inputs: a.round.inputs}
+	inputs, doneReading := a.job.moves.read(a.round)
+	task := Task{Attempt: a.Attempt, Inputs: inputs}
 	if a.placement != nil {
 		ctx, task.Executor = a.placement.ctx, a.placement.Executor
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	keep := context.AfterFunc(a.round.intact, func() { cancel(context.Cause(a.round.intact)) })
-	task.fetched = func() { keep() }
+	task.fetched = func() {
+		keep()
+		doneReading()
+	}
 
 	manifest, err := work(ctx, task, func() {
 		task.Fetched()
@@ -63,7 +67,7 @@ func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome 
 	case ctx.Err() != nil: // A task that was told to stop may have returned early, or blame the wrong thing.
 		return outcome{lost: context.Cause(ctx)}
 	case isFetch: // An ErrExecutorLost inside it is about the serving executor.
-		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, fetch)}
+		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, inputs, fetch)}
 	case errors.Is(err, ErrExecutorLost) && a.placement != nil:
 		a.job.logger.Warn("an executor is lost", "host", task.Executor.Host, "executor", task.Executor.ID, "error", err)
 		a.job.hosts.remove(func(e *executor) bool { return e == a.placement.on && e.offers == a.placement.offers })
@@ -79,7 +83,7 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	j := a.job
 	request := &gavelv1.CommitRequest{Job: j.name, Stage: a.stage.Name, Partition: int32(a.Partition), Attempt: a.message(), Manifest: manifest}
 	if a.placement != nil {
-		request.Host, request.HostGeneration = a.placement.Executor.Host, a.placement.HostGeneration
+		request.Host, request.HostGeneration = a.placement.Host, a.placement.HostGeneration
 	}
 	reply, err := j.client.Commit(j.ctx, request)
 	switch verdict := reply.GetVerdict(); {

@@ -10,6 +10,7 @@
 //
 // To run tasks on other machines, add executors to [Job.Hosts] and set [Stage.OnExecutors]. Tasks then keep off hosts
 // that are leaving or barred. With [Job.Shuffle], a stage reads another's outputs, and those lost with a host are rebuilt.
+// With [Options.CopyOutput], those on a host that gives notice are moved instead.
 package driver
 
 import (

@@ -117,11 +117,17 @@ func (h *Hosts) stageSucceeded(failures stageFailures) {
 	h.mu.Unlock()
 	for _, e := range reached {
 		h.bar(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor))
-		barred := slices.DeleteFunc(h.Get(e.Host).GetExclusions(), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
+		barred := slices.DeleteFunc(h.exclusionsOf(e.Host), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
 		if len(barred) >= limits.JobExecutorsPerHost {
 			h.bar(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are barred", len(barred)))
 		}
 	}
+}
+
+func (h *Hosts) exclusionsOf(name string) []*gavelv1.Exclusion {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.byName[name].GetExclusions())
 }
 
 // bar stores a job's bar on an executor or, given no id, on a host. It does nothing if no other would be left.
@@ -131,7 +137,7 @@ func (h *Hosts) bar(target Executor, reason string) {
 	defer func() { <-h.barring }()
 	h.mu.Lock()
 	othersLeft := slices.ContainsFunc(h.executors, func(e *executor) bool {
-		return (e.Host != target.Host || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none
+		return (h.resolve(e.Host) != h.resolve(target.Host) || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none
 	})
 	h.mu.Unlock()
 	j := h.job

@@ -1,8 +1,7 @@
 package driver
 
 import (
-	"context"
-	"os"
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/protocol"
 )
 
@@ -29,6 +27,7 @@ type Hosts struct {
 
 	mu       sync.Mutex
 	byName   map[string]*gavelv1.Host
+	byAlias  map[string]string
 	draining map[string]*gavelv1.Host
 	changed  chan struct{}
 	// revision is that of the newest whole list.
@@ -36,16 +35,16 @@ type Hosts struct {
 	placed   map[string]map[*Placement]bool
 	// selfScheduled has each host that was given to Place. Nothing says when the driver is done with one.
 	selfScheduled map[string]bool
-	// released is the id of the last drain of each host that this driver let go of.
-	released  map[string]uint64
-	executors []*executor
-	failures  jobFailures
+	// These are the ids of each host's last drain that the mover is done with, and that this driver let go of.
+	vacated, released map[string]uint64
+	executors         []*executor
+	failures          jobFailures
 }
 
 func newHosts(j *Job) *Hosts {
 	return &Hosts{
 		job: j, ready: make(chan struct{}), barring: make(chan struct{}, 1), changed: make(chan struct{}),
-		failures: jobFailures{}, released: map[string]uint64{},
+		failures: jobFailures{}, vacated: map[string]uint64{}, released: map[string]uint64{},
 		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{},
 		placed: map[string]map[*Placement]bool{}, selfScheduled: map[string]bool{},
 	}
@@ -60,11 +59,20 @@ func (j *Job) Hosts() *Hosts {
 	return j.hosts
 }
 
-// Get describes a host as this job sees it. One that the cluster has never heard of is active.
+// Get describes a host as this job sees it, by its name or an alias. One that the cluster has never heard of is active.
 func (h *Hosts) Get(name string) *gavelv1.Host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return proto.CloneOf(h.get(protocol.HostName(name)))
+	return proto.CloneOf(h.get(h.resolve(protocol.HostName(name))))
+}
+
+// resolve gives the cluster's name for the host that a driver knows by this one.
+func (h *Hosts) resolve(name string) string {
+	return cmp.Or(h.byAlias[name], name)
+}
+
+func namesOf(host *gavelv1.Host) []string {
+	return append([]string{host.GetHost()}, host.GetAliases()...)
 }
 
 func (h *Hosts) get(name string) *gavelv1.Host {
@@ -100,7 +108,7 @@ func (h *Hosts) watch() error {
 // catchUp learns of every change that came before the call. If there is none, it waits this long for one.
 func (h *Hosts) catchUp(wait time.Duration) error {
 	h.mu.Lock()
-	request := &gavelv1.ListHostsRequest{Job: h.job.name, AfterRevision: h.revision, Wait: durationpb.New(wait)}
+	request := &gavelv1.ListHostsRequest{Job: h.job.name, AfterRevision: h.revision, Wait: durationpb.New(wait), OwnWaitOnly: h.job.hasSecondLevel}
 	h.mu.Unlock()
 	list, err := h.job.client.ListAllHosts(h.job.ctx, request)
 	if err != nil {
@@ -126,80 +134,68 @@ func (h *Hosts) forgetAllBut(list *gavelv1.ListHostsResponse) {
 		if !listed[name] && host.GetRevision() <= list.GetRevision() {
 			delete(h.byName, name)
 			delete(h.draining, name)
+			delete(h.vacated, name)
 			delete(h.released, name)
 		}
 	}
+	h.indexAliases()
 	h.announce()
 }
 
 func (h *Hosts) learn(hosts ...*gavelv1.Host) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	var silenced []string
+	renamed := false
 	for _, host := range hosts {
-		name := host.GetHost()
-		if host.GetRevision() <= h.byName[name].GetRevision() {
+		name, former := host.GetHost(), h.get(host.GetHost())
+		if host.GetRevision() <= former.GetRevision() {
 			continue
 		}
-		if host.GetState() != h.get(name).GetState() && h.mayUse(name) {
+		if host.GetState() != former.GetState() && h.mayUse(host) {
 			h.job.logger.Info("a host has changed", "host", name, "state", host.GetState())
 		}
-		h.byName[name] = host
+		if isSilent(host) && !isSilent(former) {
+			silenced = append(silenced, name)
+		}
+		h.byName[name], renamed = host, renamed || !slices.Equal(host.GetAliases(), former.GetAliases())
 		if delete(h.draining, name); host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING {
 			h.draining[name] = host
 		}
-		for p := range h.placed[name] {
-			if p.HostGeneration != host.GetGeneration() {
-				p.cancel(ErrHostGone)
-			}
+		if host.GetGeneration() != former.GetGeneration() {
+			h.cancelPlacementsOn(host)
 		}
+	}
+	if renamed {
+		h.indexAliases()
+	}
+	if len(silenced) > 0 {
+		h.job.logger.Warn("most agents have fallen silent: tasks and outputs on their hosts are kept until they answer or are lost",
+			"hosts", len(silenced), "first", silenced[0])
 	}
 	h.announce()
 }
 
-func (h *Hosts) keepReleasing() error {
-	own, _ := os.Hostname() // With no name, it is not among the hosts.
-	for {
-		changed := h.Changed()
-		for calls := range slices.Chunk(h.letGo(protocol.HostName(own)), fsm.MaxBatchCalls) {
-			// A call is refused only if the driver is fenced, which it learns in any case.
-			if _, err := h.job.client.Batch(h.job.ctx, &gavelv1.BatchRequest{Calls: calls}); err != nil {
-				return err
+func isSilent(host *gavelv1.Host) bool {
+	return host.GetAgentState() == gavelv1.AgentState_AGENT_STATE_SILENT
+}
+
+func (h *Hosts) cancelPlacementsOn(host *gavelv1.Host) {
+	for _, name := range namesOf(host) {
+		for p := range h.placed[name] {
+			p.cancel(ErrHostGone)
+		}
+	}
+}
+
+// indexAliases believes the newer host, if the view has yet to hear that the older one has lost an alias.
+func (h *Hosts) indexAliases() {
+	h.byAlias = map[string]string{}
+	for name, host := range h.byName {
+		for _, alias := range host.GetAliases() {
+			if other, claimed := h.byAlias[alias]; !claimed || h.byName[other].GetRevision() < host.GetRevision() {
+				h.byAlias[alias] = name
 			}
 		}
-		select {
-		case <-changed:
-		case <-h.job.ctx.Done():
-			return context.Cause(h.job.ctx)
-		}
 	}
-}
-
-// letGo decides under the same lock as a placement. So a task that starts just as a drain begins is waited for.
-func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for name, host := range h.draining {
-		blacklisted := slices.ContainsFunc(host.GetExclusions(), func(e *gavelv1.Exclusion) bool {
-			return e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING
-		})
-		if name == own || h.released[name] == host.GetDrainId() || len(h.placed[name]) > 0 || !blacklisted && h.mayUse(name) {
-			continue
-		}
-		h.released[name] = host.GetDrainId()
-		calls = append(calls, protocol.NewCall(&gavelv1.ReleaseHostRequest{
-			Job: h.job.name, Epoch: h.job.epoch, Host: name, DrainId: host.GetDrainId(), KeepOutputs: true,
-		}))
-	}
-	return calls
-}
-
-func (h *Hosts) mayUse(name string) bool {
-	return h.selfScheduled[name] || slices.ContainsFunc(h.executors, func(e *executor) bool { return e.Host == name })
-}
-
-// givenUp tells whether the driver has released a draining host, which may then go at any moment. One that stays for
-// the job's outputs does not count: once its blacklisting ends, the job and the drain could wait for each other.
-func (h *Hosts) givenUp(host *gavelv1.Host) bool {
-	return host.GetDrainId() != 0 && h.released[host.GetHost()] == host.GetDrainId() &&
-		!slices.ContainsFunc(host.GetWaitingFor(), func(w *gavelv1.DrainWait) bool { return w.GetJob() == h.job.name && w.GetReleased() })
 }

@@ -41,6 +41,9 @@ type Options struct {
 	Settings *gavelv1.JobSettings
 	// ExcludeOnFailure is off if nil. It affects only stages that are [Stage.OnExecutors].
 	ExcludeOnFailure *ExcludeOnFailure
+	// CopyOutput, if set, is used to move the job's shuffle outputs off each decommissioning host. The host can then go
+	// before they are read, and nothing is recomputed.
+	CopyOutput CopyFunc
 	// OnStandby is called with the name of each driver that this one waits for.
 	OnStandby func(driver string)
 	// Logger may be nil, which logs nothing.
@@ -57,6 +60,11 @@ type Job struct {
 	policy           protocol.Policy
 	excludeOnFailure *ExcludeOnFailure
 	hosts            *Hosts
+	// hasSecondLevel tells whether the cluster was at feature level 2 or more when the job was acquired.
+	hasSecondLevel bool
+	// mover is nil unless outputs are moved.
+	mover *mover
+	moves moves
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -145,7 +153,14 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		client: c, name: name, epoch: reply.GetEpoch(), runID: reply.GetRunId(), logger: options.Logger,
 		policy: protocol.PolicyOf(options.Settings), excludeOnFailure: options.ExcludeOnFailure, nextStageAttempts: map[string]int32{},
 	}
-	j.hosts = newHosts(j)
+	j.hosts, j.hasSecondLevel = newHosts(j), reply.GetFeatureLevel() >= 2
+	keepers := []func() error{j.hosts.watch, j.hosts.keepReleasing}
+	if options.CopyOutput != nil && j.hasSecondLevel {
+		j.mover = newMover(j, options.CopyOutput)
+		keepers = append(keepers, j.mover.run)
+	} else if options.CopyOutput != nil {
+		j.logger.Warn("this driver will move no outputs, since the cluster's servers are not all upgraded")
+	}
 	j.ctx, j.end = context.WithCancelCause(ctx)
 	j.logger.Debug("acquired the job", "job", name, "epoch", j.epoch, "run", j.runID)
 	j.keepers.Go(func() {
@@ -165,7 +180,7 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 			}
 		}
 	})
-	for _, keep := range []func() error{j.hosts.watch, j.hosts.keepReleasing} {
+	for _, keep := range keepers {
 		j.keepers.Go(func() {
 			// A job that is not found was deleted, which the call above reports better.
 			if err := keep(); client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND {

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -11,7 +12,7 @@ import (
 
 // Executor is a process that runs tasks. Reaching it is up to the driver.
 type Executor struct {
-	// Host is the name that the host's agent, or YARN, or an operator uses.
+	// Host is the name that the host's agent, or YARN, or an operator uses, or one of the aliases that its agent gives.
 	Host string
 	// ID tells it from the host's other executors. If it is empty, a bar on the executor is a bar on the host.
 	ID string
@@ -61,7 +62,8 @@ func (h *Hosts) remove(which func(*executor) bool) {
 // Placement is one task's use of a host. Until Done, the host's drain waits for it.
 type Placement struct {
 	Executor Executor
-	// HostGeneration goes in the task's commit.
+	// Host and HostGeneration go in the task's commit. Host is the executor's, unless that is an alias.
+	Host           string
 	HostGeneration uint64
 
 	on     *executor
@@ -89,7 +91,8 @@ func (h *Hosts) Place(ctx context.Context, e Executor) *Placement {
 }
 
 func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
-	p := &Placement{Executor: e.given, HostGeneration: h.get(e.Host).GetGeneration(), on: e, offers: e.offers}
+	p := &Placement{Executor: e.given, Host: cmp.Or(h.byAlias[e.Host], e.given.Host), on: e, offers: e.offers}
+	p.HostGeneration = h.get(h.resolve(e.Host)).GetGeneration()
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	p.done = sync.OnceFunc(func() {
 		p.cancel(nil)
@@ -116,19 +119,30 @@ const (
 	taskWasThere
 	stageFailedThere
 	jobFailedThere
+	agentIsSilent
 	forbidden
 )
 
-func (h *Hosts) objection(e Executor) (worst objection) {
-	host := h.byName[e.Host]
+// objection heeds what was said of an alias as well as of its host.
+func (h *Hosts) objection(e Executor) objection {
+	against := h.objectionOf(h.byName[e.Host], e.ID)
+	if name, isAlias := h.byAlias[e.Host]; isAlias {
+		against = max(against, h.objectionOf(h.byName[name], e.ID))
+	}
+	return against
+}
+
+func (h *Hosts) objectionOf(host *gavelv1.Host, executorID string) (worst objection) {
 	if h.givenUp(host) {
 		return forbidden
 	}
 	for _, exclusion := range host.GetExclusions() {
 		switch {
-		case exclusion.GetExecutor() != "" && exclusion.GetExecutor() != e.ID:
+		case exclusion.GetExecutor() != "" && exclusion.GetExecutor() != executorID:
 		case exclusion.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_JOB:
-			worst = jobFailedThere
+			worst = max(worst, jobFailedThere)
+		case exclusion.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_SILENT:
+			worst = max(worst, agentIsSilent)
 		default:
 			return forbidden
 		}
@@ -141,7 +155,7 @@ func (h *Hosts) placeBest(ctx context.Context, taskObjects func(Executor) object
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var best *executor
-	least := jobFailedThere
+	least := agentIsSilent
 	for _, e := range h.executors {
 		against := max(h.objection(e.Executor), taskObjects(e.Executor))
 		if against > least || e.slots <= 0 {
@@ -157,4 +171,19 @@ func (h *Hosts) placeBest(ctx context.Context, taskObjects func(Executor) object
 		return nil
 	}
 	return h.occupy(ctx, best)
+}
+
+// placeCopy picks, by turns, an executor on a host that is staying. It returns nil if there is none. A copy takes no
+// slot, since the tasks that have those may outlast the notice.
+func (h *Hosts) placeCopy(ctx context.Context, turn int) *Placement {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	staying := slices.DeleteFunc(slices.Clone(h.executors), func(e *executor) bool {
+		return e.slots <= 0 || h.objection(e.Executor) != none || h.draining[e.Host] != nil || h.draining[h.resolve(e.Host)] != nil
+	})
+	if len(staying) == 0 {
+		return nil
+	}
+	e := staying[turn%len(staying)]
+	return h.occupy(ctx, &executor{Executor: e.Executor, given: e.given})
 }

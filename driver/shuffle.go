@@ -120,9 +120,12 @@ var errRoundCut = errors.New("the round was cut short")
 // round is one stage attempt's inputs. intact ends, with ErrInputLost, when one is lost.
 type round struct {
 	stageAttempt int
-	inputs       [][]*gavelv1.Slot
-	intact       context.Context
-	cut          context.CancelCauseFunc
+	sources      []*Shuffle
+	// inputs is replaced when outputs move, and movesSeen is how many moves it has had. The job's moves guard both.
+	inputs    [][]*gavelv1.Slot
+	movesSeen int
+	intact    context.Context
+	cut       context.CancelCauseFunc
 }
 
 func (j *Job) runRound(stage Stage, stageAttempt int, slots []*gavelv1.Slot, work work) error {
@@ -137,7 +140,7 @@ func (j *Job) runRound(stage Stage, stageAttempt int, slots []*gavelv1.Slot, wor
 			return err
 		}
 		for i, found := range sources {
-			r.inputs = append(r.inputs, found.GetSlots())
+			r.sources, r.inputs = append(r.sources, stage.Sources[i]), append(r.inputs, found.GetSlots())
 			watchers.Go(func() {
 				stage.Sources[i].awaitLoss(r.intact, found)
 				r.cut(ErrInputLost)
@@ -162,7 +165,7 @@ func completeAll(sources []*Shuffle) ([]*gavelv1.GetStageResponse, error) {
 	return all, nil
 }
 
-// awaitLoss returns once a winner is no longer what it was. It also returns on an error, which the next round meets again.
+// awaitLoss returns once a winner is neither what it was nor a copy. It also returns on an error, which the next round meets again.
 func (s *Shuffle) awaitLoss(ctx context.Context, whole *gavelv1.GetStageResponse) {
 	request := &gavelv1.GetStageRequest{Job: s.job.name, Stage: s.stage.Name, AfterRevision: whole.GetRevision(), Wait: durationpb.New(watchFor)}
 	for {
@@ -171,7 +174,9 @@ func (s *Shuffle) awaitLoss(ctx context.Context, whole *gavelv1.GetStageResponse
 			return
 		}
 		for _, slot := range changes.GetSlots() {
-			if slot.GetPartition() >= whole.GetPartitions() || !proto.Equal(slot.GetAttempt(), whole.GetSlots()[slot.GetPartition()].GetAttempt()) {
+			if slot.GetPartition() >= whole.GetPartitions() {
+				return
+			} else if !s.job.isOwnCopy(slot) && !proto.Equal(slot.GetAttempt(), whole.GetSlots()[slot.GetPartition()].GetAttempt()) {
 				return
 			}
 		}
@@ -180,12 +185,12 @@ func (s *Shuffle) awaitLoss(ctx context.Context, whole *gavelv1.GetStageResponse
 }
 
 // reportFetchFailure returns nil if the stage may try again.
-func (j *Job) reportFetchFailure(stage Stage, r *round, failure *FetchError) error {
-	if failure.Source < 0 || failure.Source >= len(r.inputs) || failure.Partition < 0 || failure.Partition >= len(r.inputs[failure.Source]) {
+func (j *Job) reportFetchFailure(stage Stage, r *round, inputs [][]*gavelv1.Slot, failure *FetchError) error {
+	if failure.Source < 0 || failure.Source >= len(inputs) || failure.Partition < 0 || failure.Partition >= len(inputs[failure.Source]) {
 		return fmt.Errorf("a task of stage %q names an input that it does not have: %w", stage.Name, failure)
 	}
 	defer r.cut(ErrInputLost)
-	output := r.inputs[failure.Source][failure.Partition]
+	output := inputs[failure.Source][failure.Partition]
 	reply, err := j.client.ReportFetchFailure(j.ctx, &gavelv1.ReportFetchFailureRequest{
 		Job: j.name, Epoch: j.epoch, Stage: stage.Name, StageAttempt: int32(r.stageAttempt),
 		SourceStage: stage.Sources[failure.Source].stage.Name, Partition: output.GetPartition(), Attempt: output.GetAttempt(),

@@ -27,6 +27,7 @@ func (o *Options) SetSparkConf(conf map[string]string) error {
 	c.time("spark.decommissioning.timeout.threshold", "s", func(v time.Duration) { s.DecommissioningTimeoutThreshold = durationpb.New(v) })
 	c.flag("spark.resourceManager.cleanupExpiredHost", func(v bool) { s.CleanupExpiredHost = &v })
 	c.flag("spark.stage.attempt.ignoreOnDecommissionFetchFailure", func(v bool) { s.IgnoreDecommissionFetchFailure = &v })
+	c.time("spark.gavel.drainGrace", "s", func(v time.Duration) { s.DrainGrace = durationpb.New(v) })
 	c.countTo(fsm.MaxStageAttempts, "spark.stage.maxConsecutiveAttempts", func(v int32) { s.MaxConsecutiveStageAttempts = &v })
 	c.countTo(fsm.MaxStageAttempts, "spark.stage.maxAttempts", func(v int32) { s.MaxStageAttempts = &v })
 

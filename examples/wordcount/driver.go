@@ -20,7 +20,7 @@ import (
 	"github.com/gavel/gavel/driver"
 )
 
-// count is the driver. Nothing here is about hosts that leave: package driver does all of that.
+// count is the driver. Of all that concerns hosts that leave, it only says how to copy an output. Package driver does the rest.
 type count struct {
 	job, out  string
 	texts     [][]byte
@@ -51,7 +51,7 @@ func (c *count) run(servers, workers, inputs []string) error {
 		return err
 	}
 	defer gavel.Close()
-	job, err := driver.Acquire(context.Background(), gavel, c.job, driver.Options{Takeover: true, Logger: hclog.Default()})
+	job, err := driver.Acquire(context.Background(), gavel, c.job, driver.Options{Takeover: true, CopyOutput: c.copyOutput, Logger: hclog.Default()})
 	if err != nil {
 		return err
 	}
@@ -72,6 +72,11 @@ func (c *count) run(servers, workers, inputs []string) error {
 // mapTask's manifest is the URL of its shuffle files.
 func (c *count) mapTask(ctx context.Context, task driver.Task) ([]byte, error) {
 	return c.send(ctx, task, "map", c.texts[task.Partition])
+}
+
+// copyOutput has a worker that stays fetch a map task's files from one that is leaving.
+func (c *count) copyOutput(ctx context.Context, to driver.Copy) ([]byte, error) {
+	return c.send(ctx, driver.Task{Attempt: to.Attempt, Executor: to.Executor}, "copy", to.Original.GetManifest())
 }
 
 func (c *count) reduceTask(ctx context.Context, task driver.Task) error {

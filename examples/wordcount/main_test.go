@@ -66,7 +66,7 @@ func TestThreeOfSixLeaveTogether(t *testing.T) {
 	})
 }
 
-func TestDrainingWorkersFinishTheirTasksGetNoMoreAndLeaveWithTheJob(t *testing.T) {
+func TestDrainingWorkersFinishTheirTasksHandOverTheirFilesAndLeaveWithNothingRecomputed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 6, true, time.Hour)
 	job := r.startDriver()
@@ -75,20 +75,16 @@ func TestDrainingWorkersFinishTheirTasksGetNoMoreAndLeaveWithTheJob(t *testing.T
 		worker.Signal(syscall.SIGTERM)
 	}
 	awaitChanges(t, job, 3)
-	r.hold(isReduce)
-	r.awaitTasks(3, isReduce)
-	for i := range 3 {
-		require.Len(t, r.winnersOn(i), 1)
-		r.await(i, draining)
+	r.hold(func(t task) bool { return t.Partition == len(r.inputs)-1 }) // The job cannot end before the workers leave.
+	for _, worker := range r.workers[:3] {
+		require.Zero(t, worker.Wait())
 	}
+	require.Len(t, r.tasks(isCopy), 3)
 
 	rounds, failedFetches := r.finish(job)
 	require.Zero(t, rounds+failedFetches)
 	require.Len(t, r.tasks(func(t task) bool { return t.worker < 3 }), 3)
-	require.Len(t, r.tasks(isAny), len(r.inputs)+reducers)
-	for _, worker := range r.workers[:3] {
-		require.Zero(t, worker.Wait())
-	}
+	require.Len(t, r.tasks(isAny), len(r.inputs)+3+reducers)
 }
 
 func TestWorkerIsKilledDuringTheMapStage(t *testing.T) {
@@ -142,6 +138,7 @@ func TestDeadlineAndBarsOutliveLeaderAndDriverAndAHostCanComeBack(t *testing.T) 
 	r.awaitTasks(4, isAny)
 	r.hold(func(t task) bool { return t.Partition >= 4 })
 	r.awaitTasks(8, isAny)
+	r.hold(func(t task) bool { return t.Partition >= 4 || isCopy(t) }) // So w0 keeps an output.
 	_, err := r.client.DecommissionHost(ctx, &gavelv1.DecommissionHostRequest{Host: "w0"})
 	require.NoError(t, err)
 	for host, job := range map[string]string{"w1": "", "w2": "wordcount"} {
@@ -163,9 +160,9 @@ func TestDeadlineAndBarsOutliveLeaderAndDriverAndAHostCanComeBack(t *testing.T) 
 	})
 	first.Kill()
 	second := r.startDriver()
-	r.hold(func(t task) bool { return t.Partition >= 20 && t.worker == 3 })
+	r.hold(func(t task) bool { return t.Partition >= 20 && t.worker == 3 || isCopy(t) })
 	r.awaitTasks(1, func(t task) bool { return t.Partition == 20 })
-	require.Empty(t, r.tasks(func(t task) bool { return t.Epoch > 1 && (t.worker != 3 || t.Partition < 4) }))
+	require.Empty(t, r.tasks(func(t task) bool { return t.Epoch > 1 && !isCopy(t) && (t.worker != 3 || t.Partition < 4) }))
 	after, err := r.client.ListAllHosts(ctx, &gavelv1.ListHostsRequest{Job: "wordcount"})
 	require.NoError(t, err)
 	require.Equal(t, draining, after.GetHosts()[0].GetState())

@@ -69,6 +69,7 @@ type task struct {
 func hostOf(worker int) string { return fmt.Sprint("w", worker) }
 
 func isReduce(t task) bool { return t.stage == "reduce" }
+func isCopy(t task) bool   { return t.stage == "copy" }
 func isAny(task) bool      { return true }
 
 func newRig(t *testing.T, workers int, agents bool, notice time.Duration) *rig {
@@ -204,6 +205,6 @@ func (r *rig) finish(job *testcluster.Process) (recoveryRounds, failedFetches in
 	}
 	failedFetches = strings.Count(job.Stderr(), "a fetch failed")
 	r.t.Logf("recovery rounds: %d, failed fetches: %d, map tasks: %d for %d inputs",
-		recoveryRounds, failedFetches, len(r.tasks(isAny))-len(r.tasks(isReduce)), len(r.inputs))
+		recoveryRounds, failedFetches, len(r.tasks(isAny))-len(r.tasks(isReduce))-len(r.tasks(isCopy)), len(r.inputs))
 	return recoveryRounds, failedFetches
 }

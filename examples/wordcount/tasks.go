@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -37,6 +38,7 @@ func (w *worker) routes() http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("POST /map/", task(w.runMap))
+	mux.Handle("POST /copy/", task(w.runCopy))
 	mux.Handle("POST /reduce/", task(runReduce))
 	mux.Handle("GET /", http.FileServer(http.Dir(w.dir)))
 	return mux
@@ -49,6 +51,25 @@ func (w *worker) runMap(reply http.ResponseWriter, _ *http.Request, words []stri
 		reducer := crc32.ChecksumIEEE([]byte(word)) % reducers
 		files[reducer] = fmt.Appendln(files[reducer], word)
 	}
+	return w.serve(reply, files)
+}
+
+// runCopy takes over the files of another worker's map task.
+func (w *worker) runCopy(reply http.ResponseWriter, request *http.Request, urls []string) (err error) {
+	if len(urls) != 1 {
+		return errors.New("a copy needs one URL")
+	}
+	var files [reducers][]byte
+	for reducer := range files {
+		if files[reducer], err = fetch(request.Context(), fmt.Sprint(urls[0], "/", reducer)); err != nil {
+			return err
+		}
+	}
+	return w.serve(reply, files)
+}
+
+// serve stores a map task's files, and replies with their URL.
+func (w *worker) serve(reply http.ResponseWriter, files [reducers][]byte) error {
 	dir, err := os.MkdirTemp(w.dir, "")
 	if err != nil {
 		return err
@@ -66,15 +87,12 @@ func (w *worker) runMap(reply http.ResponseWriter, _ *http.Request, words []stri
 func runReduce(reply http.ResponseWriter, request *http.Request, urls []string) error {
 	counts := map[string]int{}
 	for i, url := range urls {
-		fetched, err := call(request.Context(), http.MethodGet, url, nil)
-		if err == nil && fetched.status != http.StatusOK {
-			err = errors.New(http.StatusText(fetched.status))
-		}
+		fetched, err := fetch(request.Context(), url)
 		if err != nil {
 			reply.Header().Set(missingHeader, strconv.Itoa(i))
 			return err
 		}
-		for word := range strings.FieldsSeq(string(fetched.body)) {
+		for word := range strings.FieldsSeq(string(fetched)) {
 			counts[word]++
 		}
 	}
@@ -82,4 +100,12 @@ func runReduce(reply http.ResponseWriter, request *http.Request, urls []string) 
 		fmt.Fprintln(reply, word, counts[word])
 	}
 	return nil
+}
+
+func fetch(ctx context.Context, url string) ([]byte, error) {
+	got, err := call(ctx, http.MethodGet, url, nil)
+	if err == nil && got.status != http.StatusOK {
+		err = errors.New(http.StatusText(got.status))
+	}
+	return got.body, err
 }
