@@ -176,3 +176,13 @@ func (c *Client) Batch(ctx context.Context, r *gavelv1.BatchRequest) (*gavelv1.B
 		return &gavelv1.BatchResponse{Results: results}, err
 	})
 }
+
+// ReportJob tells of a job's failures, its output and what it waits for, for people to read.
+func (c *Client) ReportJob(ctx context.Context, r *gavelv1.ReportJobRequest) (*gavelv1.ReportJobResponse, error) {
+	return call[*gavelv1.ReportJobResponse](ctx, c, r)
+}
+
+// GetHistory reads what has happened to a job or a host.
+func (c *Client) GetHistory(ctx context.Context, r *gavelv1.GetHistoryRequest) (*gavelv1.GetHistoryResponse, error) {
+	return call[*gavelv1.GetHistoryResponse](ctx, c, r)
+}

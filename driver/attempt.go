@@ -43,6 +43,13 @@ func retryDelay(failures int) time.Duration {
 	return min(firstRetryDelay<<min(failures-1, 10), maxRetryDelay)
 }
 
+func (a *attemptRun) host() string {
+	if a.placement != nil {
+		return a.placement.Host
+	}
+	return a.job.host
+}
+
 func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome {
 	inputs, doneReading := a.job.moves.read(a.round)
 	task := Task{Attempt: a.Attempt, Inputs: inputs}
@@ -84,6 +91,8 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	request := &gavelv1.CommitRequest{Job: j.name, Stage: a.stage.Name, Partition: int32(a.Partition), Attempt: a.message(), Manifest: manifest}
 	if a.placement != nil {
 		request.Host, request.HostGeneration = a.placement.Host, a.placement.HostGeneration
+	} else if !a.stage.shuffle { // A shuffle's output would go with the host.
+		request.Host = j.host
 	}
 	reply, err := j.client.Commit(j.ctx, request)
 	switch verdict := reply.GetVerdict(); {

@@ -41,6 +41,9 @@ type Options struct {
 	Settings *gavelv1.JobSettings
 	// ExcludeOnFailure is off if nil. It affects only stages that are [Stage.OnExecutors].
 	ExcludeOnFailure *ExcludeOnFailure
+	// Host is the cluster's name for this machine, where tasks run unless their stage is [Stage.OnExecutors]. If it is
+	// set, their commits name it, except a shuffle's.
+	Host string
 	// CopyOutput, if set, is used to move the job's shuffle outputs off each decommissioning host. The host can then go
 	// before they are read, and nothing is recomputed.
 	CopyOutput CopyFunc
@@ -65,6 +68,9 @@ type Job struct {
 	// mover is nil unless outputs are moved.
 	mover *mover
 	moves moves
+
+	host     string
+	reporter *reporter
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -154,7 +160,8 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		policy: protocol.PolicyOf(options.Settings), excludeOnFailure: options.ExcludeOnFailure, nextStageAttempts: map[string]int32{},
 	}
 	j.hosts, j.hasSecondLevel = newHosts(j), reply.GetFeatureLevel() >= 2
-	keepers := []func() error{j.hosts.watch, j.hosts.keepReleasing}
+	j.host, j.reporter = options.Host, newReporter(j)
+	keepers := []func() error{j.hosts.watch, j.hosts.keepReleasing, j.reporter.keepSending}
 	if options.CopyOutput != nil && j.hasSecondLevel {
 		j.mover = newMover(j, options.CopyOutput)
 		keepers = append(keepers, j.mover.run)
@@ -232,6 +239,7 @@ func (j *Job) Fail() error {
 }
 
 func (j *Job) finish(outcome gavelv1.Outcome) error {
+	j.reporter.send(j.ctx, outcome == gavelv1.Outcome_OUTCOME_FAILED)
 	if _, err := j.client.FinishJob(j.ctx, &gavelv1.FinishJobRequest{Job: j.name, Epoch: j.epoch, Outcome: outcome}); err != nil {
 		return j.explain(err)
 	}
@@ -240,7 +248,7 @@ func (j *Job) finish(outcome gavelv1.Outcome) error {
 }
 
 // Release lets the next driver in at once, with every commit kept. It does nothing more after the job has finished or
-// been taken over, so it can be deferred.
+// been taken over, so it can be deferred. If the last stage to end had an error, the job shows that as its failure.
 func (j *Job) Release() error {
 	j.end(errReleased)
 	j.keepers.Wait()
@@ -249,6 +257,7 @@ func (j *Job) Release() error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.ctx), releasePatience)
 	defer cancel()
+	j.reporter.send(ctx, true)
 	_, err := j.client.ReleaseJob(ctx, &gavelv1.ReleaseJobRequest{Job: j.name, Epoch: j.epoch})
 	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_FENCED {
 		return nil

@@ -11,7 +11,10 @@ import (
 )
 
 func (h *Hosts) keepReleasing() error {
-	own, _ := os.Hostname() // With no name, it is not among the hosts.
+	own := h.job.host
+	if own == "" {
+		own, _ = os.Hostname() // With no name, it is not among the hosts.
+	}
 	for {
 		changed := h.Changed()
 		for calls := range slices.Chunk(h.letGo(protocol.HostName(own)), fsm.MaxBatchCalls) {

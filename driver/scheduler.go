@@ -43,6 +43,9 @@ type scheduler struct {
 	durations        []time.Duration
 	failures         stageFailures
 	failure          error
+	// awaited is the attempt that was last reported as the oldest, and starved is set while none can start.
+	awaited *attemptRun
+	starved bool
 }
 
 type task struct {
@@ -84,6 +87,7 @@ func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work
 	tasks, endTasks := context.WithCancel(j.ctx)
 	defer endTasks()
 	s.run(tasks)
+	j.reporter.setWait(stage.Name, wait{})
 	switch {
 	case j.ctx.Err() != nil || s.failure != nil:
 		return cmp.Or(context.Cause(j.ctx), s.failure)
@@ -99,7 +103,7 @@ func (s *scheduler) run(ctx context.Context) {
 	if s.stage.Speculate {
 		tick = time.Tick(speculationInterval)
 	}
-	for warned := false; ; {
+	for {
 		var hostsChanged, cut <-chan struct{}
 		if s.stage.OnExecutors {
 			hostsChanged = s.job.hosts.Changed()
@@ -107,17 +111,14 @@ func (s *scheduler) run(ctx context.Context) {
 		going := s.failure == nil && s.round.intact.Err() == nil && s.committed < s.stage.Partitions
 		// Finished work that waits for its commit is bounded too, since a crash would lose it.
 		for going && s.working < s.stage.Parallel && s.inFlight/2 < s.stage.Parallel && s.launchNext(ctx) {
-			warned = false
+			s.starved = false
 		}
 		if going {
 			cut = s.round.intact.Done()
 		} else if s.inFlight == 0 {
 			return
 		}
-		if s.inFlight+s.resting == 0 && !warned {
-			s.job.logger.Warn("no executor may take a task; waiting for one", "stage", s.stage.Name)
-			warned = true
-		}
+		s.reportWait()
 		select {
 		case change := <-s.changes:
 			change()
@@ -231,6 +232,7 @@ func (s *scheduler) ended(t *task, a *attemptRun, result outcome) {
 
 func (s *scheduler) failed(t *task, a *attemptRun, err error) {
 	t.failures++
+	s.job.reporter.attemptFailed(&s.stage, a.Attempt, a.host(), err)
 	if a.placement != nil {
 		s.failures.add(a.placement.on.Executor, t.partition, time.Now())
 	}
@@ -277,5 +279,25 @@ func (s *scheduler) retry(t *task, rest time.Duration) {
 func (s *scheduler) reportProgress() {
 	if s.stage.OnProgress != nil {
 		s.stage.OnProgress(s.committed)
+	}
+}
+
+// reportWait tells what holds the stage up: its oldest task, or the lack of an executor.
+func (s *scheduler) reportWait() {
+	switch {
+	case s.inFlight+s.resting == 0 && !s.starved:
+		s.job.logger.Warn("no executor may take a task; waiting for one", "stage", s.stage.Name)
+		s.starved, s.awaited = true, nil
+		s.job.reporter.setWait(s.stage.Name, wait{text: fmt.Sprintf("an executor that may run stage %q", s.stage.Name), since: time.Now()})
+	case len(s.active) > 0 && s.active[0].running[0] != s.awaited:
+		s.awaited = s.active[0].running[0]
+		text := fmt.Sprintf("partition %d of stage %q", s.awaited.Partition, s.stage.Name)
+		if input := s.stage.inputOf(s.awaited.Partition); input != "" {
+			text += " (" + input + ")"
+		}
+		if host := s.awaited.host(); host != "" {
+			text += ", running on " + host
+		}
+		s.job.reporter.setWait(s.stage.Name, wait{text: text, since: s.active[0].started})
 	}
 }

@@ -42,11 +42,22 @@ type Stage struct {
 	OnFailure  func(*TaskError)
 
 	shuffle bool
+	// input may be nil.
+	input func(partition int) string
+}
+
+// inputOf describes a partition's input, or is empty.
+func (s *Stage) inputOf(partition int) string {
+	if s.input == nil {
+		return ""
+	}
+	return s.input(partition)
 }
 
 // Run runs the partitions that have no winner, and returns every winner, in order.
 // Run leaves the stage open, for the caller to seal or end through the client.
-func (j *Job) Run(stage Stage, task TaskFunc) ([]*gavelv1.Slot, error) {
+func (j *Job) Run(stage Stage, task TaskFunc) (_ []*gavelv1.Slot, err error) {
+	defer func() { j.reporter.stageEnded(&stage, err) }()
 	found, stageAttempt, err := j.start(stage)
 	if err != nil {
 		return nil, j.explain(err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -29,7 +30,9 @@ const (
 // seals the stage, puts the winners' files in place, writes [SuccessFile], ends the stage and sweeps the rest.
 //
 // A task that keeps failing gives a [*TaskError]. After any error the commits stay, for the next driver.
-func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, task Task) error) ([]File, error) {
+func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, task Task) error) (_ []File, err error) {
+	stage.input = output.Input
+	defer func() { j.reporter.stageEnded(&stage, err) }()
 	if stage.OnExecutors && publish.InBucket(output.Dir) && output.WorkDir == "" {
 		return nil, errors.New("the driver uploads what tasks write, so a stage on executors needs an Output.WorkDir that they share with it")
 	}
@@ -37,8 +40,9 @@ func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, t
 	if err != nil {
 		return nil, err
 	}
+	j.reporter.setOutput(opened.Location())
 	self := &gavelv1.Writer{Cluster: j.client.ClusterID(), Job: j.name, RunId: j.runID, Stage: stage.Name}
-	w := &writer{job: j, stage: stage, input: output.Input, task: task, output: opened.NewWrite(self, stageCalls{j, stage})}
+	w := &writer{job: j, stage: stage, task: task, output: opened.NewWrite(self, stageCalls{j, stage})}
 	defer w.output.Close()
 	files, err := w.write()
 	if err != nil {
@@ -55,7 +59,6 @@ func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, t
 type writer struct {
 	job    *Job
 	stage  Stage
-	input  func(partition int) string
 	task   func(context.Context, Task) error
 	output *publish.Write
 }
@@ -79,6 +82,7 @@ func (w *writer) write() ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.job.reporter.setWait(w.stage.Name, wait{text: fmt.Sprintf("stage %q to be published", w.stage.Name), since: time.Now()})
 	return exported(w.output.Publish(ctx, !sealed))
 }
 
@@ -200,9 +204,5 @@ func (w *writer) attempt(ctx context.Context, task Task, worked func()) (manifes
 	}
 	worked()
 
-	var input string
-	if w.input != nil {
-		input = w.input(task.Partition)
-	}
-	return w.output.StageAttempt(ctx, task.Partition, input, task.Dir)
+	return w.output.StageAttempt(ctx, task.Partition, w.stage.inputOf(task.Partition), task.Dir)
 }

@@ -60,11 +60,15 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	case dead || r.Replaces != nil && r.GetReplaces() != old.GetName(): // It was replaced since the leader looked.
 		return
 	case old.GetBoot() != 0 && agent.GetBoot() != 0 && old.GetBoot() != agent.GetBoot():
-		s.hostGoes(h, h.state)
-		s.reactivate(h)
+		s.hostGoes(h, h.state, gavelv1.EventKind_EVENT_KIND_HOST_REBOOTED)
+		s.clearNotices(h, gavelv1.EventKind_EVENT_KIND_NOTICE_CLEARED)
+		s.becomeActive(h)
 	}
-	if h.agent = agent; h.state == lost && !dead {
-		h.state = active
+	if h.agent = agent; old.GetName() != agent.GetName() || old.GetState() != agent.GetState() {
+		s.recordAgent(h)
+	}
+	if h.state == lost && !dead {
+		s.becomeActive(h)
 	}
 	// An agent claims its aliases once. So a goodbye that is heard late takes no address from the host that has it now.
 	if agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE && (old.GetName() != agent.GetName() || !slices.Equal(old.GetAliases(), agent.GetAliases())) {
@@ -73,11 +77,25 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	s.takeAgentNotices(h, r)
 	switch {
 	case h.state == decommissioning && !h.mayHaveAgent():
-		s.hostGoes(h, decommissioned)
+		s.hostGoes(h, decommissioned, gavelv1.EventKind_EVENT_KIND_HOST_LEFT)
 	case h.state == active && dead:
-		s.hostGoes(h, lost)
+		s.hostGoes(h, lost, gavelv1.EventKind_EVENT_KIND_HOST_LOST)
 	}
 	s.hostChanged(h)
+}
+
+func (s *State) recordAgent(h *host) {
+	kind := gavelv1.EventKind_EVENT_KIND_AGENT_ALIVE
+	switch h.agent.GetState() {
+	case gavelv1.AgentState_AGENT_STATE_STOPPED:
+		kind = gavelv1.EventKind_EVENT_KIND_AGENT_STOPPED
+	case gavelv1.AgentState_AGENT_STATE_SILENT:
+		kind = gavelv1.EventKind_EVENT_KIND_AGENT_SILENT
+	case gavelv1.AgentState_AGENT_STATE_DEAD:
+		kind = gavelv1.EventKind_EVENT_KIND_AGENT_DEAD
+	default:
+	}
+	s.recordOfHost(h, kind, &gavelv1.Event{Text: h.agent.GetGossipAddress()})
 }
 
 // takeAgentNotices gives each run of an agent ids of its own. A run cannot know which ids were withdrawn before it, and

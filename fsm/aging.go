@@ -54,6 +54,7 @@ func (s *State) ageHosts(aging *Aging) {
 			h.idleness = idleness{}
 		} else if h.idleness.outlasts(aging.GetKeepHostsNanos(), h.revision, aging) {
 			s.recharge(&h.chargedBytes, 0)
+			s.recharge(&h.history.bytes, 0)
 			s.setAliases(h, nil)
 			s.hosts.Delete(h.name)
 			s.revision++

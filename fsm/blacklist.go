@@ -47,6 +47,9 @@ func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavel
 	// A job's bar is never extended.
 	if !exists || j == nil && (old.GetDeadlineUnixNanos() != bar.GetDeadlineUnixNanos() || old.GetReason() != bar.GetReason()) {
 		h.blacklist.Set(key, bar)
+		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_BAR_ADDED, &gavelv1.Event{
+			Job: bar.GetJob(), Executor: bar.GetExecutor(), Text: bar.GetReason(), Deadline: timestamp(bar.GetDeadlineUnixNanos()),
+		})
 		s.hostChanged(h)
 	}
 	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j, false)}, nil
@@ -77,16 +80,19 @@ func (s *State) includeHost(entry *Entry, r *gavelv1.IncludeHostRequest) (*gavel
 		return nil, err
 	}
 	h := s.mentionIfRoom(entry, r.GetHost())
-	if _, lifted := h.blacklist.Delete(pairKey(r.GetExecutor(), r.GetJob())); lifted {
+	if s.liftBars(h, func(bar *storedv1.Bar) bool {
+		return bar.GetJob() == r.GetJob() && bar.GetExecutor() == r.GetExecutor()
+	}) {
 		s.hostChanged(h)
 	}
 	return &gavelv1.IncludeHostResponse{Host: s.describeHost(h, j, false)}, nil
 }
 
-func (h *host) liftBars(which func(*storedv1.Bar) bool) (changed bool) {
+func (s *State) liftBars(h *host, which func(*storedv1.Bar) bool) (changed bool) {
 	for _, bar := range h.blacklist.Values() {
 		if which(bar) {
 			h.blacklist.Delete(pairKey(bar.GetExecutor(), bar.GetJob()))
+			s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_BAR_LIFTED, &gavelv1.Event{Job: bar.GetJob(), Executor: bar.GetExecutor()})
 			changed = true
 		}
 	}
@@ -94,13 +100,13 @@ func (h *host) liftBars(which func(*storedv1.Bar) bool) (changed bool) {
 }
 
 // liftExpiredBars leaves a bar in place at exactly its deadline, as Spark does.
-func (h *host) liftExpiredBars(now int64) {
-	h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetDeadlineUnixNanos() < now })
+func (s *State) liftExpiredBars(h *host) {
+	s.liftBars(h, func(bar *storedv1.Bar) bool { return bar.GetDeadlineUnixNanos() < s.now })
 }
 
 func (s *State) liftBarsOf(j *job) {
 	for name := range j.barredHosts.Scan {
-		if h := s.findHost(name); h != nil && h.liftBars(func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
+		if h := s.findHost(name); h != nil && s.liftBars(h, func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
 			s.hostChanged(h)
 		}
 	}

@@ -34,6 +34,13 @@ func timestamp(unixNanos int64) *timestamppb.Timestamp {
 	return timestamppb.New(time.Unix(0, unixNanos))
 }
 
+func dateIfSet(unixNanos int64) *timestamppb.Timestamp {
+	if unixNanos == 0 {
+		return nil
+	}
+	return timestamp(unixNanos)
+}
+
 // timerKey sorts by date, and then by name.
 func timerKey(dueUnixNanos int64, name string) string {
 	return fmt.Sprintf("%016x%s", dueUnixNanos, name)

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/tidwall/btree"
 
@@ -21,6 +22,7 @@ func (s *State) Supersede(floor uint64, unixNanos int64) error {
 	}
 	s.epoch, s.fencingToken, s.revision = floor, floor, floor
 	s.hostForgotten, s.hostsRevision, s.removedServers = floor, floor, btree.Set[string]{} // Watchers must list anew.
+	s.quota = math.MaxInt64                                                                // No entry has given one.
 	s.advance(unixNanos)
 	for _, j := range s.jobs.Scan {
 		if !j.finished() {
@@ -28,6 +30,7 @@ func (s *State) Supersede(floor uint64, unixNanos int64) error {
 			s.dropDrainers(j)
 			s.epoch++
 			j.epoch, j.lease = s.epoch, gavelv1.LeaseState_LEASE_STATE_RELEASED
+			s.recordLease(j, gavelv1.EventKind_EVENT_KIND_JOB_RESTORED, "")
 			s.jobChanged(j)
 		}
 	}

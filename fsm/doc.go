@@ -14,8 +14,8 @@
 //   - blacklist.go and drainbars.go: where tasks may not go.
 //   - shuffles.go: outputs that go with their host, and fetch failures. move.go: outputs that were copied away.
 //
-// And it is what operators need: aging.go (what is forgotten, and when), servers.go and firstlevel.go (feature
-// levels), disaster.go.
+// And it is what operators need: history.go and status.go (what happened), aging.go (what is forgotten, and when),
+// servers.go and firstlevel.go (feature levels), disaster.go.
 //
 // Replicas must agree, so nothing here reads a clock, does I/O of its own, starts a goroutine, draws a random
 // number or ranges over a Go map. What only the leader knows, such as a lease having lapsed, arrives in an [Entry].

@@ -56,10 +56,6 @@ func (h *host) waitsFor(j *job) bool {
 	return live || h.outputsOf(j) > 0
 }
 
-func (s *State) drainIsOver(h *host) bool {
-	return !s.awaitSomeJob(h) || s.now >= h.deadline()
-}
-
 // awaitSomeJob tells whether the drain waits for any job.
 func (s *State) awaitSomeJob(h *host) bool {
 	if j := h.drain.awaited; j != nil && h.waitsFor(j) {
@@ -152,6 +148,11 @@ func (s *State) releaseHost(entry *Entry, r *gavelv1.ReleaseHostRequest) (*gavel
 	case !old.GetReleased() || old.GetKeepOutputs() && !r.GetKeepOutputs():
 		d := h.editDrainer(j)
 		d.Released, d.KeepOutputs = true, r.GetKeepOutputs()
+		event := &gavelv1.Event{Job: j.name, Epoch: j.epoch}
+		if d.GetKeepOutputs() {
+			event.Count = h.outputsOf(j)
+		}
+		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_RELEASED, event)
 		if s.atFirstLevel() || h.outputsOf(j) > 0 {
 			s.hostChanged(h)
 		} else { // Every job releases every draining host, and most never used it. That is no news to the others.

@@ -41,6 +41,7 @@ type host struct {
 	withdrawn []string
 	idleness  idleness
 	drain     drain
+	history   history
 	// blacklist is by a pairKey of executor and job.
 	blacklist btree.Map[string, *storedv1.Bar]
 
@@ -128,15 +129,17 @@ func (s *State) mentionIfRoom(entry *Entry, name string) *host {
 
 // hostChanged must follow every change to a host. It first does whatever has become due.
 func (s *State) hostChanged(h *host) {
-	h.liftExpiredBars(s.now)
+	s.liftExpiredBars(h)
 	if h.state == decommissioning {
 		if s.atFirstLevel() {
 			s.updateDrainersAtFirstLevel(h)
 		} else {
 			h.drain.age = max(h.drain.age, time.Duration(s.now-h.drain.startedUnixNanos))
 		}
-		if s.drainIsOver(h) {
-			s.hostGoes(h, decommissioned)
+		if s.now >= h.deadline() {
+			s.hostGoes(h, decommissioned, gavelv1.EventKind_EVENT_KIND_HOST_TIMED_OUT)
+		} else if !s.awaitSomeJob(h) {
+			s.hostGoes(h, decommissioned, gavelv1.EventKind_EVENT_KIND_HOST_DRAINED)
 		}
 	}
 	s.revision++
@@ -156,11 +159,11 @@ func (s *State) indexHost(h *host) {
 }
 
 // hostGoes discards all of a host's shuffle outputs in one step, so that one retry recomputes them all.
-func (s *State) hostGoes(h *host, as gavelv1.HostState) {
+func (s *State) hostGoes(h *host, as gavelv1.HostState, why gavelv1.EventKind) {
 	h.state = as
 	s.endDrain(h)
 	h.generation++
-	s.discardOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })
+	s.recordOfHost(h, why, &gavelv1.Event{Count: s.loseOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })})
 }
 
 func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.DecommissionHostResponse, *gavelv1.Error) {
@@ -192,13 +195,14 @@ func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
 		return false
 	}
 	h.notices.Set(n.GetSource(), n)
+	s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_NOTICE_GIVEN, &gavelv1.Event{Source: n.GetSource(), Text: n.GetReason(), Deadline: timestamp(n.GetDeadlineUnixNanos())})
 	switch h.state {
 	case active:
 		h.state, h.drain = decommissioning, drain{id: s.revision + 1, startedUnixNanos: s.now}
 	case lost:
 		h.state = decommissioned
 	}
-	s.discardOutputsOn(h, func(j *job) bool {
+	s.loseOutputsOn(h, func(j *job) bool {
 		return j.policy().Cleanup && n.GetDeadlineUnixNanos() <= after(s.now, j.policy().Threshold)
 	})
 	return true
@@ -212,7 +216,8 @@ func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.R
 	var changed bool
 	if r.GetSource() == "" && r.GetNoticeId() == "" {
 		changed = h.state != active
-		s.reactivate(h)
+		s.clearNotices(h, gavelv1.EventKind_EVENT_KIND_NOTICE_WITHDRAWN)
+		s.becomeActive(h)
 	} else {
 		changed = s.withdraw(h, cmp.Or(r.GetSource(), DefaultSource), r.GetNoticeId())
 	}
@@ -231,21 +236,34 @@ func (s *State) withdraw(h *host, source, id string) (changed bool) {
 		return false
 	}
 	h.rememberWithdrawn(source, n.GetId())
-	if h.notices.Delete(source); h.notices.Len() == 0 {
-		dead := h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
-		if s.reactivate(h); dead { // Tidying a list does not bring a machine back.
-			h.state = lost
-		}
+	h.notices.Delete(source)
+	s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_NOTICE_WITHDRAWN, &gavelv1.Event{Source: source, Text: n.GetReason()})
+	switch {
+	case h.notices.Len() > 0:
+	case h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD: // Tidying a list does not bring a machine back.
+		h.state = lost
+		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_LOST, &gavelv1.Event{})
+	default:
+		s.becomeActive(h)
 	}
 	return true
 }
 
-func (s *State) reactivate(h *host) {
+func (s *State) clearNotices(h *host, why gavelv1.EventKind) {
 	for source, n := range h.notices.Scan {
 		h.rememberWithdrawn(source, n.GetId())
+		s.recordOfHost(h, why, &gavelv1.Event{Source: source, Text: n.GetReason()})
 	}
-	h.state, h.notices = active, btree.Map[string, *storedv1.Notice]{}
-	s.endDrain(h)
+	h.notices = btree.Map[string, *storedv1.Notice]{}
+}
+
+// becomeActive is for a host that has no notice.
+func (s *State) becomeActive(h *host) {
+	if h.state != active {
+		h.state = active
+		s.endDrain(h)
+		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_RETURNED, &gavelv1.Event{})
+	}
 }
 
 func (h *host) rememberWithdrawn(source, id string) {

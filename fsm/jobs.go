@@ -7,6 +7,7 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/protocol"
+	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
 // DefaultTTL is a lease's length when AcquireJob gives none.
@@ -38,6 +39,9 @@ type job struct {
 	outcome                             gavelv1.Outcome
 	createdUnixNanos, finishedUnixNanos int64
 	idleness                            idleness
+	// status is replaced and never changed, so a snapshot can share it.
+	status  *storedv1.JobStatus
+	history history
 
 	revision     uint64
 	chargedBytes int64
@@ -106,22 +110,28 @@ func (s *State) startEpoch(j *job, r *gavelv1.AcquireJobRequest) {
 	if j.epoch != 0 {
 		former = new(j.policy())
 	}
+	kind, replaced := gavelv1.EventKind_EVENT_KIND_JOB_ACQUIRED, ""
+	if j.lease == gavelv1.LeaseState_LEASE_STATE_LIVE {
+		kind, replaced = gavelv1.EventKind_EVENT_KIND_JOB_TAKEN_OVER, j.driver
+	}
 	s.dropDrainers(j)
 	s.epoch++
 	j.epoch, j.driver, j.settings = s.epoch, r.GetDriver(), r.GetSettings()
 	j.lease, j.ttl, j.renewal = gavelv1.LeaseState_LEASE_STATE_LIVE, protocol.DurationOr(r.GetTtl(), DefaultTTL), 0
+	s.recordLease(j, kind, replaced)
 	s.jobChanged(j)
 	s.settingsChanged(j, former)
 }
 
 func (s *State) renew(j *job) {
 	j.renewal++
-	s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LIVE)
+	s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LIVE, gavelv1.EventKind_EVENT_KIND_LEASE_REVIVED)
 }
 
-func (s *State) setLease(j *job, lease gavelv1.LeaseState) {
+func (s *State) setLease(j *job, lease gavelv1.LeaseState, event gavelv1.EventKind) {
 	if j.lease != lease {
 		j.lease = lease
+		s.recordLease(j, event, "")
 		s.jobChanged(j)
 	}
 }
@@ -147,7 +157,7 @@ func (s *State) releaseJob(r *gavelv1.ReleaseJobRequest) (*gavelv1.ReleaseJobRes
 	}
 	if !j.finished() {
 		j.retire(j.driver)
-		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_RELEASED)
+		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_RELEASED, gavelv1.EventKind_EVENT_KIND_JOB_RELEASED)
 	}
 	return &gavelv1.ReleaseJobResponse{}, nil
 }
@@ -172,6 +182,11 @@ func (s *State) finishJob(entry *Entry, r *gavelv1.FinishJobRequest) (*gavelv1.F
 	j.lease = gavelv1.LeaseState_LEASE_STATE_RELEASED
 	j.formerDrivers, j.formerDriversBytes = btree.Set[string]{}, 0
 	s.dropDrainers(j)
+	if j.outcome == gavelv1.Outcome_OUTCOME_SUCCEEDED {
+		s.recordLease(j, gavelv1.EventKind_EVENT_KIND_JOB_SUCCEEDED, "")
+	} else {
+		s.recordLease(j, gavelv1.EventKind_EVENT_KIND_JOB_FAILED, "")
+	}
 	s.jobChanged(j)
 	s.liftBarsOf(j)
 	return &gavelv1.FinishJobResponse{Outcome: j.outcome}, nil
@@ -203,6 +218,7 @@ func (s *State) forget(j *job) {
 	s.dropDrainers(j)
 	s.countBlacklistFor(j.policy(), -1)
 	s.recharge(&j.chargedBytes, 0)
+	s.recharge(&j.history.bytes, 0)
 	s.jobs.Delete(j.name)
 }
 

@@ -64,6 +64,13 @@ func TestBadCallsAreRefusedByName(t *testing.T) {
 		"maxStageAttempts is 0":                   acquireWith(&gavelv1.JobSettings{MaxStageAttempts: new(int32(0))}),
 		"must be from 1 to 10000":                 acquireWith(&gavelv1.JobSettings{MaxConsecutiveStageAttempts: new(int32(10_001))}),
 		"Threshold is negative":                   acquireWith(&gavelv1.JobSettings{DecommissioningTimeoutThreshold: durationpb.New(-1)}),
+		"sequence is missing":                     &gavelv1.ReportJobRequest{Job: "j"},
+		"101 failures and notes":                  &gavelv1.ReportJobRequest{Job: "j", Sequence: 1, Notes: make([]string, 101)},
+		"failure has 2565 bytes":                  &gavelv1.ReportJobRequest{Job: "j", Sequence: 1, Failure: strings.Repeat(long, 5)},
+		"either job or host":                      &gavelv1.GetHistoryRequest{Job: "j", Host: "h"},
+		"hosts has 101 names":                     &gavelv1.ListHostsRequest{Hosts: make([]string, 101)},
+		"drainGrace is negative":                  acquireWith(&gavelv1.JobSettings{DrainGrace: durationpb.New(-1)}),
+		"original is missing":                     &gavelv1.MoveOutputRequest{Job: "j", Stage: "s", Attempt: attempt},
 		"the call is empty":                       &gavelv1.BatchRequest{},
 	} {
 		failure := newMachine(t).try(request).GetError()

@@ -17,6 +17,7 @@ const (
 	formerDriverBytes  = 32
 	hostBytes          = 512
 	hostItemBytes      = 64
+	eventBytes         = 256
 )
 
 // Bytes is the size of the state, as counted against the quota.
@@ -40,12 +41,16 @@ func (s *State) recharge(charged *int64, size int64) {
 }
 
 func (j *job) size() int64 {
-	return int64(jobBytes+len(j.name)+len(j.driver)+proto.Size(j.settings)) + j.formerDriversBytes
+	return int64(jobBytes+len(j.name)+len(j.driver)+proto.Size(j.settings)+proto.Size(j.status)) + j.formerDriversBytes
 }
 
 func (st *stage) size() int64 {
 	return int64(stageBytes+len(st.name)+len(st.fingerprint)+len(st.plan)+len(st.result)+len(st.abortReason)) +
 		st.slots.bytes + st.failed.bytes + 4*int64(len(st.fetchFailures.counted))
+}
+
+func eventSize(e *gavelv1.Event) int64 {
+	return int64(eventBytes + proto.Size(e))
 }
 
 func (sl *slot) size() int64 {

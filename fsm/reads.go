@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -23,7 +22,8 @@ const (
 // IsRead tells whether a call changes nothing, and so is for [State.Read].
 func IsRead(call *gavelv1.Call) bool {
 	switch call.GetRequest().(type) {
-	case *gavelv1.Call_AttendJob, *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_GetStageMap, *gavelv1.Call_ListStages, *gavelv1.Call_ListHosts:
+	case *gavelv1.Call_AttendJob, *gavelv1.Call_GetJob, *gavelv1.Call_ListJobs, *gavelv1.Call_GetStage, *gavelv1.Call_GetStageMap, *gavelv1.Call_ListStages,
+		*gavelv1.Call_ListHosts, *gavelv1.Call_GetHistory:
 		return true
 	}
 	return false
@@ -77,6 +77,8 @@ func (s *State) Read(call *gavelv1.Call) Answer {
 		return answer(s.listStages(request.ListStages))
 	case *gavelv1.Call_ListHosts:
 		return answer(s.listHosts(request.ListHosts))
+	case *gavelv1.Call_GetHistory:
+		return answer(s.getHistory(request.GetHistory))
 	}
 	return Answer{message: badRequest("the call is not a read")}
 }
@@ -129,32 +131,13 @@ func (j *job) describe() *gavelv1.GetJobResponse {
 			m.SealedStages++
 		}
 	}
+	j.describeStatus(m)
 	m.Empty = m.OpenStages+m.SealedStages == 0
 	return m
 }
 
 func (st *stage) committed() int32 {
 	return st.slots.count[committed] + st.committedAtStop
-}
-
-func (s *State) listJobs(r *gavelv1.ListJobsRequest) (*gavelv1.ListJobsResponse, *gavelv1.Error) {
-	from, err := parseNameToken(r.GetPageToken())
-	if err != nil {
-		return nil, err
-	}
-	m := &gavelv1.ListJobsResponse{}
-	s.jobs.Ascend(max(from, r.GetPrefix()), func(name string, j *job) bool {
-		if !strings.HasPrefix(name, r.GetPrefix()) {
-			return false
-		}
-		if len(m.Jobs) == pageSize(r.GetPageSize()) {
-			m.NextPageToken = nameToken(name)
-			return false
-		}
-		m.Jobs = append(m.Jobs, j.describe())
-		return true
-	})
-	return m, nil
 }
 
 func (s *State) listStages(r *gavelv1.ListStagesRequest) (*gavelv1.ListStagesResponse, *gavelv1.Error) {
@@ -182,6 +165,7 @@ func (st *stage) summarize() *gavelv1.StageSummary {
 	return &gavelv1.StageSummary{
 		Stage: st.name, State: st.state, Shuffle: st.shuffle, StageAttempt: st.started.stageAttempt,
 		Partitions: st.partitions, Held: st.slots.count[held], Committed: st.committed(),
+		StartedAt: dateIfSet(st.openedUnixNanos), StoppedAt: dateIfSet(st.stoppedUnixNanos), AbortReason: startOf(st.abortReason),
 	}
 }
 

@@ -139,6 +139,10 @@ func (r *restorer) add(record *storedv1.Record) error {
 		if j, ok := r.state.jobs.Get(record.GetDrainer().GetJob()); ok {
 			j.drainerHosts.Set(r.host.name, r.host)
 		}
+	case record.GetEvent() != nil && r.host != nil:
+		r.state.appendEvent(&r.host.history, record.GetEvent())
+	case record.GetEvent() != nil && r.job != nil:
+		r.state.appendEvent(&r.job.history, record.GetEvent())
 	case record.GetRemovedServer() != "":
 		r.state.removedServers.Insert(record.GetRemovedServer())
 	case record.GetCounters() != nil:
@@ -163,7 +167,7 @@ func restoreJob(m *storedv1.Job) *job {
 		name: m.GetName(), runID: m.GetRunId(), epoch: m.GetEpoch(), driver: m.GetDriver(), settings: m.GetSettings(),
 		lease: m.GetLease(), ttl: time.Duration(m.GetTtlNanos()), renewal: m.GetRenewal(), outcome: m.GetOutcome(),
 		createdUnixNanos: m.GetCreatedUnixNanos(), finishedUnixNanos: m.GetFinishedUnixNanos(),
-		idleness: idlenessOf(m.GetIdleness()), revision: m.GetRevision(),
+		idleness: idlenessOf(m.GetIdleness()), revision: m.GetRevision(), status: m.GetStatus(),
 	}
 }
 
@@ -175,6 +179,7 @@ func restoreStage(m *storedv1.Stage) *stage {
 		resetAt: round{epoch: m.GetResetEpoch(), stageAttempt: m.GetResetStageAttempt()},
 		plan:    m.GetPlan(), result: m.GetResult(), abortReason: m.GetAbortReason(),
 		committedAtStop: m.GetCommittedAtStop(), revision: m.GetRevision(),
+		openedUnixNanos: m.GetOpenedUnixNanos(), stoppedUnixNanos: m.GetStoppedUnixNanos(),
 		fetchFailures: fetchFailures{epoch: m.GetFetchFailuresEpoch(), counted: m.GetFetchFailuresCounted(), clearedBelow: m.GetFetchFailuresClearedBelow()},
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 const (
 	firstLevel = 1
-	// secondLevel adds MoveOutput, aliases, silent agents and the grace of a job with no driver. firstlevel.go has the
-	// rules that it replaced.
+	// secondLevel adds histories, MoveOutput, aliases, silent agents and the grace of a job with no driver.
+	// firstlevel.go has the rules that it replaced.
 	secondLevel = 2
 )
 
@@ -28,6 +28,7 @@ type Features struct {
 func Built() Features {
 	return Features{Level: secondLevel, Since: map[protoreflect.FullName]uint32{
 		"gavel.v1.Call.move_output":                 secondLevel,
+		"gavel.v1.Call.report_job":                  secondLevel,
 		"gavel.v1.JobSettings.drain_grace":          secondLevel,
 		"gavel.v1.ReleaseHostRequest.own_wait_only": secondLevel,
 		"gavel.v1.AGENT_STATE_SILENT":               secondLevel,

@@ -112,8 +112,8 @@ func (h *host) keptFor(j *job) bool {
 	return h != nil && h.drain.drainer(j).GetKeepOutputs()
 }
 
-// discardOutputsOn frees the winners' slots. A holder keeps its slot, as ever, but can no longer win.
-func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) {
+// discardOutputsOn frees the winners' slots, and counts them. A holder keeps its slot, as ever, but can no longer win.
+func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) (count int64) {
 	for _, sh := range h.shuffles.Values() {
 		if !ofJob(sh.job) {
 			continue
@@ -121,18 +121,35 @@ func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) {
 		for _, partition := range sh.partitions.Keys() {
 			if sl := sh.stage.slots.get(partition); sl.state == committed {
 				s.evict(sh.job, sh.stage, sl)
+				count++
 			} else {
 				s.bar(sh.stage, sl)
 			}
 		}
 	}
+	return count
+}
+
+// loseOutputsOn is discardOutputsOn for a host that goes. It tells each job what it has lost.
+func (s *State) loseOutputsOn(h *host, ofJob func(*job) bool) (count int64) {
+	var before []jobOutputs
+	for _, outputs := range h.outputs.Scan {
+		before = append(before, *outputs)
+	}
+	count = s.discardOutputsOn(h, ofJob)
+	for _, had := range before {
+		if lost := had.count - h.outputsOf(had.job); lost > 0 {
+			s.recordOfJob(had.job, gavelv1.EventKind_EVENT_KIND_OUTPUTS_LOST, &gavelv1.Event{Host: h.name, Count: lost})
+		}
+	}
+	return count
 }
 
 // discardOutputsOnGoneHosts catches up with the hosts that went while the job's settings said to keep their outputs.
 func (s *State) discardOutputsOnGoneHosts(j *job) {
 	for _, h := range s.hosts.Scan {
 		if h.gone() {
-			s.discardOutputsOn(h, func(other *job) bool { return other == j })
+			s.loseOutputsOn(h, func(other *job) bool { return other == j })
 		}
 	}
 }
@@ -181,10 +198,12 @@ func (s *State) reportFetchFailure(r *gavelv1.ReportFetchFailureRequest) (*gavel
 	fetched := attemptOf(r.GetAttempt())
 	if winner := source.slots.get(r.GetPartition()); winner.state == committed && winner.attempt == fetched {
 		s.evict(j, source, winner)
+		event := &gavelv1.Event{Stage: source.name, Partition: winner.partition, Attempt: fetched.describe(), Host: winner.host, Count: 1}
 		if h := s.findHost(winner.host); h != nil {
-			s.discardOutputsOn(h, func(other *job) bool { return other == j })
+			event.Count += s.discardOutputsOn(h, func(other *job) bool { return other == j })
 			s.outputsLeft(j, h)
 		}
+		s.recordOfJob(j, gavelv1.EventKind_EVENT_KIND_FETCH_FAILED, event)
 	}
 
 	policy, f := j.policy(), &reader.fetchFailures

@@ -115,11 +115,18 @@ func (w *recordWriter) writeJob(j *job) {
 		Name: j.name, RunId: j.runID, Epoch: j.epoch, Driver: j.driver, Settings: j.settings,
 		Lease: j.lease, TtlNanos: int64(j.ttl), Renewal: j.renewal, Outcome: j.outcome,
 		CreatedUnixNanos: j.createdUnixNanos, FinishedUnixNanos: j.finishedUnixNanos, Revision: j.revision, Idleness: j.idleness.describe(),
-		GraceDeadlineUnixNanos: j.graceDeadline,
+		GraceDeadlineUnixNanos: j.graceDeadline, Status: j.status,
 	}
 	w.write(&storedv1.Record{Item: &storedv1.Record_Job{Job: stored}})
 	for driver := range j.formerDrivers.Scan {
 		w.write(&storedv1.Record{Item: &storedv1.Record_FormerDriver{FormerDriver: driver}})
+	}
+	w.writeHistory(&j.history)
+}
+
+func (w *recordWriter) writeHistory(h *history) {
+	for _, event := range h.inOrder() {
+		w.write(&storedv1.Record{Item: &storedv1.Record_Event{Event: event}})
 	}
 }
 
@@ -130,6 +137,7 @@ func (w *recordWriter) writeStage(st *stage) {
 		ResetEpoch: st.resetAt.epoch, ResetStageAttempt: st.resetAt.stageAttempt,
 		Plan: st.plan, Result: st.result, AbortReason: st.abortReason, CommittedAtStop: st.committedAtStop, Revision: st.revision,
 		FetchFailuresEpoch: st.fetchFailures.epoch, FetchFailuresCounted: st.fetchFailures.counted, FetchFailuresClearedBelow: st.fetchFailures.clearedBelow,
+		OpenedUnixNanos: st.openedUnixNanos, StoppedUnixNanos: st.stoppedUnixNanos,
 	}}})
 	var message slotMessage
 	for sl := range st.slots.all() {
@@ -162,4 +170,5 @@ func (w *recordWriter) writeHost(h *host) {
 	for _, drainer := range h.drain.drainers.Scan {
 		w.write(&storedv1.Record{Item: &storedv1.Record_Drainer{Drainer: drainer}})
 	}
+	w.writeHistory(&h.history)
 }

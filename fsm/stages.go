@@ -32,6 +32,8 @@ type stage struct {
 	plan, result    []byte
 	abortReason     string
 	committedAtStop int32
+	// These two are for people, and zero at the first feature level.
+	openedUnixNanos, stoppedUnixNanos int64
 
 	revision     uint64
 	chargedBytes int64
@@ -74,7 +76,7 @@ func (s *State) stageOrNew(entry *Entry, r driverCall) (j *job, st *stage, added
 	if err := s.checkQuota(entry); err != nil {
 		return nil, nil, false, err
 	}
-	st = &stage{name: r.GetStage(), state: gavelv1.StageState_STAGE_STATE_OPEN}
+	st = &stage{name: r.GetStage(), state: gavelv1.StageState_STAGE_STATE_OPEN, openedUnixNanos: s.nowForPeople()}
 	j.authorizedCommittersByStage.Set(st.name, st)
 	return j, st, true, nil
 }
@@ -86,9 +88,10 @@ func (s *State) startStage(entry *Entry, r *gavelv1.StartStageRequest) (*gavelv1
 	}
 	wanted := shape{partitions: r.GetPartitions(), fingerprint: r.GetFingerprint(), shuffle: r.GetShuffle()}
 	this := round{epoch: r.GetEpoch(), stageAttempt: r.GetStageAttempt()}
+	kind, commits := gavelv1.EventKind_EVENT_KIND_STAGE_RESUMED, st.committed()
 	switch {
 	case added:
-		st.shape = wanted
+		st.shape, kind = wanted, gavelv1.EventKind_EVENT_KIND_STAGE_STARTED
 	case st.state != gavelv1.StageState_STAGE_STATE_OPEN:
 		return &gavelv1.StartStageResponse{State: st.state}, nil
 	case r.GetReset_() && st.started.before(this):
@@ -96,6 +99,7 @@ func (s *State) startStage(entry *Entry, r *gavelv1.StartStageRequest) (*gavelv1
 			return nil, protocol.Errorf(gavelv1.ErrorReason_ERROR_REASON_SLOT_HELD,
 				"stage %q cannot be reset while %d of its slots are held: report their holders failed first", st.name, holders)
 		}
+		kind = gavelv1.EventKind_EVENT_KIND_STAGE_RESET
 		s.forgetOutputs(j, st)
 		st.shape, st.resetAt, st.slots = wanted, this, st.slots.emptied(s.revision+1)
 	case st.shape != wanted:
@@ -104,6 +108,7 @@ func (s *State) startStage(entry *Entry, r *gavelv1.StartStageRequest) (*gavelv1
 	}
 	if st.started.before(this) {
 		st.started = this
+		s.recordOfJob(j, kind, &gavelv1.Event{Stage: st.name, Count: int64(commits), Total: int64(st.partitions)})
 		s.stageChanged(j, st)
 	}
 	return &gavelv1.StartStageResponse{State: st.state}, nil
@@ -158,6 +163,7 @@ func (s *State) discardOutput(r *gavelv1.DiscardOutputRequest) (*gavelv1.Discard
 	}
 	current, reported := st.slots.get(r.GetPartition()), attemptOf(r.GetAttempt())
 	if current.state == committed && current.belongsTo(reported) {
+		s.recordOfJob(j, gavelv1.EventKind_EVENT_KIND_OUTPUT_DISCARDED, &gavelv1.Event{Stage: st.name, Partition: current.partition, Attempt: reported.describe()})
 		current = s.fail(j, st, current, reported)
 	}
 	return &gavelv1.DiscardOutputResponse{Slot: current.describe()}, nil
@@ -207,6 +213,7 @@ func (s *State) sealStage(r *gavelv1.SealStageRequest) (*gavelv1.SealStageRespon
 			"only %d of the %d partitions of stage %q are committed", st.slots.count[committed], st.partitions, st.name)
 	case st.state == gavelv1.StageState_STAGE_STATE_OPEN:
 		st.state, st.plan = gavelv1.StageState_STAGE_STATE_SEALED, r.GetPlan()
+		s.recordOfJob(j, gavelv1.EventKind_EVENT_KIND_STAGE_SEALED, &gavelv1.Event{Stage: st.name})
 		s.stageChanged(j, st)
 	}
 	return &gavelv1.SealStageResponse{Plan: st.plan}, nil
@@ -242,7 +249,8 @@ func (s *State) abortStage(entry *Entry, r *gavelv1.AbortStageRequest) (*gavelv1
 
 func (s *State) stop(j *job, st *stage, final gavelv1.StageState) {
 	s.forgetOutputs(j, st)
-	st.state, st.committedAtStop = final, st.slots.count[committed]
+	st.state, st.committedAtStop, st.stoppedUnixNanos = final, st.slots.count[committed], s.nowForPeople()
+	s.recordStop(j, st)
 	st.slots, st.failed, st.fetchFailures, st.plan = slotTable{}, failures{}, fetchFailures{}, nil
 	s.stageChanged(j, st)
 }

@@ -32,8 +32,8 @@ type State struct {
 	// searches counts the searches for a job to await. It affects no outcome.
 	searches uint
 
-	// now is the date of the entry being applied.
-	now int64
+	// These are the date and the quota of the entry being applied.
+	now, quota int64
 
 	// The last of each that was given out. They only rise.
 	epoch, fencingToken, revision uint64
@@ -52,6 +52,7 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.quota = entry.GetQuotaBytes()
 	s.advance(entry.GetUnixNanos())
 	answers := make([]Answer, len(calls))
 	decoder := &codec.CallDecoder{}
@@ -118,6 +119,8 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 		return answer(s.includeHost(entry, request.IncludeHost))
 	case *gavelv1.Call_ReportFetchFailure:
 		return answer(s.reportFetchFailure(request.ReportFetchFailure))
+	case *gavelv1.Call_ReportJob:
+		return answer(s.reportJob(request.ReportJob))
 	default:
 		return s.Read(call)
 	}

@@ -16,6 +16,6 @@ func (s *State) Leases() []*Lease {
 // lapse does nothing if the lease was renewed since the leader looked, so a stalled leader expires no healthy lease.
 func (s *State) lapse(lease *Lease) {
 	if j, ok := s.leased.Get(lease.GetJob()); ok && j.epoch == lease.GetEpoch() && j.renewal == lease.GetRenewal() {
-		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LAPSED)
+		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LAPSED, gavelv1.EventKind_EVENT_KIND_LEASE_LAPSED)
 	}
 }

@@ -22,6 +22,9 @@ const (
 	MaxPayloadBytes = 1 << 20
 	// MaxNoteBytes bounds a fingerprint, a stage's result and the reason for an abort.
 	MaxNoteBytes = 64 << 10
+	// MaxReportBytes bounds each text of a ReportJob, and MaxReportItems its failures and notes together.
+	MaxReportBytes = 2 << 10
+	MaxReportItems = 100
 	// MaxWait bounds how long one read blocks.
 	MaxWait = time.Hour
 	// MaxRequestBytes bounds a request, and so a batch.
@@ -77,7 +80,8 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 	case *gavelv1.Call_GetJob:
 		return cmp.Or(checkName("job", request.GetJob.GetJob()), checkWait(request.GetJob.GetWait()))
 	case *gavelv1.Call_ListJobs:
-		return cmp.Or(checkText("prefix", request.ListJobs.GetPrefix(), MaxNameBytes), checkPage(request.ListJobs))
+		return cmp.Or(checkText("prefix", request.ListJobs.GetPrefix(), MaxNameBytes), checkText("search", request.ListJobs.GetSearch(), MaxNameBytes),
+			checkPage(request.ListJobs))
 	case *gavelv1.Call_StartStage:
 		r := request.StartStage
 		return cmp.Or(checkStage(r), checkCount("stageAttempt", r.GetStageAttempt()), checkPartitions(r.GetPartitions()),
@@ -125,8 +129,34 @@ func Validate(call *gavelv1.Call) *gavelv1.Error {
 	case *gavelv1.Call_ReportFetchFailure:
 		r := request.ReportFetchFailure
 		return cmp.Or(checkStage(r), checkCount("stageAttempt", r.GetStageAttempt()), checkName("sourceStage", r.GetSourceStage()), checkAttempt(r.GetAttempt()))
+	case *gavelv1.Call_ReportJob:
+		return checkReport(request.ReportJob)
+	case *gavelv1.Call_GetHistory:
+		r := request.GetHistory
+		if (r.GetJob() == "") == (r.GetHost() == "") {
+			return badRequest("give either job or host")
+		}
+		return cmp.Or(checkText("job", r.GetJob(), MaxNameBytes), checkText("host", r.GetHost(), MaxNameBytes))
 	}
 	return badRequest("the call is empty")
+}
+
+func checkReport(r *gavelv1.ReportJobRequest) *gavelv1.Error {
+	if items := len(r.GetFailures()) + len(r.GetNotes()); items > MaxReportItems {
+		return pastLimit("the report has %d failures and notes, and the limit is %d", items, MaxReportItems)
+	} else if r.GetSequence() == 0 {
+		return badRequest("sequence is missing: count a driver's reports from 1")
+	}
+	err := cmp.Or(checkName("job", r.GetJob()), checkText("output", r.GetOutput(), MaxReportBytes), checkText("failure", r.GetFailure(), MaxReportBytes),
+		checkText("wait.text", r.GetWait().GetText(), MaxReportBytes), checkDuration("wait.waited", r.GetWait().GetWaited()))
+	for _, f := range r.GetFailures() {
+		err = cmp.Or(err, checkName("failures.stage", f.GetStage()), checkText("failures.host", f.GetHost(), MaxNameBytes),
+			checkText("failures.input", f.GetInput(), MaxReportBytes), checkText("failures.error", f.GetError(), MaxReportBytes))
+	}
+	for _, note := range r.GetNotes() {
+		err = cmp.Or(err, checkText("notes", note, MaxReportBytes))
+	}
+	return err
 }
 
 func badRequest(format string, args ...any) *gavelv1.Error {

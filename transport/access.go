@@ -69,11 +69,11 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 		return c.require(method, read, driver)
 	case *gavelv1.GetJobRequest, *gavelv1.ListStagesRequest, *gavelv1.GetStageRequest, *gavelv1.GetStageMapRequest:
 		return c.requireForJob(jobOf(r), method, read, driver)
-	case *gavelv1.ListHostsRequest:
-		if r.GetJob() == "" {
+	case *gavelv1.ListHostsRequest, *gavelv1.GetHistoryRequest:
+		if jobOf(r) == "" {
 			return c.require(method, read, agent, driver)
 		}
-		return c.requireForJob(r.GetJob(), method+" for a job", read, driver)
+		return c.requireForJob(jobOf(r), method+" for a job", read, driver)
 	case *gavelv1.DecommissionHostRequest, *gavelv1.RecommissionHostRequest:
 		return c.require(method, agent)
 	case *gavelv1.ExcludeHostRequest, *gavelv1.IncludeHostRequest:
@@ -84,7 +84,7 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 	case *gavelv1.AcquireJobRequest, *gavelv1.RenewJobRequest, *gavelv1.AttendJobRequest, *gavelv1.ReleaseJobRequest, *gavelv1.FinishJobRequest,
 		*gavelv1.DeleteJobRequest, *gavelv1.StartStageRequest, *gavelv1.CanCommitRequest, *gavelv1.TaskCompletedRequest, *gavelv1.DiscardOutputRequest,
 		*gavelv1.SealStageRequest, *gavelv1.EndStageRequest, *gavelv1.AbortStageRequest, *gavelv1.ReleaseHostRequest, *gavelv1.ReportFetchFailureRequest,
-		*gavelv1.MoveOutputRequest:
+		*gavelv1.MoveOutputRequest, *gavelv1.ReportJobRequest:
 		return c.requireForJob(jobOf(r), method, driver)
 	}
 	return c.require(method)

@@ -20,7 +20,7 @@ type hostCommands struct{ *remote }
 func newHostCommand() *cobra.Command {
 	command := newGroup("host", "List a cluster's hosts, take them out of work and put them back")
 	h := hostCommands{addRemoteFlags(command, 10*time.Second)}
-	command.AddCommand(h.list(), h.decommission(), h.recommission(), h.exclude(), h.include(), h.sync())
+	command.AddCommand(h.list(), h.history(), h.decommission(), h.recommission(), h.exclude(), h.include(), h.sync())
 	return command
 }
 

@@ -26,6 +26,7 @@ func newJobCommand() *cobra.Command {
 	command.AddCommand(
 		j.command("list [PREFIX]", "List the jobs", cobra.MaximumNArgs(1), j.list),
 		j.command("show NAME", "Show a job and its stages", cobra.ExactArgs(1), j.show),
+		j.command("history NAME", "Show a job's drivers, stages and failures, in order", cobra.ExactArgs(1), j.history),
 		remove,
 	)
 	return command
@@ -96,11 +97,31 @@ func (j *jobCommands) show(ctx context.Context, c *client.Client, to io.Writer, 
 	if job.GetFinishedAt() != nil {
 		rows = append(rows, []any{"Finished", localTime(job.GetFinishedAt().AsTime())})
 	}
+	if job.GetOutput() != "" {
+		rows = append(rows, []any{"Output", job.GetOutput()})
+	}
+	if wait := describeJobWait(job); wait != "" {
+		rows = append(rows, []any{"Waiting for", wait})
+	}
 	rows = append(rows, nil, []any{"STAGE", "STATE", "COMMITTED", "HELD", "ATTEMPT"})
 	for _, s := range stages {
 		rows = append(rows, []any{s.GetStage(), enumWord(s.GetState()), fraction(s.GetCommitted(), s.GetPartitions()), s.GetHeld(), s.GetStageAttempt()})
 	}
-	return printTable(to, rows)
+	if err = printTable(to, rows); err == nil && job.GetFailure() != "" {
+		_, err = fmt.Fprintf(to, "\nIts last run failed: %s\n", indented(job.GetFailure()))
+	}
+	return err
+}
+
+func describeJobWait(job *gavelv1.GetJobResponse) string {
+	what, since := job.GetWaitingFor(), job.GetWaitingSince()
+	if job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE && job.GetOutcome() == gavelv1.Outcome_OUTCOME_UNSPECIFIED {
+		what, since = "a new driver", job.GetLeaseChangedAt()
+	}
+	if since == nil {
+		return what
+	}
+	return what + ", since " + localTime(since.AsTime())
 }
 
 func (j *jobCommands) delete(ctx context.Context, c *client.Client, to io.Writer, name string) error {
@@ -132,6 +153,8 @@ func stateOf(job *gavelv1.GetJobResponse) string {
 	switch {
 	case job.GetOutcome() != gavelv1.Outcome_OUTCOME_UNSPECIFIED:
 		return enumWord(job.GetOutcome())
+	case job.GetFailure() != "":
+		return enumWord(job.GetLease()) + " after a failure"
 	case job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE:
 		return enumWord(job.GetLease())
 	case job.GetSealedStages() > 0:

@@ -25,6 +25,7 @@ func codeOf(reason gavelv1.ErrorReason) string {
 		return "invalid_argument"
 	case gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND,
 		gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND,
+		gavelv1.ErrorReason_ERROR_REASON_HOST_NOT_FOUND,
 		gavelv1.ErrorReason_ERROR_REASON_MEMBER_NOT_FOUND:
 		return "not_found"
 	case gavelv1.ErrorReason_ERROR_REASON_UNAUTHENTICATED:

@@ -70,6 +70,11 @@ type Output struct {
 	log       log
 }
 
+// Location is the output's name, as [Resolve] gives it.
+func (o *Output) Location() string {
+	return o.dir
+}
+
 // Open makes no request.
 func Open(ctx context.Context, config Config) (_ *Output, err error) {
 	o := &Output{steps: steps{cmp.Or(config.Logger, hclog.NewNullLogger())}, overwrite: config.Overwrite}

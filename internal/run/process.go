@@ -32,6 +32,9 @@ type CommandError struct {
 
 func (e *CommandError) Error() string { return e.Err.Error() }
 
+// Detail goes in the job's history.
+func (e *CommandError) Detail() string { return string(e.Stderr) }
+
 // execute runs a command in a session of its own, and returns the end of its stderr. Like a shell's $(...), it waits
 // for every process that shares the command's output, since one in the background may still be writing. It then kills
 // the rest of the command's process group. Standard output goes through a pipe, so a failed write cannot go unnoticed.

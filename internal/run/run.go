@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -191,8 +192,9 @@ func (r *runner) run(ctx context.Context) (Summary, error) {
 // drive takes the job to its end. After an error that --overwrite overrides, unless this is the last try, it still
 // holds the job, and discard frees its name.
 func (r *runner) drive(ctx context.Context, last bool) (summary Summary, discard func() error, err error) {
+	host, _ := os.Hostname() // It is only for people to read.
 	job, err := driver.Acquire(ctx, r.client, r.Job, driver.Options{
-		TTL: r.TTL, Takeover: r.Takeover, Logger: r.logger,
+		Host: strings.ToValidUTF8(host, "?"), TTL: r.TTL, Takeover: r.Takeover, Logger: r.logger,
 		OnStandby: func(current string) { r.reporter.Standby(r.Job, current) },
 	})
 	if errors.Is(err, driver.ErrAlreadySucceeded) || errors.Is(err, driver.ErrAlreadyFailed) {

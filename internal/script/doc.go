@@ -36,6 +36,8 @@
 //	aliases h                  -> its other names, or none
 //	waits h [own]              -> each job that the drain waits for, as job:outputs[:released][@end of grace], or none
 //	watch [all] [only=g,h]     -> the hosts that changed since the last watch, or none
+//	events [h]                 -> the job's or the host's events since this step last ran, as KIND[:count], or none
+//	report SEQUENCE [note] [failed] [gave-up] -> ok; ReportJob with a note, a failed attempt or the run's failure
 //	fetch s/0 A.0.0 reader=r [attempt=N] -> the count of failures, then "exhausted" if it is
 //
 // These steps need a [Leader]:

@@ -1,6 +1,7 @@
 package script
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -21,6 +22,8 @@ type Script struct {
 	current map[string]string
 	drains  []uint64
 	watched uint64
+	// lastEvents is by what the step "events" names.
+	lastEvents map[string]uint64
 }
 
 type step struct {
@@ -40,7 +43,9 @@ func Load(path string) ([]*Script, error) {
 		command, want, hasOutcome := strings.Cut(strings.TrimSpace(line), " -> ")
 		switch title, isTitle := strings.CutPrefix(command, "== "); {
 		case isTitle:
-			scripts = append(scripts, &Script{Title: title, steps: []step{{place, "acquire A", "yes"}}, epochs: map[string]uint64{}, current: map[string]string{}})
+			scripts = append(scripts, &Script{
+				Title: title, steps: []step{{place, "acquire A", "yes"}}, epochs: map[string]uint64{}, current: map[string]string{}, lastEvents: map[string]uint64{},
+			})
 			continue
 		case command == "":
 			continue
@@ -82,16 +87,16 @@ func (s *Script) run(command string, answer func(*gavelv1.Call) *gavelv1.Result)
 	if got := s.lead(w); got != "" {
 		return got, nil, nil
 	}
-	request := s.jobRequest(w)
-	if request == nil {
-		request = s.hostRequest(w)
-	}
+	request := cmp.Or(s.jobRequest(w), s.hostRequest(w), s.historyRequest(w))
 	if request == nil {
 		return "", nil, fmt.Errorf("unknown command %q, or one that needs a leader", command)
 	}
 	result := answer(protocol.NewCall(request))
 	if result.GetAcquireJob().GetAcquired() {
 		s.current[s.job(w)], s.epochs[w.at(1)] = w.at(1), result.GetAcquireJob().GetEpoch()
+	}
+	if history := result.GetGetHistory(); history != nil {
+		return s.describeEvents(w.at(1), history.GetEvents()), result, nil
 	}
 	if got := s.hostOutcome(w, result); got != "" {
 		return got, result, nil

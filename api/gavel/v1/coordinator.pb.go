@@ -53,6 +53,8 @@ type Call struct {
 	//	*Call_GetStageMap
 	//	*Call_AttendJob
 	//	*Call_MoveOutput
+	//	*Call_ReportJob
+	//	*Call_GetHistory
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -338,6 +340,24 @@ func (x *Call) GetMoveOutput() *MoveOutputRequest {
 	return nil
 }
 
+func (x *Call) GetReportJob() *ReportJobRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ReportJob); ok {
+			return x.ReportJob
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetGetHistory() *GetHistoryRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_GetHistory); ok {
+			return x.GetHistory
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -450,6 +470,14 @@ type Call_MoveOutput struct {
 	MoveOutput *MoveOutputRequest `protobuf:"bytes,28,opt,name=move_output,json=moveOutput,proto3,oneof"`
 }
 
+type Call_ReportJob struct {
+	ReportJob *ReportJobRequest `protobuf:"bytes,29,opt,name=report_job,json=reportJob,proto3,oneof"`
+}
+
+type Call_GetHistory struct {
+	GetHistory *GetHistoryRequest `protobuf:"bytes,30,opt,name=get_history,json=getHistory,proto3,oneof"`
+}
+
 func (*Call_AcquireJob) isCall_Request() {}
 
 func (*Call_RenewJob) isCall_Request() {}
@@ -504,6 +532,10 @@ func (*Call_AttendJob) isCall_Request() {}
 
 func (*Call_MoveOutput) isCall_Request() {}
 
+func (*Call_ReportJob) isCall_Request() {}
+
+func (*Call_GetHistory) isCall_Request() {}
+
 // Result is the response to a Call, under the same name and number, or an error.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -537,6 +569,8 @@ type Result struct {
 	//	*Result_GetStageMap
 	//	*Result_AttendJob
 	//	*Result_MoveOutput
+	//	*Result_ReportJob
+	//	*Result_GetHistory
 	Response      isResult_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -831,6 +865,24 @@ func (x *Result) GetMoveOutput() *MoveOutputResponse {
 	return nil
 }
 
+func (x *Result) GetReportJob() *ReportJobResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_ReportJob); ok {
+			return x.ReportJob
+		}
+	}
+	return nil
+}
+
+func (x *Result) GetGetHistory() *GetHistoryResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Result_GetHistory); ok {
+			return x.GetHistory
+		}
+	}
+	return nil
+}
+
 type isResult_Response interface {
 	isResult_Response()
 }
@@ -947,6 +999,14 @@ type Result_MoveOutput struct {
 	MoveOutput *MoveOutputResponse `protobuf:"bytes,28,opt,name=move_output,json=moveOutput,proto3,oneof"`
 }
 
+type Result_ReportJob struct {
+	ReportJob *ReportJobResponse `protobuf:"bytes,29,opt,name=report_job,json=reportJob,proto3,oneof"`
+}
+
+type Result_GetHistory struct {
+	GetHistory *GetHistoryResponse `protobuf:"bytes,30,opt,name=get_history,json=getHistory,proto3,oneof"`
+}
+
 func (*Result_Error) isResult_Response() {}
 
 func (*Result_AcquireJob) isResult_Response() {}
@@ -1002,6 +1062,10 @@ func (*Result_GetStageMap) isResult_Response() {}
 func (*Result_AttendJob) isResult_Response() {}
 
 func (*Result_MoveOutput) isResult_Response() {}
+
+func (*Result_ReportJob) isResult_Response() {}
+
+func (*Result_GetHistory) isResult_Response() {}
 
 type BatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1097,7 +1161,7 @@ var File_gavel_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xea\r\n" +
+	"\x1agavel/v1/coordinator.proto\x12\bgavel.v1\x1a\x15gavel/v1/errors.proto\x1a\x16gavel/v1/history.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xe7\x0e\n" +
 	"\x04Call\x12>\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1b.gavel.v1.AcquireJobRequestH\x00R\n" +
 	"acquireJob\x128\n" +
@@ -1138,8 +1202,12 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"attend_job\x18\x1b \x01(\v2\x1a.gavel.v1.AttendJobRequestH\x00R\tattendJob\x12>\n" +
 	"\vmove_output\x18\x1c \x01(\v2\x1b.gavel.v1.MoveOutputRequestH\x00R\n" +
-	"moveOutputB\t\n" +
-	"\arequest\"\xb1\x0e\n" +
+	"moveOutput\x12;\n" +
+	"\n" +
+	"report_job\x18\x1d \x01(\v2\x1a.gavel.v1.ReportJobRequestH\x00R\treportJob\x12>\n" +
+	"\vget_history\x18\x1e \x01(\v2\x1b.gavel.v1.GetHistoryRequestH\x00R\n" +
+	"getHistoryB\t\n" +
+	"\arequest\"\xb0\x0f\n" +
 	"\x06Result\x12'\n" +
 	"\x05error\x18\x01 \x01(\v2\x0f.gavel.v1.ErrorH\x00R\x05error\x12?\n" +
 	"\vacquire_job\x18\x02 \x01(\v2\x1c.gavel.v1.AcquireJobResponseH\x00R\n" +
@@ -1181,13 +1249,17 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"attend_job\x18\x1b \x01(\v2\x1b.gavel.v1.AttendJobResponseH\x00R\tattendJob\x12?\n" +
 	"\vmove_output\x18\x1c \x01(\v2\x1c.gavel.v1.MoveOutputResponseH\x00R\n" +
-	"moveOutputB\n" +
+	"moveOutput\x12<\n" +
+	"\n" +
+	"report_job\x18\x1d \x01(\v2\x1b.gavel.v1.ReportJobResponseH\x00R\treportJob\x12?\n" +
+	"\vget_history\x18\x1e \x01(\v2\x1c.gavel.v1.GetHistoryResponseH\x00R\n" +
+	"getHistoryB\n" +
 	"\n" +
 	"\bresponse\"4\n" +
 	"\fBatchRequest\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.gavel.v1.CallR\x05calls\";\n" +
 	"\rBatchResponse\x12*\n" +
-	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\x99\x10\n" +
+	"\aresults\x18\x01 \x03(\v2\x10.gavel.v1.ResultR\aresults2\xa8\x11\n" +
 	"\x12CoordinatorService\x12G\n" +
 	"\n" +
 	"AcquireJob\x12\x1b.gavel.v1.AcquireJobRequest\x1a\x1c.gavel.v1.AcquireJobResponse\x12A\n" +
@@ -1221,7 +1293,10 @@ const file_gavel_v1_coordinator_proto_rawDesc = "" +
 	"\vExcludeHost\x12\x1c.gavel.v1.ExcludeHostRequest\x1a\x1d.gavel.v1.ExcludeHostResponse\x12J\n" +
 	"\vIncludeHost\x12\x1c.gavel.v1.IncludeHostRequest\x1a\x1d.gavel.v1.IncludeHostResponse\x12D\n" +
 	"\tListHosts\x12\x1a.gavel.v1.ListHostsRequest\x1a\x1b.gavel.v1.ListHostsResponse\x12_\n" +
-	"\x12ReportFetchFailure\x12#.gavel.v1.ReportFetchFailureRequest\x1a$.gavel.v1.ReportFetchFailureResponse\x128\n" +
+	"\x12ReportFetchFailure\x12#.gavel.v1.ReportFetchFailureRequest\x1a$.gavel.v1.ReportFetchFailureResponse\x12D\n" +
+	"\tReportJob\x12\x1a.gavel.v1.ReportJobRequest\x1a\x1b.gavel.v1.ReportJobResponse\x12G\n" +
+	"\n" +
+	"GetHistory\x12\x1b.gavel.v1.GetHistoryRequest\x1a\x1c.gavel.v1.GetHistoryResponse\x128\n" +
 	"\x05Batch\x12\x16.gavel.v1.BatchRequest\x1a\x17.gavel.v1.BatchResponseB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
@@ -1269,34 +1344,38 @@ var file_gavel_v1_coordinator_proto_goTypes = []any{
 	(*GetStageMapRequest)(nil),         // 28: gavel.v1.GetStageMapRequest
 	(*AttendJobRequest)(nil),           // 29: gavel.v1.AttendJobRequest
 	(*MoveOutputRequest)(nil),          // 30: gavel.v1.MoveOutputRequest
-	(*Error)(nil),                      // 31: gavel.v1.Error
-	(*AcquireJobResponse)(nil),         // 32: gavel.v1.AcquireJobResponse
-	(*RenewJobResponse)(nil),           // 33: gavel.v1.RenewJobResponse
-	(*ReleaseJobResponse)(nil),         // 34: gavel.v1.ReleaseJobResponse
-	(*FinishJobResponse)(nil),          // 35: gavel.v1.FinishJobResponse
-	(*DeleteJobResponse)(nil),          // 36: gavel.v1.DeleteJobResponse
-	(*GetJobResponse)(nil),             // 37: gavel.v1.GetJobResponse
-	(*ListJobsResponse)(nil),           // 38: gavel.v1.ListJobsResponse
-	(*StartStageResponse)(nil),         // 39: gavel.v1.StartStageResponse
-	(*CanCommitResponse)(nil),          // 40: gavel.v1.CanCommitResponse
-	(*CommitResponse)(nil),             // 41: gavel.v1.CommitResponse
-	(*TaskCompletedResponse)(nil),      // 42: gavel.v1.TaskCompletedResponse
-	(*DiscardOutputResponse)(nil),      // 43: gavel.v1.DiscardOutputResponse
-	(*SealStageResponse)(nil),          // 44: gavel.v1.SealStageResponse
-	(*EndStageResponse)(nil),           // 45: gavel.v1.EndStageResponse
-	(*AbortStageResponse)(nil),         // 46: gavel.v1.AbortStageResponse
-	(*GetStageResponse)(nil),           // 47: gavel.v1.GetStageResponse
-	(*ListStagesResponse)(nil),         // 48: gavel.v1.ListStagesResponse
-	(*DecommissionHostResponse)(nil),   // 49: gavel.v1.DecommissionHostResponse
-	(*RecommissionHostResponse)(nil),   // 50: gavel.v1.RecommissionHostResponse
-	(*ReleaseHostResponse)(nil),        // 51: gavel.v1.ReleaseHostResponse
-	(*ExcludeHostResponse)(nil),        // 52: gavel.v1.ExcludeHostResponse
-	(*IncludeHostResponse)(nil),        // 53: gavel.v1.IncludeHostResponse
-	(*ListHostsResponse)(nil),          // 54: gavel.v1.ListHostsResponse
-	(*ReportFetchFailureResponse)(nil), // 55: gavel.v1.ReportFetchFailureResponse
-	(*GetStageMapResponse)(nil),        // 56: gavel.v1.GetStageMapResponse
-	(*AttendJobResponse)(nil),          // 57: gavel.v1.AttendJobResponse
-	(*MoveOutputResponse)(nil),         // 58: gavel.v1.MoveOutputResponse
+	(*ReportJobRequest)(nil),           // 31: gavel.v1.ReportJobRequest
+	(*GetHistoryRequest)(nil),          // 32: gavel.v1.GetHistoryRequest
+	(*Error)(nil),                      // 33: gavel.v1.Error
+	(*AcquireJobResponse)(nil),         // 34: gavel.v1.AcquireJobResponse
+	(*RenewJobResponse)(nil),           // 35: gavel.v1.RenewJobResponse
+	(*ReleaseJobResponse)(nil),         // 36: gavel.v1.ReleaseJobResponse
+	(*FinishJobResponse)(nil),          // 37: gavel.v1.FinishJobResponse
+	(*DeleteJobResponse)(nil),          // 38: gavel.v1.DeleteJobResponse
+	(*GetJobResponse)(nil),             // 39: gavel.v1.GetJobResponse
+	(*ListJobsResponse)(nil),           // 40: gavel.v1.ListJobsResponse
+	(*StartStageResponse)(nil),         // 41: gavel.v1.StartStageResponse
+	(*CanCommitResponse)(nil),          // 42: gavel.v1.CanCommitResponse
+	(*CommitResponse)(nil),             // 43: gavel.v1.CommitResponse
+	(*TaskCompletedResponse)(nil),      // 44: gavel.v1.TaskCompletedResponse
+	(*DiscardOutputResponse)(nil),      // 45: gavel.v1.DiscardOutputResponse
+	(*SealStageResponse)(nil),          // 46: gavel.v1.SealStageResponse
+	(*EndStageResponse)(nil),           // 47: gavel.v1.EndStageResponse
+	(*AbortStageResponse)(nil),         // 48: gavel.v1.AbortStageResponse
+	(*GetStageResponse)(nil),           // 49: gavel.v1.GetStageResponse
+	(*ListStagesResponse)(nil),         // 50: gavel.v1.ListStagesResponse
+	(*DecommissionHostResponse)(nil),   // 51: gavel.v1.DecommissionHostResponse
+	(*RecommissionHostResponse)(nil),   // 52: gavel.v1.RecommissionHostResponse
+	(*ReleaseHostResponse)(nil),        // 53: gavel.v1.ReleaseHostResponse
+	(*ExcludeHostResponse)(nil),        // 54: gavel.v1.ExcludeHostResponse
+	(*IncludeHostResponse)(nil),        // 55: gavel.v1.IncludeHostResponse
+	(*ListHostsResponse)(nil),          // 56: gavel.v1.ListHostsResponse
+	(*ReportFetchFailureResponse)(nil), // 57: gavel.v1.ReportFetchFailureResponse
+	(*GetStageMapResponse)(nil),        // 58: gavel.v1.GetStageMapResponse
+	(*AttendJobResponse)(nil),          // 59: gavel.v1.AttendJobResponse
+	(*MoveOutputResponse)(nil),         // 60: gavel.v1.MoveOutputResponse
+	(*ReportJobResponse)(nil),          // 61: gavel.v1.ReportJobResponse
+	(*GetHistoryResponse)(nil),         // 62: gavel.v1.GetHistoryResponse
 }
 var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	4,  // 0: gavel.v1.Call.acquire_job:type_name -> gavel.v1.AcquireJobRequest
@@ -1326,97 +1405,105 @@ var file_gavel_v1_coordinator_proto_depIdxs = []int32{
 	28, // 24: gavel.v1.Call.get_stage_map:type_name -> gavel.v1.GetStageMapRequest
 	29, // 25: gavel.v1.Call.attend_job:type_name -> gavel.v1.AttendJobRequest
 	30, // 26: gavel.v1.Call.move_output:type_name -> gavel.v1.MoveOutputRequest
-	31, // 27: gavel.v1.Result.error:type_name -> gavel.v1.Error
-	32, // 28: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
-	33, // 29: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
-	34, // 30: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
-	35, // 31: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
-	36, // 32: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
-	37, // 33: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
-	38, // 34: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
-	39, // 35: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
-	40, // 36: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
-	41, // 37: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
-	42, // 38: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
-	43, // 39: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
-	44, // 40: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
-	45, // 41: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
-	46, // 42: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
-	47, // 43: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
-	48, // 44: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
-	49, // 45: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
-	50, // 46: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
-	51, // 47: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
-	52, // 48: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
-	53, // 49: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
-	54, // 50: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
-	55, // 51: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
-	56, // 52: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
-	57, // 53: gavel.v1.Result.attend_job:type_name -> gavel.v1.AttendJobResponse
-	58, // 54: gavel.v1.Result.move_output:type_name -> gavel.v1.MoveOutputResponse
-	0,  // 55: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
-	1,  // 56: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
-	4,  // 57: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
-	5,  // 58: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
-	29, // 59: gavel.v1.CoordinatorService.AttendJob:input_type -> gavel.v1.AttendJobRequest
-	6,  // 60: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
-	7,  // 61: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
-	8,  // 62: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
-	9,  // 63: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
-	10, // 64: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
-	11, // 65: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
-	12, // 66: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
-	13, // 67: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
-	14, // 68: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
-	15, // 69: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
-	30, // 70: gavel.v1.CoordinatorService.MoveOutput:input_type -> gavel.v1.MoveOutputRequest
-	16, // 71: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
-	17, // 72: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
-	18, // 73: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
-	19, // 74: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
-	28, // 75: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
-	20, // 76: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
-	21, // 77: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
-	22, // 78: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
-	23, // 79: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
-	24, // 80: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
-	25, // 81: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
-	26, // 82: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
-	27, // 83: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
-	2,  // 84: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
-	32, // 85: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
-	33, // 86: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
-	57, // 87: gavel.v1.CoordinatorService.AttendJob:output_type -> gavel.v1.AttendJobResponse
-	34, // 88: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
-	35, // 89: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
-	36, // 90: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
-	37, // 91: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
-	38, // 92: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
-	39, // 93: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
-	40, // 94: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
-	41, // 95: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
-	42, // 96: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
-	43, // 97: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
-	58, // 98: gavel.v1.CoordinatorService.MoveOutput:output_type -> gavel.v1.MoveOutputResponse
-	44, // 99: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
-	45, // 100: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
-	46, // 101: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
-	47, // 102: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
-	56, // 103: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
-	48, // 104: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
-	49, // 105: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
-	50, // 106: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
-	51, // 107: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
-	52, // 108: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
-	53, // 109: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
-	54, // 110: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
-	55, // 111: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
-	3,  // 112: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
-	85, // [85:113] is the sub-list for method output_type
-	57, // [57:85] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	31, // 27: gavel.v1.Call.report_job:type_name -> gavel.v1.ReportJobRequest
+	32, // 28: gavel.v1.Call.get_history:type_name -> gavel.v1.GetHistoryRequest
+	33, // 29: gavel.v1.Result.error:type_name -> gavel.v1.Error
+	34, // 30: gavel.v1.Result.acquire_job:type_name -> gavel.v1.AcquireJobResponse
+	35, // 31: gavel.v1.Result.renew_job:type_name -> gavel.v1.RenewJobResponse
+	36, // 32: gavel.v1.Result.release_job:type_name -> gavel.v1.ReleaseJobResponse
+	37, // 33: gavel.v1.Result.finish_job:type_name -> gavel.v1.FinishJobResponse
+	38, // 34: gavel.v1.Result.delete_job:type_name -> gavel.v1.DeleteJobResponse
+	39, // 35: gavel.v1.Result.get_job:type_name -> gavel.v1.GetJobResponse
+	40, // 36: gavel.v1.Result.list_jobs:type_name -> gavel.v1.ListJobsResponse
+	41, // 37: gavel.v1.Result.start_stage:type_name -> gavel.v1.StartStageResponse
+	42, // 38: gavel.v1.Result.can_commit:type_name -> gavel.v1.CanCommitResponse
+	43, // 39: gavel.v1.Result.commit:type_name -> gavel.v1.CommitResponse
+	44, // 40: gavel.v1.Result.task_completed:type_name -> gavel.v1.TaskCompletedResponse
+	45, // 41: gavel.v1.Result.discard_output:type_name -> gavel.v1.DiscardOutputResponse
+	46, // 42: gavel.v1.Result.seal_stage:type_name -> gavel.v1.SealStageResponse
+	47, // 43: gavel.v1.Result.end_stage:type_name -> gavel.v1.EndStageResponse
+	48, // 44: gavel.v1.Result.abort_stage:type_name -> gavel.v1.AbortStageResponse
+	49, // 45: gavel.v1.Result.get_stage:type_name -> gavel.v1.GetStageResponse
+	50, // 46: gavel.v1.Result.list_stages:type_name -> gavel.v1.ListStagesResponse
+	51, // 47: gavel.v1.Result.decommission_host:type_name -> gavel.v1.DecommissionHostResponse
+	52, // 48: gavel.v1.Result.recommission_host:type_name -> gavel.v1.RecommissionHostResponse
+	53, // 49: gavel.v1.Result.release_host:type_name -> gavel.v1.ReleaseHostResponse
+	54, // 50: gavel.v1.Result.exclude_host:type_name -> gavel.v1.ExcludeHostResponse
+	55, // 51: gavel.v1.Result.include_host:type_name -> gavel.v1.IncludeHostResponse
+	56, // 52: gavel.v1.Result.list_hosts:type_name -> gavel.v1.ListHostsResponse
+	57, // 53: gavel.v1.Result.report_fetch_failure:type_name -> gavel.v1.ReportFetchFailureResponse
+	58, // 54: gavel.v1.Result.get_stage_map:type_name -> gavel.v1.GetStageMapResponse
+	59, // 55: gavel.v1.Result.attend_job:type_name -> gavel.v1.AttendJobResponse
+	60, // 56: gavel.v1.Result.move_output:type_name -> gavel.v1.MoveOutputResponse
+	61, // 57: gavel.v1.Result.report_job:type_name -> gavel.v1.ReportJobResponse
+	62, // 58: gavel.v1.Result.get_history:type_name -> gavel.v1.GetHistoryResponse
+	0,  // 59: gavel.v1.BatchRequest.calls:type_name -> gavel.v1.Call
+	1,  // 60: gavel.v1.BatchResponse.results:type_name -> gavel.v1.Result
+	4,  // 61: gavel.v1.CoordinatorService.AcquireJob:input_type -> gavel.v1.AcquireJobRequest
+	5,  // 62: gavel.v1.CoordinatorService.RenewJob:input_type -> gavel.v1.RenewJobRequest
+	29, // 63: gavel.v1.CoordinatorService.AttendJob:input_type -> gavel.v1.AttendJobRequest
+	6,  // 64: gavel.v1.CoordinatorService.ReleaseJob:input_type -> gavel.v1.ReleaseJobRequest
+	7,  // 65: gavel.v1.CoordinatorService.FinishJob:input_type -> gavel.v1.FinishJobRequest
+	8,  // 66: gavel.v1.CoordinatorService.DeleteJob:input_type -> gavel.v1.DeleteJobRequest
+	9,  // 67: gavel.v1.CoordinatorService.GetJob:input_type -> gavel.v1.GetJobRequest
+	10, // 68: gavel.v1.CoordinatorService.ListJobs:input_type -> gavel.v1.ListJobsRequest
+	11, // 69: gavel.v1.CoordinatorService.StartStage:input_type -> gavel.v1.StartStageRequest
+	12, // 70: gavel.v1.CoordinatorService.CanCommit:input_type -> gavel.v1.CanCommitRequest
+	13, // 71: gavel.v1.CoordinatorService.Commit:input_type -> gavel.v1.CommitRequest
+	14, // 72: gavel.v1.CoordinatorService.TaskCompleted:input_type -> gavel.v1.TaskCompletedRequest
+	15, // 73: gavel.v1.CoordinatorService.DiscardOutput:input_type -> gavel.v1.DiscardOutputRequest
+	30, // 74: gavel.v1.CoordinatorService.MoveOutput:input_type -> gavel.v1.MoveOutputRequest
+	16, // 75: gavel.v1.CoordinatorService.SealStage:input_type -> gavel.v1.SealStageRequest
+	17, // 76: gavel.v1.CoordinatorService.EndStage:input_type -> gavel.v1.EndStageRequest
+	18, // 77: gavel.v1.CoordinatorService.AbortStage:input_type -> gavel.v1.AbortStageRequest
+	19, // 78: gavel.v1.CoordinatorService.GetStage:input_type -> gavel.v1.GetStageRequest
+	28, // 79: gavel.v1.CoordinatorService.GetStageMap:input_type -> gavel.v1.GetStageMapRequest
+	20, // 80: gavel.v1.CoordinatorService.ListStages:input_type -> gavel.v1.ListStagesRequest
+	21, // 81: gavel.v1.CoordinatorService.DecommissionHost:input_type -> gavel.v1.DecommissionHostRequest
+	22, // 82: gavel.v1.CoordinatorService.RecommissionHost:input_type -> gavel.v1.RecommissionHostRequest
+	23, // 83: gavel.v1.CoordinatorService.ReleaseHost:input_type -> gavel.v1.ReleaseHostRequest
+	24, // 84: gavel.v1.CoordinatorService.ExcludeHost:input_type -> gavel.v1.ExcludeHostRequest
+	25, // 85: gavel.v1.CoordinatorService.IncludeHost:input_type -> gavel.v1.IncludeHostRequest
+	26, // 86: gavel.v1.CoordinatorService.ListHosts:input_type -> gavel.v1.ListHostsRequest
+	27, // 87: gavel.v1.CoordinatorService.ReportFetchFailure:input_type -> gavel.v1.ReportFetchFailureRequest
+	31, // 88: gavel.v1.CoordinatorService.ReportJob:input_type -> gavel.v1.ReportJobRequest
+	32, // 89: gavel.v1.CoordinatorService.GetHistory:input_type -> gavel.v1.GetHistoryRequest
+	2,  // 90: gavel.v1.CoordinatorService.Batch:input_type -> gavel.v1.BatchRequest
+	34, // 91: gavel.v1.CoordinatorService.AcquireJob:output_type -> gavel.v1.AcquireJobResponse
+	35, // 92: gavel.v1.CoordinatorService.RenewJob:output_type -> gavel.v1.RenewJobResponse
+	59, // 93: gavel.v1.CoordinatorService.AttendJob:output_type -> gavel.v1.AttendJobResponse
+	36, // 94: gavel.v1.CoordinatorService.ReleaseJob:output_type -> gavel.v1.ReleaseJobResponse
+	37, // 95: gavel.v1.CoordinatorService.FinishJob:output_type -> gavel.v1.FinishJobResponse
+	38, // 96: gavel.v1.CoordinatorService.DeleteJob:output_type -> gavel.v1.DeleteJobResponse
+	39, // 97: gavel.v1.CoordinatorService.GetJob:output_type -> gavel.v1.GetJobResponse
+	40, // 98: gavel.v1.CoordinatorService.ListJobs:output_type -> gavel.v1.ListJobsResponse
+	41, // 99: gavel.v1.CoordinatorService.StartStage:output_type -> gavel.v1.StartStageResponse
+	42, // 100: gavel.v1.CoordinatorService.CanCommit:output_type -> gavel.v1.CanCommitResponse
+	43, // 101: gavel.v1.CoordinatorService.Commit:output_type -> gavel.v1.CommitResponse
+	44, // 102: gavel.v1.CoordinatorService.TaskCompleted:output_type -> gavel.v1.TaskCompletedResponse
+	45, // 103: gavel.v1.CoordinatorService.DiscardOutput:output_type -> gavel.v1.DiscardOutputResponse
+	60, // 104: gavel.v1.CoordinatorService.MoveOutput:output_type -> gavel.v1.MoveOutputResponse
+	46, // 105: gavel.v1.CoordinatorService.SealStage:output_type -> gavel.v1.SealStageResponse
+	47, // 106: gavel.v1.CoordinatorService.EndStage:output_type -> gavel.v1.EndStageResponse
+	48, // 107: gavel.v1.CoordinatorService.AbortStage:output_type -> gavel.v1.AbortStageResponse
+	49, // 108: gavel.v1.CoordinatorService.GetStage:output_type -> gavel.v1.GetStageResponse
+	58, // 109: gavel.v1.CoordinatorService.GetStageMap:output_type -> gavel.v1.GetStageMapResponse
+	50, // 110: gavel.v1.CoordinatorService.ListStages:output_type -> gavel.v1.ListStagesResponse
+	51, // 111: gavel.v1.CoordinatorService.DecommissionHost:output_type -> gavel.v1.DecommissionHostResponse
+	52, // 112: gavel.v1.CoordinatorService.RecommissionHost:output_type -> gavel.v1.RecommissionHostResponse
+	53, // 113: gavel.v1.CoordinatorService.ReleaseHost:output_type -> gavel.v1.ReleaseHostResponse
+	54, // 114: gavel.v1.CoordinatorService.ExcludeHost:output_type -> gavel.v1.ExcludeHostResponse
+	55, // 115: gavel.v1.CoordinatorService.IncludeHost:output_type -> gavel.v1.IncludeHostResponse
+	56, // 116: gavel.v1.CoordinatorService.ListHosts:output_type -> gavel.v1.ListHostsResponse
+	57, // 117: gavel.v1.CoordinatorService.ReportFetchFailure:output_type -> gavel.v1.ReportFetchFailureResponse
+	61, // 118: gavel.v1.CoordinatorService.ReportJob:output_type -> gavel.v1.ReportJobResponse
+	62, // 119: gavel.v1.CoordinatorService.GetHistory:output_type -> gavel.v1.GetHistoryResponse
+	3,  // 120: gavel.v1.CoordinatorService.Batch:output_type -> gavel.v1.BatchResponse
+	91, // [91:121] is the sub-list for method output_type
+	61, // [61:91] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_coordinator_proto_init() }
@@ -1425,6 +1512,7 @@ func file_gavel_v1_coordinator_proto_init() {
 		return
 	}
 	file_gavel_v1_errors_proto_init()
+	file_gavel_v1_history_proto_init()
 	file_gavel_v1_hosts_proto_init()
 	file_gavel_v1_jobs_proto_init()
 	file_gavel_v1_stages_proto_init()
@@ -1456,6 +1544,8 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Call_GetStageMap)(nil),
 		(*Call_AttendJob)(nil),
 		(*Call_MoveOutput)(nil),
+		(*Call_ReportJob)(nil),
+		(*Call_GetHistory)(nil),
 	}
 	file_gavel_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{
 		(*Result_Error)(nil),
@@ -1486,6 +1576,8 @@ func file_gavel_v1_coordinator_proto_init() {
 		(*Result_GetStageMap)(nil),
 		(*Result_AttendJob)(nil),
 		(*Result_MoveOutput)(nil),
+		(*Result_ReportJob)(nil),
+		(*Result_GetHistory)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

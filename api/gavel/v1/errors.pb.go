@@ -78,6 +78,8 @@ const (
 	ErrorReason_ERROR_REASON_QUORUM_AT_RISK ErrorReason = 25
 	// unavailable: the server does not lead, and did nothing with this copy of the call; ask again.
 	ErrorReason_ERROR_REASON_NOT_LEADER ErrorReason = 26
+	// not_found
+	ErrorReason_ERROR_REASON_HOST_NOT_FOUND ErrorReason = 27
 )
 
 // Enum value maps for ErrorReason.
@@ -110,6 +112,7 @@ var (
 		24: "ERROR_REASON_MEMBER_NOT_FOUND",
 		25: "ERROR_REASON_QUORUM_AT_RISK",
 		26: "ERROR_REASON_NOT_LEADER",
+		27: "ERROR_REASON_HOST_NOT_FOUND",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":            0,
@@ -139,6 +142,7 @@ var (
 		"ERROR_REASON_MEMBER_NOT_FOUND":       24,
 		"ERROR_REASON_QUORUM_AT_RISK":         25,
 		"ERROR_REASON_NOT_LEADER":             26,
+		"ERROR_REASON_HOST_NOT_FOUND":         27,
 	}
 )
 
@@ -240,7 +244,7 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.gavel.v1.ErrorReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xf2\x06\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\x93\a\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18ERROR_REASON_BAD_REQUEST\x10\x01\x12\x1f\n" +
@@ -269,7 +273,8 @@ const file_gavel_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_REASON_UPGRADE_PENDING\x10\x17\x12!\n" +
 	"\x1dERROR_REASON_MEMBER_NOT_FOUND\x10\x18\x12\x1f\n" +
 	"\x1bERROR_REASON_QUORUM_AT_RISK\x10\x19\x12\x1b\n" +
-	"\x17ERROR_REASON_NOT_LEADER\x10\x1aB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
+	"\x17ERROR_REASON_NOT_LEADER\x10\x1a\x12\x1f\n" +
+	"\x1bERROR_REASON_HOST_NOT_FOUND\x10\x1bB5Z3github.com/gavel/gavel/api/gavel/v1;gavelv1b\x06proto3"
 
 var (
 	file_gavel_v1_errors_proto_rawDescOnce sync.Once

@@ -969,7 +969,16 @@ type GetJobResponse struct {
 	Held       int64 `protobuf:"varint,16,opt,name=held,proto3" json:"held,omitempty"`
 	Committed  int64 `protobuf:"varint,17,opt,name=committed,proto3" json:"committed,omitempty"`
 	// Rises whenever another field changes.
-	Revision      uint64 `protobuf:"varint,18,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint64 `protobuf:"varint,18,opt,name=revision,proto3" json:"revision,omitempty"` // The rest is for people, and is set only at feature level 2.
+	// Where the output goes, as a driver last reported it.
+	Output string `protobuf:"bytes,19,opt,name=output,proto3" json:"output,omitempty"`
+	// When the job was last acquired, or its lease last lapsed, was revived or was released.
+	LeaseChangedAt *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=lease_changed_at,json=leaseChangedAt,proto3" json:"lease_changed_at,omitempty"`
+	// What the live driver last said that it waits for, and since when.
+	WaitingFor   string                 `protobuf:"bytes,21,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	WaitingSince *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=waiting_since,json=waitingSince,proto3" json:"waiting_since,omitempty"`
+	// Why the last driver gave up, if it did and said so. The next driver clears it.
+	Failure       string `protobuf:"bytes,23,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1130,13 +1139,54 @@ func (x *GetJobResponse) GetRevision() uint64 {
 	return 0
 }
 
+func (x *GetJobResponse) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *GetJobResponse) GetLeaseChangedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LeaseChangedAt
+	}
+	return nil
+}
+
+func (x *GetJobResponse) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *GetJobResponse) GetWaitingSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.WaitingSince
+	}
+	return nil
+}
+
+func (x *GetJobResponse) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only jobs whose name starts with this.
 	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Unset means 1,000. A page may be shorter than asked.
-	PageSize      int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only jobs whose name or output has this in it, whatever the case.
+	// A server of the first release refuses this field and the next.
+	Search string `protobuf:"bytes,4,opt,name=search,proto3" json:"search,omitempty"`
+	// List the jobs with a live lease first, and then the others. Each of the two goes by its latest change of lease, newest first.
+	// A job whose lease changes between two pages may be missed, or listed twice.
+	RunningFirst  bool `protobuf:"varint,5,opt,name=running_first,json=runningFirst,proto3" json:"running_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1192,12 +1242,28 @@ func (x *ListJobsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetRunningFirst() bool {
+	if x != nil {
+		return x.RunningFirst
+	}
+	return false
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In order of name.
+	// In order of name, unless running_first is set.
 	Jobs []*GetJobResponse `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// With running_first: how many jobs match, on all pages.
+	Total         int64 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1244,6 +1310,13 @@ func (x *ListJobsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListJobsResponse) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
 }
 
 var File_gavel_v1_jobs_proto protoreflect.FileDescriptor
@@ -1306,7 +1379,7 @@ const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"\rGetJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12%\n" +
 	"\x0eafter_revision\x18\x02 \x01(\x04R\rafterRevision\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xfa\x04\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xd4\x06\n" +
 	"\x0eGetJobResponse\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x04R\x05runId\x12\x14\n" +
@@ -1331,15 +1404,24 @@ const file_gavel_v1_jobs_proto_rawDesc = "" +
 	"partitions\x12\x12\n" +
 	"\x04held\x18\x10 \x01(\x03R\x04held\x12\x1c\n" +
 	"\tcommitted\x18\x11 \x01(\x03R\tcommitted\x12\x1a\n" +
-	"\brevision\x18\x12 \x01(\x04R\brevision\"e\n" +
+	"\brevision\x18\x12 \x01(\x04R\brevision\x12\x16\n" +
+	"\x06output\x18\x13 \x01(\tR\x06output\x12D\n" +
+	"\x10lease_changed_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\x0eleaseChangedAt\x12\x1f\n" +
+	"\vwaiting_for\x18\x15 \x01(\tR\n" +
+	"waitingFor\x12?\n" +
+	"\rwaiting_since\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\fwaitingSince\x12\x18\n" +
+	"\afailure\x18\x17 \x01(\tR\afailure\"\xa2\x01\n" +
 	"\x0fListJobsRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"h\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06search\x18\x04 \x01(\tR\x06search\x12#\n" +
+	"\rrunning_first\x18\x05 \x01(\bR\frunningFirst\"~\n" +
 	"\x10ListJobsResponse\x12,\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x18.gavel.v1.GetJobResponseR\x04jobs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*M\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total*M\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OUTCOME_SUCCEEDED\x10\x01\x12\x12\n" +
@@ -1405,12 +1487,14 @@ var file_gavel_v1_jobs_proto_depIdxs = []int32{
 	2,  // 13: gavel.v1.GetJobResponse.settings:type_name -> gavel.v1.JobSettings
 	20, // 14: gavel.v1.GetJobResponse.created_at:type_name -> google.protobuf.Timestamp
 	20, // 15: gavel.v1.GetJobResponse.finished_at:type_name -> google.protobuf.Timestamp
-	16, // 16: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	20, // 16: gavel.v1.GetJobResponse.lease_changed_at:type_name -> google.protobuf.Timestamp
+	20, // 17: gavel.v1.GetJobResponse.waiting_since:type_name -> google.protobuf.Timestamp
+	16, // 18: gavel.v1.ListJobsResponse.jobs:type_name -> gavel.v1.GetJobResponse
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_jobs_proto_init() }

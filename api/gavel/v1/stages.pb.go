@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -2018,14 +2019,19 @@ func (x *ListStagesRequest) GetPageToken() string {
 }
 
 type StageSummary struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stage         string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
-	State         StageState             `protobuf:"varint,2,opt,name=state,proto3,enum=gavel.v1.StageState" json:"state,omitempty"`
-	Shuffle       bool                   `protobuf:"varint,3,opt,name=shuffle,proto3" json:"shuffle,omitempty"`
-	StageAttempt  int32                  `protobuf:"varint,4,opt,name=stage_attempt,json=stageAttempt,proto3" json:"stage_attempt,omitempty"`
-	Partitions    int32                  `protobuf:"varint,5,opt,name=partitions,proto3" json:"partitions,omitempty"`
-	Held          int32                  `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
-	Committed     int32                  `protobuf:"varint,7,opt,name=committed,proto3" json:"committed,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Stage        string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
+	State        StageState             `protobuf:"varint,2,opt,name=state,proto3,enum=gavel.v1.StageState" json:"state,omitempty"`
+	Shuffle      bool                   `protobuf:"varint,3,opt,name=shuffle,proto3" json:"shuffle,omitempty"`
+	StageAttempt int32                  `protobuf:"varint,4,opt,name=stage_attempt,json=stageAttempt,proto3" json:"stage_attempt,omitempty"`
+	Partitions   int32                  `protobuf:"varint,5,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	Held         int32                  `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
+	Committed    int32                  `protobuf:"varint,7,opt,name=committed,proto3" json:"committed,omitempty"`
+	// By the leader's clock, and only at feature level 2.
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	StoppedAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=stopped_at,json=stoppedAt,proto3" json:"stopped_at,omitempty"`
+	// The start of it. GetStage has it all.
+	AbortReason   string `protobuf:"bytes,10,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2109,6 +2115,27 @@ func (x *StageSummary) GetCommitted() int32 {
 	return 0
 }
 
+func (x *StageSummary) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *StageSummary) GetStoppedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StoppedAt
+	}
+	return nil
+}
+
+func (x *StageSummary) GetAbortReason() string {
+	if x != nil {
+		return x.AbortReason
+	}
+	return ""
+}
+
 type ListStagesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of name.
@@ -2167,7 +2194,7 @@ var File_gavel_v1_stages_proto protoreflect.FileDescriptor
 
 const file_gavel_v1_stages_proto_rawDesc = "" +
 	"\n" +
-	"\x15gavel/v1/stages.proto\x12\bgavel.v1\x1a\x1egoogle/protobuf/duration.proto\"\\\n" +
+	"\x15gavel/v1/stages.proto\x12\bgavel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\\\n" +
 	"\aAttempt\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12#\n" +
 	"\rstage_attempt\x18\x02 \x01(\x05R\fstageAttempt\x12\x16\n" +
@@ -2308,7 +2335,7 @@ const file_gavel_v1_stages_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\xe1\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\xfa\x02\n" +
 	"\fStageSummary\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.gavel.v1.StageStateR\x05state\x12\x18\n" +
@@ -2318,7 +2345,13 @@ const file_gavel_v1_stages_proto_rawDesc = "" +
 	"partitions\x18\x05 \x01(\x05R\n" +
 	"partitions\x12\x12\n" +
 	"\x04held\x18\x06 \x01(\x05R\x04held\x12\x1c\n" +
-	"\tcommitted\x18\a \x01(\x05R\tcommitted\"l\n" +
+	"\tcommitted\x18\a \x01(\x05R\tcommitted\x129\n" +
+	"\n" +
+	"started_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x129\n" +
+	"\n" +
+	"stopped_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tstoppedAt\x12!\n" +
+	"\fabort_reason\x18\n" +
+	" \x01(\tR\vabortReason\"l\n" +
 	"\x12ListStagesResponse\x12.\n" +
 	"\x06stages\x18\x01 \x03(\v2\x16.gavel.v1.StageSummaryR\x06stages\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\xa2\x01\n" +
@@ -2392,6 +2425,7 @@ var file_gavel_v1_stages_proto_goTypes = []any{
 	(*StageSummary)(nil),          // 28: gavel.v1.StageSummary
 	(*ListStagesResponse)(nil),    // 29: gavel.v1.ListStagesResponse
 	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
 }
 var file_gavel_v1_stages_proto_depIdxs = []int32{
 	3,  // 0: gavel.v1.Slot.attempt:type_name -> gavel.v1.Attempt
@@ -2419,12 +2453,14 @@ var file_gavel_v1_stages_proto_depIdxs = []int32{
 	28, // 22: gavel.v1.GetStageMapResponse.summary:type_name -> gavel.v1.StageSummary
 	4,  // 23: gavel.v1.GetStageMapResponse.slots:type_name -> gavel.v1.Slot
 	0,  // 24: gavel.v1.StageSummary.state:type_name -> gavel.v1.StageState
-	28, // 25: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	31, // 25: gavel.v1.StageSummary.started_at:type_name -> google.protobuf.Timestamp
+	31, // 26: gavel.v1.StageSummary.stopped_at:type_name -> google.protobuf.Timestamp
+	28, // 27: gavel.v1.ListStagesResponse.stages:type_name -> gavel.v1.StageSummary
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_stages_proto_init() }

@@ -587,6 +587,7 @@ type Record struct {
 	//	*Record_Bar
 	//	*Record_Drainer
 	//	*Record_RemovedServer
+	//	*Record_Event
 	Item          isRecord_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -728,6 +729,15 @@ func (x *Record) GetRemovedServer() string {
 	return ""
 }
 
+func (x *Record) GetEvent() *v1.Event {
+	if x != nil {
+		if x, ok := x.Item.(*Record_Event); ok {
+			return x.Event
+		}
+	}
+	return nil
+}
+
 type isRecord_Item interface {
 	isRecord_Item()
 }
@@ -776,6 +786,11 @@ type Record_RemovedServer struct {
 	RemovedServer string `protobuf:"bytes,11,opt,name=removed_server,json=removedServer,proto3,oneof"`
 }
 
+type Record_Event struct {
+	// It belongs to the last job or host before it.
+	Event *v1.Event `protobuf:"bytes,12,opt,name=event,proto3,oneof"`
+}
+
 func (*Record_Job) isRecord_Item() {}
 
 func (*Record_FormerDriver) isRecord_Item() {}
@@ -798,6 +813,8 @@ func (*Record_Drainer) isRecord_Item() {}
 
 func (*Record_RemovedServer) isRecord_Item() {}
 
+func (*Record_Event) isRecord_Item() {}
+
 type Job struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -814,7 +831,8 @@ type Job struct {
 	Idleness          *Idleness              `protobuf:"bytes,12,opt,name=idleness,proto3" json:"idleness,omitempty"`
 	Revision          uint64                 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Until then, a job with no driver holds drains for its outputs. Zero if it has a driver, or that time is over.
-	GraceDeadlineUnixNanos int64 `protobuf:"varint,14,opt,name=grace_deadline_unix_nanos,json=graceDeadlineUnixNanos,proto3" json:"grace_deadline_unix_nanos,omitempty"`
+	GraceDeadlineUnixNanos int64      `protobuf:"varint,14,opt,name=grace_deadline_unix_nanos,json=graceDeadlineUnixNanos,proto3" json:"grace_deadline_unix_nanos,omitempty"`
+	Status                 *JobStatus `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
 }
@@ -947,6 +965,99 @@ func (x *Job) GetGraceDeadlineUnixNanos() int64 {
 	return 0
 }
 
+func (x *Job) GetStatus() *JobStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// JobStatus is what people are shown of a job. No rule but ReportJob's reads it.
+type JobStatus struct {
+	state                 protoimpl.MessageState `protogen:"open.v1"`
+	Output                string                 `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	LeaseChangedUnixNanos int64                  `protobuf:"varint,2,opt,name=lease_changed_unix_nanos,json=leaseChangedUnixNanos,proto3" json:"lease_changed_unix_nanos,omitempty"`
+	// These four are of the current epoch.
+	ReportSequence        uint64 `protobuf:"varint,3,opt,name=report_sequence,json=reportSequence,proto3" json:"report_sequence,omitempty"`
+	WaitingFor            string `protobuf:"bytes,4,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	WaitingSinceUnixNanos int64  `protobuf:"varint,5,opt,name=waiting_since_unix_nanos,json=waitingSinceUnixNanos,proto3" json:"waiting_since_unix_nanos,omitempty"`
+	Failure               string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *JobStatus) Reset() {
+	*x = JobStatus{}
+	mi := &file_stored_v1_state_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobStatus) ProtoMessage() {}
+
+func (x *JobStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_stored_v1_state_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
+func (*JobStatus) Descriptor() ([]byte, []int) {
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *JobStatus) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *JobStatus) GetLeaseChangedUnixNanos() int64 {
+	if x != nil {
+		return x.LeaseChangedUnixNanos
+	}
+	return 0
+}
+
+func (x *JobStatus) GetReportSequence() uint64 {
+	if x != nil {
+		return x.ReportSequence
+	}
+	return 0
+}
+
+func (x *JobStatus) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *JobStatus) GetWaitingSinceUnixNanos() int64 {
+	if x != nil {
+		return x.WaitingSinceUnixNanos
+	}
+	return 0
+}
+
+func (x *JobStatus) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
 type Stage struct {
 	state                     protoimpl.MessageState `protogen:"open.v1"`
 	Name                      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -966,13 +1077,15 @@ type Stage struct {
 	FetchFailuresEpoch        uint64                 `protobuf:"varint,15,opt,name=fetch_failures_epoch,json=fetchFailuresEpoch,proto3" json:"fetch_failures_epoch,omitempty"`
 	FetchFailuresCounted      []int32                `protobuf:"varint,16,rep,packed,name=fetch_failures_counted,json=fetchFailuresCounted,proto3" json:"fetch_failures_counted,omitempty"`
 	FetchFailuresClearedBelow int32                  `protobuf:"varint,17,opt,name=fetch_failures_cleared_below,json=fetchFailuresClearedBelow,proto3" json:"fetch_failures_cleared_below,omitempty"`
+	OpenedUnixNanos           int64                  `protobuf:"varint,18,opt,name=opened_unix_nanos,json=openedUnixNanos,proto3" json:"opened_unix_nanos,omitempty"`
+	StoppedUnixNanos          int64                  `protobuf:"varint,19,opt,name=stopped_unix_nanos,json=stoppedUnixNanos,proto3" json:"stopped_unix_nanos,omitempty"`
 	unknownFields             protoimpl.UnknownFields
 	sizeCache                 protoimpl.SizeCache
 }
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_stored_v1_state_proto_msgTypes[9]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1097,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[9]
+	mi := &file_stored_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1110,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stage) GetName() string {
@@ -1119,6 +1232,20 @@ func (x *Stage) GetFetchFailuresClearedBelow() int32 {
 	return 0
 }
 
+func (x *Stage) GetOpenedUnixNanos() int64 {
+	if x != nil {
+		return x.OpenedUnixNanos
+	}
+	return 0
+}
+
+func (x *Stage) GetStoppedUnixNanos() int64 {
+	if x != nil {
+		return x.StoppedUnixNanos
+	}
+	return 0
+}
+
 type Slot struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Slot          *v1.Slot               `protobuf:"bytes,1,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -1129,7 +1256,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_stored_v1_state_proto_msgTypes[10]
+	mi := &file_stored_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1268,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[10]
+	mi := &file_stored_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1281,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Slot) GetSlot() *v1.Slot {
@@ -1184,7 +1311,7 @@ type FailedAttempt struct {
 
 func (x *FailedAttempt) Reset() {
 	*x = FailedAttempt{}
-	mi := &file_stored_v1_state_proto_msgTypes[11]
+	mi := &file_stored_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1196,7 +1323,7 @@ func (x *FailedAttempt) String() string {
 func (*FailedAttempt) ProtoMessage() {}
 
 func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[11]
+	mi := &file_stored_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1209,7 +1336,7 @@ func (x *FailedAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedAttempt.ProtoReflect.Descriptor instead.
 func (*FailedAttempt) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FailedAttempt) GetPartition() int32 {
@@ -1262,7 +1389,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_stored_v1_state_proto_msgTypes[12]
+	mi := &file_stored_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1401,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[12]
+	mi := &file_stored_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1414,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Host) GetName() string {
@@ -1380,7 +1507,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_stored_v1_state_proto_msgTypes[13]
+	mi := &file_stored_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1519,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[13]
+	mi := &file_stored_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1532,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Notice) GetSource() string {
@@ -1454,7 +1581,7 @@ type WithdrawnNotice struct {
 
 func (x *WithdrawnNotice) Reset() {
 	*x = WithdrawnNotice{}
-	mi := &file_stored_v1_state_proto_msgTypes[14]
+	mi := &file_stored_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1593,7 @@ func (x *WithdrawnNotice) String() string {
 func (*WithdrawnNotice) ProtoMessage() {}
 
 func (x *WithdrawnNotice) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[14]
+	mi := &file_stored_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1606,7 @@ func (x *WithdrawnNotice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawnNotice.ProtoReflect.Descriptor instead.
 func (*WithdrawnNotice) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WithdrawnNotice) GetSource() string {
@@ -1509,7 +1636,7 @@ type Bar struct {
 
 func (x *Bar) Reset() {
 	*x = Bar{}
-	mi := &file_stored_v1_state_proto_msgTypes[15]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1648,7 @@ func (x *Bar) String() string {
 func (*Bar) ProtoMessage() {}
 
 func (x *Bar) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[15]
+	mi := &file_stored_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1661,7 @@ func (x *Bar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bar.ProtoReflect.Descriptor instead.
 func (*Bar) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Bar) GetJob() string {
@@ -1587,7 +1714,7 @@ type Drainer struct {
 
 func (x *Drainer) Reset() {
 	*x = Drainer{}
-	mi := &file_stored_v1_state_proto_msgTypes[16]
+	mi := &file_stored_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1726,7 @@ func (x *Drainer) String() string {
 func (*Drainer) ProtoMessage() {}
 
 func (x *Drainer) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[16]
+	mi := &file_stored_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1739,7 @@ func (x *Drainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drainer.ProtoReflect.Descriptor instead.
 func (*Drainer) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Drainer) GetJob() string {
@@ -1666,7 +1793,7 @@ type Counters struct {
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_stored_v1_state_proto_msgTypes[17]
+	mi := &file_stored_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1805,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_stored_v1_state_proto_msgTypes[17]
+	mi := &file_stored_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1818,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_stored_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_stored_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Counters) GetEpoch() uint64 {
@@ -1740,7 +1867,7 @@ var File_stored_v1_state_proto protoreflect.FileDescriptor
 
 const file_stored_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xae\x02\n" +
+	"\x15stored/v1/state.proto\x12\tstored.v1\x1a\x1agavel/v1/coordinator.proto\x1a\x16gavel/v1/history.proto\x1a\x14gavel/v1/hosts.proto\x1a\x13gavel/v1/jobs.proto\x1a\x15gavel/v1/stages.proto\"\xae\x02\n" +
 	"\x05Entry\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x1f\n" +
@@ -1784,7 +1911,7 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x10keep_hosts_nanos\x18\x04 \x01(\x03R\x0ekeepHostsNanos\"<\n" +
 	"\bIdleness\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\x8f\x04\n" +
+	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\xb8\x04\n" +
 	"\x06Record\x12\"\n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.stored.v1.JobH\x00R\x03job\x12%\n" +
 	"\rformer_driver\x18\x02 \x01(\tH\x00R\fformerDriver\x12(\n" +
@@ -1797,8 +1924,9 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x03bar\x18\t \x01(\v2\x0e.stored.v1.BarH\x00R\x03bar\x12.\n" +
 	"\adrainer\x18\n" +
 	" \x01(\v2\x12.stored.v1.DrainerH\x00R\adrainer\x12'\n" +
-	"\x0eremoved_server\x18\v \x01(\tH\x00R\rremovedServerB\x06\n" +
-	"\x04item\"\x87\x04\n" +
+	"\x0eremoved_server\x18\v \x01(\tH\x00R\rremovedServer\x12'\n" +
+	"\x05event\x18\f \x01(\v2\x0f.gavel.v1.EventH\x00R\x05eventB\x06\n" +
+	"\x04item\"\xb5\x04\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\x04R\x05runId\x12\x14\n" +
@@ -1814,7 +1942,16 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\x13finished_unix_nanos\x18\v \x01(\x03R\x11finishedUnixNanos\x12/\n" +
 	"\bidleness\x18\f \x01(\v2\x13.stored.v1.IdlenessR\bidleness\x12\x1a\n" +
 	"\brevision\x18\r \x01(\x04R\brevision\x129\n" +
-	"\x19grace_deadline_unix_nanos\x18\x0e \x01(\x03R\x16graceDeadlineUnixNanos\"\x8d\x05\n" +
+	"\x19grace_deadline_unix_nanos\x18\x0e \x01(\x03R\x16graceDeadlineUnixNanos\x12,\n" +
+	"\x06status\x18\x0f \x01(\v2\x14.stored.v1.JobStatusR\x06status\"\xf9\x01\n" +
+	"\tJobStatus\x12\x16\n" +
+	"\x06output\x18\x01 \x01(\tR\x06output\x127\n" +
+	"\x18lease_changed_unix_nanos\x18\x02 \x01(\x03R\x15leaseChangedUnixNanos\x12'\n" +
+	"\x0freport_sequence\x18\x03 \x01(\x04R\x0ereportSequence\x12\x1f\n" +
+	"\vwaiting_for\x18\x04 \x01(\tR\n" +
+	"waitingFor\x127\n" +
+	"\x18waiting_since_unix_nanos\x18\x05 \x01(\x03R\x15waitingSinceUnixNanos\x12\x18\n" +
+	"\afailure\x18\x06 \x01(\tR\afailure\"\xe7\x05\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.gavel.v1.StageStateR\x05state\x12\x1e\n" +
@@ -1836,7 +1973,9 @@ const file_stored_v1_state_proto_rawDesc = "" +
 	"\brevision\x18\x0e \x01(\x04R\brevision\x120\n" +
 	"\x14fetch_failures_epoch\x18\x0f \x01(\x04R\x12fetchFailuresEpoch\x124\n" +
 	"\x16fetch_failures_counted\x18\x10 \x03(\x05R\x14fetchFailuresCounted\x12?\n" +
-	"\x1cfetch_failures_cleared_below\x18\x11 \x01(\x05R\x19fetchFailuresClearedBelow\"F\n" +
+	"\x1cfetch_failures_cleared_below\x18\x11 \x01(\x05R\x19fetchFailuresClearedBelow\x12*\n" +
+	"\x11opened_unix_nanos\x18\x12 \x01(\x03R\x0fopenedUnixNanos\x12,\n" +
+	"\x12stopped_unix_nanos\x18\x13 \x01(\x03R\x10stoppedUnixNanos\"F\n" +
 	"\x04Slot\x12\"\n" +
 	"\x04slot\x18\x01 \x01(\v2\x0e.gavel.v1.SlotR\x04slot\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\"\x88\x01\n" +
@@ -1901,7 +2040,7 @@ func file_stored_v1_state_proto_rawDescGZIP() []byte {
 	return file_stored_v1_state_proto_rawDescData
 }
 
-var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_stored_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_stored_v1_state_proto_goTypes = []any{
 	(*Entry)(nil),           // 0: stored.v1.Entry
 	(*AgentReport)(nil),     // 1: stored.v1.AgentReport
@@ -1912,58 +2051,62 @@ var file_stored_v1_state_proto_goTypes = []any{
 	(*Idleness)(nil),        // 6: stored.v1.Idleness
 	(*Record)(nil),          // 7: stored.v1.Record
 	(*Job)(nil),             // 8: stored.v1.Job
-	(*Stage)(nil),           // 9: stored.v1.Stage
-	(*Slot)(nil),            // 10: stored.v1.Slot
-	(*FailedAttempt)(nil),   // 11: stored.v1.FailedAttempt
-	(*Host)(nil),            // 12: stored.v1.Host
-	(*Notice)(nil),          // 13: stored.v1.Notice
-	(*WithdrawnNotice)(nil), // 14: stored.v1.WithdrawnNotice
-	(*Bar)(nil),             // 15: stored.v1.Bar
-	(*Drainer)(nil),         // 16: stored.v1.Drainer
-	(*Counters)(nil),        // 17: stored.v1.Counters
-	(*v1.Call)(nil),         // 18: gavel.v1.Call
-	(v1.AgentState)(0),      // 19: gavel.v1.AgentState
-	(v1.LeaseState)(0),      // 20: gavel.v1.LeaseState
-	(*v1.JobSettings)(nil),  // 21: gavel.v1.JobSettings
-	(v1.Outcome)(0),         // 22: gavel.v1.Outcome
-	(v1.StageState)(0),      // 23: gavel.v1.StageState
-	(*v1.Slot)(nil),         // 24: gavel.v1.Slot
-	(*v1.Attempt)(nil),      // 25: gavel.v1.Attempt
-	(v1.HostState)(0),       // 26: gavel.v1.HostState
+	(*JobStatus)(nil),       // 9: stored.v1.JobStatus
+	(*Stage)(nil),           // 10: stored.v1.Stage
+	(*Slot)(nil),            // 11: stored.v1.Slot
+	(*FailedAttempt)(nil),   // 12: stored.v1.FailedAttempt
+	(*Host)(nil),            // 13: stored.v1.Host
+	(*Notice)(nil),          // 14: stored.v1.Notice
+	(*WithdrawnNotice)(nil), // 15: stored.v1.WithdrawnNotice
+	(*Bar)(nil),             // 16: stored.v1.Bar
+	(*Drainer)(nil),         // 17: stored.v1.Drainer
+	(*Counters)(nil),        // 18: stored.v1.Counters
+	(*v1.Call)(nil),         // 19: gavel.v1.Call
+	(v1.AgentState)(0),      // 20: gavel.v1.AgentState
+	(*v1.Event)(nil),        // 21: gavel.v1.Event
+	(v1.LeaseState)(0),      // 22: gavel.v1.LeaseState
+	(*v1.JobSettings)(nil),  // 23: gavel.v1.JobSettings
+	(v1.Outcome)(0),         // 24: gavel.v1.Outcome
+	(v1.StageState)(0),      // 25: gavel.v1.StageState
+	(*v1.Slot)(nil),         // 26: gavel.v1.Slot
+	(*v1.Attempt)(nil),      // 27: gavel.v1.Attempt
+	(v1.HostState)(0),       // 28: gavel.v1.HostState
 }
 var file_stored_v1_state_proto_depIdxs = []int32{
-	18, // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
+	19, // 0: stored.v1.Entry.calls:type_name -> gavel.v1.Call
 	4,  // 1: stored.v1.Entry.lapsed:type_name -> stored.v1.Lease
 	5,  // 2: stored.v1.Entry.aging:type_name -> stored.v1.Aging
 	1,  // 3: stored.v1.Entry.agents:type_name -> stored.v1.AgentReport
 	2,  // 4: stored.v1.AgentReport.agent:type_name -> stored.v1.Agent
 	3,  // 5: stored.v1.AgentReport.notices:type_name -> stored.v1.AgentNotice
-	19, // 6: stored.v1.Agent.state:type_name -> gavel.v1.AgentState
+	20, // 6: stored.v1.Agent.state:type_name -> gavel.v1.AgentState
 	8,  // 7: stored.v1.Record.job:type_name -> stored.v1.Job
-	9,  // 8: stored.v1.Record.stage:type_name -> stored.v1.Stage
-	10, // 9: stored.v1.Record.slot:type_name -> stored.v1.Slot
-	11, // 10: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
-	17, // 11: stored.v1.Record.counters:type_name -> stored.v1.Counters
-	12, // 12: stored.v1.Record.host:type_name -> stored.v1.Host
-	14, // 13: stored.v1.Record.withdrawn_notice:type_name -> stored.v1.WithdrawnNotice
-	15, // 14: stored.v1.Record.bar:type_name -> stored.v1.Bar
-	16, // 15: stored.v1.Record.drainer:type_name -> stored.v1.Drainer
-	20, // 16: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
-	21, // 17: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
-	22, // 18: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
-	6,  // 19: stored.v1.Job.idleness:type_name -> stored.v1.Idleness
-	23, // 20: stored.v1.Stage.state:type_name -> gavel.v1.StageState
-	24, // 21: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
-	25, // 22: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
-	26, // 23: stored.v1.Host.state:type_name -> gavel.v1.HostState
-	13, // 24: stored.v1.Host.notices:type_name -> stored.v1.Notice
-	2,  // 25: stored.v1.Host.agent:type_name -> stored.v1.Agent
-	6,  // 26: stored.v1.Host.idleness:type_name -> stored.v1.Idleness
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	10, // 8: stored.v1.Record.stage:type_name -> stored.v1.Stage
+	11, // 9: stored.v1.Record.slot:type_name -> stored.v1.Slot
+	12, // 10: stored.v1.Record.failed_attempt:type_name -> stored.v1.FailedAttempt
+	18, // 11: stored.v1.Record.counters:type_name -> stored.v1.Counters
+	13, // 12: stored.v1.Record.host:type_name -> stored.v1.Host
+	15, // 13: stored.v1.Record.withdrawn_notice:type_name -> stored.v1.WithdrawnNotice
+	16, // 14: stored.v1.Record.bar:type_name -> stored.v1.Bar
+	17, // 15: stored.v1.Record.drainer:type_name -> stored.v1.Drainer
+	21, // 16: stored.v1.Record.event:type_name -> gavel.v1.Event
+	22, // 17: stored.v1.Job.lease:type_name -> gavel.v1.LeaseState
+	23, // 18: stored.v1.Job.settings:type_name -> gavel.v1.JobSettings
+	24, // 19: stored.v1.Job.outcome:type_name -> gavel.v1.Outcome
+	6,  // 20: stored.v1.Job.idleness:type_name -> stored.v1.Idleness
+	9,  // 21: stored.v1.Job.status:type_name -> stored.v1.JobStatus
+	25, // 22: stored.v1.Stage.state:type_name -> gavel.v1.StageState
+	26, // 23: stored.v1.Slot.slot:type_name -> gavel.v1.Slot
+	27, // 24: stored.v1.FailedAttempt.attempt:type_name -> gavel.v1.Attempt
+	28, // 25: stored.v1.Host.state:type_name -> gavel.v1.HostState
+	14, // 26: stored.v1.Host.notices:type_name -> stored.v1.Notice
+	2,  // 27: stored.v1.Host.agent:type_name -> stored.v1.Agent
+	6,  // 28: stored.v1.Host.idleness:type_name -> stored.v1.Idleness
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_stored_v1_state_proto_init() }
@@ -1984,6 +2127,7 @@ func file_stored_v1_state_proto_init() {
 		(*Record_Bar)(nil),
 		(*Record_Drainer)(nil),
 		(*Record_RemovedServer)(nil),
+		(*Record_Event)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1991,7 +2135,7 @@ func file_stored_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stored_v1_state_proto_rawDesc), len(file_stored_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -114,6 +114,12 @@ const (
 	// CoordinatorServiceReportFetchFailureProcedure is the fully-qualified name of the
 	// CoordinatorService's ReportFetchFailure RPC.
 	CoordinatorServiceReportFetchFailureProcedure = "/gavel.v1.CoordinatorService/ReportFetchFailure"
+	// CoordinatorServiceReportJobProcedure is the fully-qualified name of the CoordinatorService's
+	// ReportJob RPC.
+	CoordinatorServiceReportJobProcedure = "/gavel.v1.CoordinatorService/ReportJob"
+	// CoordinatorServiceGetHistoryProcedure is the fully-qualified name of the CoordinatorService's
+	// GetHistory RPC.
+	CoordinatorServiceGetHistoryProcedure = "/gavel.v1.CoordinatorService/GetHistory"
 	// CoordinatorServiceBatchProcedure is the fully-qualified name of the CoordinatorService's Batch
 	// RPC.
 	CoordinatorServiceBatchProcedure = "/gavel.v1.CoordinatorService/Batch"
@@ -175,6 +181,10 @@ type CoordinatorServiceClient interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
 	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
+	// Tells of a job's failures, its output and what it waits for, for people to read.
+	ReportJob(context.Context, *v1.ReportJobRequest) (*v1.ReportJobResponse, error)
+	// Reads what has happened to a job or a host.
+	GetHistory(context.Context, *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error)
 	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, in one step, and reads see them all.
 	Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error)
 }
@@ -352,6 +362,18 @@ func NewCoordinatorServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			connect.WithSchema(coordinatorServiceMethods.ByName("ReportFetchFailure")),
 			connect.WithClientOptions(opts...),
 		),
+		reportJob: connect.NewClient[v1.ReportJobRequest, v1.ReportJobResponse](
+			httpClient,
+			baseURL+CoordinatorServiceReportJobProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("ReportJob")),
+			connect.WithClientOptions(opts...),
+		),
+		getHistory: connect.NewClient[v1.GetHistoryRequest, v1.GetHistoryResponse](
+			httpClient,
+			baseURL+CoordinatorServiceGetHistoryProcedure,
+			connect.WithSchema(coordinatorServiceMethods.ByName("GetHistory")),
+			connect.WithClientOptions(opts...),
+		),
 		batch: connect.NewClient[v1.BatchRequest, v1.BatchResponse](
 			httpClient,
 			baseURL+CoordinatorServiceBatchProcedure,
@@ -390,6 +412,8 @@ type coordinatorServiceClient struct {
 	includeHost        *connect.Client[v1.IncludeHostRequest, v1.IncludeHostResponse]
 	listHosts          *connect.Client[v1.ListHostsRequest, v1.ListHostsResponse]
 	reportFetchFailure *connect.Client[v1.ReportFetchFailureRequest, v1.ReportFetchFailureResponse]
+	reportJob          *connect.Client[v1.ReportJobRequest, v1.ReportJobResponse]
+	getHistory         *connect.Client[v1.GetHistoryRequest, v1.GetHistoryResponse]
 	batch              *connect.Client[v1.BatchRequest, v1.BatchResponse]
 }
 
@@ -636,6 +660,24 @@ func (c *coordinatorServiceClient) ReportFetchFailure(ctx context.Context, req *
 	return nil, err
 }
 
+// ReportJob calls gavel.v1.CoordinatorService.ReportJob.
+func (c *coordinatorServiceClient) ReportJob(ctx context.Context, req *v1.ReportJobRequest) (*v1.ReportJobResponse, error) {
+	response, err := c.reportJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetHistory calls gavel.v1.CoordinatorService.GetHistory.
+func (c *coordinatorServiceClient) GetHistory(ctx context.Context, req *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error) {
+	response, err := c.getHistory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Batch calls gavel.v1.CoordinatorService.Batch.
 func (c *coordinatorServiceClient) Batch(ctx context.Context, req *v1.BatchRequest) (*v1.BatchResponse, error) {
 	response, err := c.batch.CallUnary(ctx, connect.NewRequest(req))
@@ -701,6 +743,10 @@ type CoordinatorServiceHandler interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
 	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
+	// Tells of a job's failures, its output and what it waits for, for people to read.
+	ReportJob(context.Context, *v1.ReportJobRequest) (*v1.ReportJobResponse, error)
+	// Reads what has happened to a job or a host.
+	GetHistory(context.Context, *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error)
 	// Makes many calls in one request. Each succeeds or fails alone. Writes apply in order, in one step, and reads see them all.
 	Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error)
 }
@@ -874,6 +920,18 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 		connect.WithSchema(coordinatorServiceMethods.ByName("ReportFetchFailure")),
 		connect.WithHandlerOptions(opts...),
 	)
+	coordinatorServiceReportJobHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceReportJobProcedure,
+		svc.ReportJob,
+		connect.WithSchema(coordinatorServiceMethods.ByName("ReportJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	coordinatorServiceGetHistoryHandler := connect.NewUnaryHandlerSimple(
+		CoordinatorServiceGetHistoryProcedure,
+		svc.GetHistory,
+		connect.WithSchema(coordinatorServiceMethods.ByName("GetHistory")),
+		connect.WithHandlerOptions(opts...),
+	)
 	coordinatorServiceBatchHandler := connect.NewUnaryHandlerSimple(
 		CoordinatorServiceBatchProcedure,
 		svc.Batch,
@@ -936,6 +994,10 @@ func NewCoordinatorServiceHandler(svc CoordinatorServiceHandler, opts ...connect
 			coordinatorServiceListHostsHandler.ServeHTTP(w, r)
 		case CoordinatorServiceReportFetchFailureProcedure:
 			coordinatorServiceReportFetchFailureHandler.ServeHTTP(w, r)
+		case CoordinatorServiceReportJobProcedure:
+			coordinatorServiceReportJobHandler.ServeHTTP(w, r)
+		case CoordinatorServiceGetHistoryProcedure:
+			coordinatorServiceGetHistoryHandler.ServeHTTP(w, r)
 		case CoordinatorServiceBatchProcedure:
 			coordinatorServiceBatchHandler.ServeHTTP(w, r)
 		default:
@@ -1053,6 +1115,14 @@ func (UnimplementedCoordinatorServiceHandler) ListHosts(context.Context, *v1.Lis
 
 func (UnimplementedCoordinatorServiceHandler) ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ReportFetchFailure is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) ReportJob(context.Context, *v1.ReportJobRequest) (*v1.ReportJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.ReportJob is not implemented"))
+}
+
+func (UnimplementedCoordinatorServiceHandler) GetHistory(context.Context, *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gavel.v1.CoordinatorService.GetHistory is not implemented"))
 }
 
 func (UnimplementedCoordinatorServiceHandler) Batch(context.Context, *v1.BatchRequest) (*v1.BatchResponse, error) {
