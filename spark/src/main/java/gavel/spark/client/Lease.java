@@ -21,17 +21,20 @@ public final class Lease implements AutoCloseable {
   private static final Duration RELEASE_PATIENCE = Duration.ofSeconds(3);
   private static final Duration ATTEND_TURN = Duration.ofSeconds(3);
   private static final long POLL_MILLIS = 200;
+  private static final long REPORT_MILLIS = 500;
 
   private final Client client;
   private final String job;
   private final long epoch;
   private final long runId;
   private final boolean finished;
-  private final ScheduledExecutorService renewer = Executors.newScheduledThreadPool(2, task -> {
+  private final int featureLevel;
+  private final ScheduledExecutorService renewer = Executors.newScheduledThreadPool(3, task -> {
     Thread thread = new Thread(task, "gavel-lease");
     thread.setDaemon(true);
     return thread;
   });
+  private final Journal journal = new Journal(this);
   private volatile boolean lost;
 
   private Lease(Client client, String job, JsonNode reply) {
@@ -41,6 +44,7 @@ public final class Lease implements AutoCloseable {
     // The reply for a finished job names its last driver's epoch, which is not ours to use.
     this.epoch = finished ? 0 : reply.path("epoch").asLong();
     this.runId = reply.path("runId").asLong();
+    this.featureLevel = Math.max(1, reply.path("featureLevel").asInt());
   }
 
   /** Acquires the job, waiting up to {@code wait} for another driver's lease to lapse. */
@@ -57,6 +61,7 @@ public final class Lease implements AutoCloseable {
         long period = Math.max(1, ttl.toMillis() / 3);
         lease.renewer.scheduleWithFixedDelay(lease::renew, period, period, TimeUnit.MILLISECONDS);
         lease.renewer.execute(lease::attend);
+        lease.renewer.scheduleWithFixedDelay(() -> lease.report(false), REPORT_MILLIS, REPORT_MILLIS, TimeUnit.MILLISECONDS);
         return lease;
       }
       if (!reply.path("outcome").asText().equals("OUTCOME_UNSPECIFIED")) {
@@ -89,6 +94,11 @@ public final class Lease implements AutoCloseable {
     return runId;
   }
 
+  /** The cluster's, when the job was acquired. A server refuses a request with a field of a higher level. */
+  public int featureLevel() {
+    return featureLevel;
+  }
+
   /** The job had finished before this driver came. It can be read, and nothing else. */
   public boolean finished() {
     return finished;
@@ -99,9 +109,19 @@ public final class Lease implements AutoCloseable {
     return lost;
   }
 
+  public Journal journal() {
+    return journal;
+  }
+
   /** A request with this job and epoch. */
   public ObjectNode request() {
     return Client.object().put("job", job).put("epoch", epoch);
+  }
+
+  private void report(boolean last) {
+    if (featureLevel >= 2) {
+      journal.send(last);
+    }
   }
 
   private void renew() {
@@ -139,6 +159,7 @@ public final class Lease implements AutoCloseable {
     if (finished || lost) {
       return;
     }
+    report(true);
     try {
       client.call("ReleaseJob", request(), Duration.ZERO, RELEASE_PATIENCE);
     } catch (RefusedException | UnreachableException e) {

@@ -136,7 +136,8 @@ public final class Resumption implements AutoCloseable {
   public void logKept(int partitions, int of) {
     ShuffleDirectory shuffles = execution.shuffles();
     if (partitions > 0 || shuffles != null && shuffles.keptTasks() > 0) {
-      LOG.warn("Gavel resumes the write to {}: {} of {} partitions are already committed{}", write.output(), partitions, of,
+      parts.journal().warn(LOG, "Gavel resumes the write to {}: {} of {} partitions are already committed{}", write.output(),
+          partitions, of,
           shuffles == null ? "" : ", and " + shuffles.keptTasks() + " of " + shuffles.tasks() + " map tasks were kept");
     }
   }

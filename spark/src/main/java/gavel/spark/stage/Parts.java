@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
+import gavel.spark.client.Journal;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
@@ -27,6 +28,10 @@ public final class Parts {
 
   public String tag() {
     return write.tag();
+  }
+
+  public Journal journal() {
+    return write.lease().journal();
   }
 
   public long epoch() {

@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.client.Journal;
 import gavel.spark.plan.Scope;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
@@ -45,6 +46,7 @@ final class FileWrite {
   private final PlannedWrite planned;
   private final SessionJob job;
   private final Ledger ledger;
+  private final Journal journal;
   private final Output output;
   private final Destination destination;
   private final Variation variation;
@@ -68,6 +70,7 @@ final class FileWrite {
     LogicalPlan query = ((InsertIntoHadoopFsRelationCommand) draws.analyzed()).query();
     job = SessionJob.of(session);
     ledger = job.run().ledger();
+    journal = job.run().lease().journal();
     listing = new HadoopListing(output.hadoop());
     variation = new Variation(query);
     observations = new Observations(query);
@@ -86,6 +89,17 @@ final class FileWrite {
   }
 
   void run() throws IOException {
+    journal.writeBegan(output.path().toString());
+    try {
+      decideAndRun();
+      journal.writeEnded(null);
+    } catch (Exception e) { // Spark's are checked, and not declared.
+      journal.writeEnded("the write to " + output.path() + " failed: " + e);
+      throw e;
+    }
+  }
+
+  private void decideAndRun() throws IOException {
     ledger.recover(output.hadoop());
     // Before anything goes by what is in the output.
     long logPosition = new Turns(destination).finishLast();
@@ -204,7 +218,7 @@ final class FileWrite {
   private void publish(Verdict verdict, Layout layout, Staged staged, Metrics metrics, long logPosition) throws IOException {
     Finished earlier = verdict.earlier();
     if (!verdict.reason().isEmpty()) {
-      LOG.warn("Gavel {} write to {}: {}", earlier == null ? "runs the" : "repeats the finished", output.path(),
+      journal.warn(LOG, "Gavel {} write to {}: {}", earlier == null ? "runs the" : "repeats the finished", output.path(),
           verdict.reason());
     }
     List<String> removals = output.removals(layout, staged,
@@ -248,8 +262,8 @@ final class FileWrite {
 
   private void skip(Verdict verdict) throws IOException {
     Finished earlier = verdict.earlier();
-    LOG.warn("Gavel skips the write to {}, which job {} has already finished: {}", output.path(), job.run().lease().job(),
-        verdict.reason());
+    journal.warn(LOG, "Gavel skips the write to {}, which job {} has already finished: {}", output.path(),
+        job.run().lease().job(), verdict.reason());
     // The last driver may have died before it swept, or before it told the catalog.
     Layout layout = Layout.of(output.path(), earlier.tag());
     destination.sweep(layout);

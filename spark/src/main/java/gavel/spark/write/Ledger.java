@@ -2,6 +2,7 @@ package gavel.spark.write;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Client;
+import gavel.spark.client.Journal.Wait;
 import gavel.spark.client.Lease;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
@@ -96,7 +97,7 @@ final class Ledger {
         history.add(entry.finished());
       } else if (entry.sealing != null) {
         Path output = new Path(URI.create(entry.sealing.output()));
-        LOG.warn("Gavel is finishing the interrupted publish of {}", output);
+        lease.journal().warn(LOG, "Gavel is finishing the interrupted publish of {}", output);
         try {
           publish(entry, entry.sealing, Destination.of(output, conf), false);
         } catch (WithdrawnException e) {
@@ -124,6 +125,7 @@ final class Ledger {
   void publish(Entry entry, Plan plan, Destination destination, boolean winnersJustChecked) throws IOException {
     entry.sealing = plan;
     Receipt receipt;
+    lease.journal().waitForPublishing(new Wait(destination.path() + " to be published", System.nanoTime()));
     try {
       receipt = Codec.decode(new Publisher(entry.stage, destination).publish(plan, winnersJustChecked), Receipt.class);
     } catch (WithdrawnException e) {
@@ -132,6 +134,8 @@ final class Ledger {
         entry.sealing = null;
       }
       throw e;
+    } finally {
+      lease.journal().waitForPublishing(null);
     }
     synchronized (this) {
       entry.receipt = receipt;

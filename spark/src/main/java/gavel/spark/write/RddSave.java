@@ -64,6 +64,7 @@ final class RddSave {
       Uncovered.warn(output);
       return false;
     }
+    run.lease().journal().writeBegan(output.toString());
     // Under a name of its own, so that no DataFrame write is taken for this one.
     Entry entry = run.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd", true);
     // Only tasks are told how many partitions there are. Until the first starts the stage again, it has none.

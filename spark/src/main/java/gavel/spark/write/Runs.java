@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.client.Journal;
 import gavel.spark.client.Lease;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -25,7 +26,8 @@ final class Runs {
     final Set<String> formerClients = new HashSet<>();
     final String job;
     String client;
-    Run run;
+    /** A listener reads this without the lock, since it must not wait. */
+    volatile Run run;
     boolean forgotten;
 
     Named(String job) {
@@ -49,6 +51,13 @@ final class Runs {
 
   Run ofContext() {
     return ofContext;
+  }
+
+  /** Takes a session's setting, which may be empty. Gives null for a job that no write has acquired yet. */
+  Journal journalOf(String setting) {
+    Named held = named.get(setting);
+    Run run = job(setting).equals(ofContext.lease().job()) ? ofContext : held == null ? null : held.run;
+    return run == null ? null : run.lease().journal();
   }
 
   boolean namesJob(SparkSession session) {
@@ -142,8 +151,11 @@ final class Runs {
   }
 
   private String job(SparkSession session) {
-    String job = session.sessionState().conf().getConfString(JOB, "");
-    return job.isBlank() || job.equals(jobSetting) ? ofContext.lease().job() : job;
+    return job(session.sessionState().conf().getConfString(JOB, ""));
+  }
+
+  private String job(String setting) {
+    return setting.isBlank() || setting.equals(jobSetting) ? ofContext.lease().job() : setting;
   }
 
   private static Set<String> met(String client) {

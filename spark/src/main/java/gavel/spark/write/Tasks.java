@@ -1,5 +1,6 @@
 package gavel.spark.write;
 
+import gavel.spark.client.Journal;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
 import gavel.spark.publish.Manifest;
@@ -33,6 +34,7 @@ final class Tasks {
   private static final int MAX_ROUNDS = 4;
 
   private final Run run;
+  private final Journal journal;
   private final Entry entry;
   private final Stage stage;
   private final Destination destination;
@@ -44,6 +46,7 @@ final class Tasks {
 
   Tasks(Run run, Entry entry, Destination destination, Layout layout, Resumption resumption) {
     this.run = run;
+    this.journal = run.lease().journal();
     this.entry = entry;
     this.stage = entry.stage;
     this.destination = destination;
@@ -72,7 +75,7 @@ final class Tasks {
       runMissing(rdd, winners);
       winners = Winners.intact(stage, destination);
       if (!fingerprint.repeatable() && (winners.size() < count || mixed(rdd, winners))) {
-        LOG.warn("Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.why());
+        journal.warn(LOG, "Gavel recomputes all of {}: a part must be redone, and {}", output, fingerprint.why());
         start(count, fingerprint, true);
         winners = List.of();
       }
@@ -87,7 +90,7 @@ final class Tasks {
       return Winners.intact(stage, destination);
     }
     if (entry.hasPlan()) {
-      LOG.warn("Gavel recomputes all of {}: {}", output,
+      journal.warn(LOG, "Gavel recomputes all of {}: {}", output,
           fingerprint.repeatable() ? "its plan, input files, partitioning or settings have changed" : fingerprint.why());
     }
     start(count, fingerprint, true);

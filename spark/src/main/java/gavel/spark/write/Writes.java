@@ -55,6 +55,7 @@ public final class Writes implements AutoCloseable {
     conf.set(JobProtocol.KEY, JobProtocol.class.getName());
     RddSave.install(spark);
     spark.addSparkListener(writes.readLog);
+    spark.addSparkListener(new TaskReports(writes.runs));
     spark.addSparkListener(Clients.onLeaving(client -> {
       writes.readLog.forget(client);
       writes.runs.clientLeft(client);
