@@ -71,13 +71,13 @@ func (s *State) listRunningFirst(r *gavelv1.ListJobsRequest) (*gavelv1.ListJobsR
 		job *job
 	}
 	var best []ranked
-	size, m := pageSize(r.GetPageSize()), &gavelv1.ListJobsResponse{}
+	size, m := pageSize(r.GetPageSize()), &gavelv1.ListJobsResponse{Total: new(int64)}
 	keepBest := func() {
 		slices.SortFunc(best, func(a, b ranked) int { return b.compare(a.rank) })
 		best = best[:min(len(best), size+1)]
 	}
 	s.matchJobs(r, "", func(j *job) bool {
-		if m.Total++; j.rank().compare(first) <= 0 {
+		if *m.Total++; j.rank().compare(first) <= 0 {
 			best = append(best, ranked{j.rank(), j})
 		}
 		if len(best) > 4*size { // Sorting all the jobs would keep commits waiting for longer.

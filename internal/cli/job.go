@@ -16,6 +16,8 @@ import (
 type jobCommands struct {
 	*remote
 	force bool
+	// ofRun is the output directory of a run with no servers.
+	ofRun string
 }
 
 func newJobCommand() *cobra.Command {
@@ -25,8 +27,8 @@ func newJobCommand() *cobra.Command {
 	remove.Flags().BoolVar(&j.force, "force", false, "fence its driver and give up its publishing, if need be")
 	command.AddCommand(
 		j.command("list [PREFIX]", "List the jobs", cobra.MaximumNArgs(1), j.list),
-		j.command("show NAME", "Show a job and its stages", cobra.ExactArgs(1), j.show),
-		j.command("history NAME", "Show a job's drivers, stages and failures, in order", cobra.ExactArgs(1), j.history),
+		j.withRunFlag(j.command("show NAME", "Show a job, what it waits for, and its stages", j.nameOrRun, j.show)),
+		j.withRunFlag(j.command("history NAME", "Show a job's drivers, stages and failures, in order", j.nameOrRun, j.history)),
 		remove,
 	)
 	return command
@@ -36,6 +38,11 @@ func (j *jobCommands) command(use, short string, args cobra.PositionalArgs, do f
 	return &cobra.Command{
 		Use: use, Short: short, Args: usage(args), ValidArgsFunction: j.completeName,
 		RunE: func(command *cobra.Command, args []string) error {
+			if j.ofRun != "" {
+				return j.withRun(command.Context(), append(args, "")[0], func(ctx context.Context, c *client.Client, name string) error {
+					return do(ctx, c, command.OutOrStdout(), name)
+				})
+			}
 			return j.with(command.Context(), func(ctx context.Context, c *client.Client) error {
 				return do(ctx, c, command.OutOrStdout(), append(args, "")[0])
 			})
@@ -67,9 +74,15 @@ func (j *jobCommands) list(ctx context.Context, c *client.Client, to io.Writer, 
 	if j.json {
 		return printJSON(to, apiJSON{&gavelv1.ListJobsResponse{Jobs: jobs}})
 	}
-	rows := [][]any{{"JOB", "STATE", "COMMITTED", "CREATED", "DRIVER"}}
+	rows := [][]any{{"JOB", "STATE", "COMMITTED", "CREATED", "DRIVER", "LAST RUN"}}
 	for _, job := range jobs {
-		rows = append(rows, []any{job.GetJob(), stateOf(job), fraction(job.GetCommitted(), job.GetPartitions()), localTime(job.GetCreatedAt().AsTime()), job.GetDriver()})
+		lastRun := "-"
+		if job.GetFailure() != "" {
+			lastRun = "failed"
+		}
+		rows = append(rows, []any{
+			job.GetJob(), stateOf(job), fraction(job.GetCommitted(), job.GetPartitions()), localTime(job.GetCreatedAt().AsTime()), job.GetDriver(), lastRun,
+		})
 	}
 	return printTable(to, rows)
 }
@@ -153,8 +166,6 @@ func stateOf(job *gavelv1.GetJobResponse) string {
 	switch {
 	case job.GetOutcome() != gavelv1.Outcome_OUTCOME_UNSPECIFIED:
 		return enumWord(job.GetOutcome())
-	case job.GetFailure() != "":
-		return enumWord(job.GetLease()) + " after a failure"
 	case job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE:
 		return enumWord(job.GetLease())
 	case job.GetSealedStages() > 0:

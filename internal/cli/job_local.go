@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/driver"
+)
+
+func (j *jobCommands) withRunFlag(command *cobra.Command) *cobra.Command {
+	command.Flags().Var((*nonEmpty)(&j.ofRun), "of-run", "in place of NAME: the job of a gavel run with no servers, whose output is this `DIR`")
+	return command
+}
+
+// nameOrRun runs before the variables are read, and one of those may give --of-run.
+func (j *jobCommands) nameOrRun(command *cobra.Command, args []string) error {
+	if ReadEnvironment(command.Flags()) == nil && j.ofRun != "" {
+		return cobra.MaximumNArgs(1)(command, args)
+	}
+	return cobra.ExactArgs(1)(command, args)
+}
+
+// withRun opens the node that "gavel run" keeps in its output directory. With no name, it takes that node's one job.
+func (j *jobCommands) withRun(ctx context.Context, name string, do func(ctx context.Context, c *client.Client, name string) error) (err error) {
+	dataDir := filepath.Join(j.ofRun, driver.PrivateDir, "node")
+	if _, err := os.Stat(dataDir); err != nil {
+		return fmt.Errorf("%q has no record of a run without servers: %w", j.ofRun, err)
+	}
+	node, err := cluster.Open(cluster.Config{DataDir: dataDir})
+	if errors.Is(err, cluster.ErrLocked) {
+		return fmt.Errorf("gavel run is still using %q: ask again once it has ended", j.ofRun)
+	} else if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, node.Close()) }()
+	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	defer cancel()
+	if name == "" {
+		jobs, err := node.Client().ListAllJobs(ctx, "")
+		if err != nil {
+			return err
+		} else if len(jobs) != 1 {
+			return fmt.Errorf("%q has a record of %s: give a name", j.ofRun, count(len(jobs), "job"))
+		}
+		name = jobs[0].GetJob()
+	}
+	return do(ctx, node.Client(), name)
+}
