@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -95,13 +96,17 @@ func (at binder) resolve(bind string) (local *net.TCPAddr, advertise string, err
 	if local, err = net.ResolveTCPAddr("tcp", bind); err != nil {
 		return nil, "", err
 	}
+	var problems []string
 	if local.IP.IsUnspecified() && at.advertise == "" {
-		return nil, "", fmt.Errorf("%s is every interface, so give the host to advertise too", bind)
+		problems = append(problems, "is every interface, so give the host to advertise too")
 	}
-	if !local.IP.IsLoopback() && !at.secured {
-		if !at.insecure {
-			return nil, "", fmt.Errorf("%s is beyond loopback, where anyone could do anything: give --credentials (see \"gavel credentials init\"), or --insecure", bind)
-		}
+	exposed := !local.IP.IsLoopback() && !at.secured
+	if exposed && !at.insecure {
+		problems = append(problems, `is beyond loopback, where anyone could do anything: give --credentials (see "gavel credentials init"), or --insecure`)
+	}
+	if len(problems) > 0 {
+		return nil, "", fmt.Errorf("%s %s", bind, strings.Join(problems, "; and it "))
+	} else if exposed {
 		at.logger.Warn("listening beyond loopback with no encryption or authentication: use a trusted network", "address", bind)
 	}
 	return local, cmp.Or(at.advertise, host), nil

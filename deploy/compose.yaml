@@ -1,5 +1,6 @@
 # Three secured servers on one machine. In this folder:
 #
+#   docker compose build gavel
 #   docker compose run --rm gavel credentials init /etc/gavel/keys gavel-1 gavel-2 gavel-3    (once)
 #   docker compose up -d
 #   docker compose run --rm gavel member list
@@ -9,16 +10,13 @@ name: gavel
 
 x-image: &image
   image: gavel:local
-  pull_policy: build
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  pull_policy: never
   read_only: true
   cap_drop: [ALL]
 
 x-server: &server
   <<: *image
-  restart: on-failure:10
+  restart: unless-stopped
   stop_grace_period: 30s
   environment:
     GAVEL_JOIN: gavel-1:7600,gavel-2:7600,gavel-3:7600
@@ -44,6 +42,10 @@ services:
   gavel:
     <<: *image
     profiles: [command]
+    # Only this service builds the image, which the servers share.
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
     environment:
       GAVEL_SERVERS: gavel-1:7600,gavel-2:7600,gavel-3:7600
       GAVEL_CREDENTIALS: /etc/gavel/keys/admin

@@ -18,8 +18,8 @@ type Stage struct {
 	// Name tells the stage from the job's others.
 	Name       string
 	Partitions int
-	// Fingerprint stands for the code and the inputs. A driver with another one gets [ErrChanged], so old and new
-	// output are never mixed.
+	// Fingerprint stands for the code, the inputs, and how they are split into partitions. A driver with another one gets
+	// [ErrChanged], so old and new output are never mixed. Drivers with the same one must give each partition the same input.
 	Fingerprint string
 
 	// Sources are the shuffles that the tasks read. No task starts until all of those are complete.
