@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/brief"
 	"github.com/gavel/gavel/internal/hostctl"
 )
 
@@ -67,6 +69,8 @@ func causes(host *gavelv1.Host) string {
 		switch {
 		case e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_OPERATOR || e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_JOB:
 			all = append(all, describeBar(e))
+		case e.GetCause() == gavelv1.ExclusionCause_EXCLUSION_CAUSE_SILENT:
+			all = append(all, "its agent's silence")
 		case len(host.GetNotices()) == 0:
 			all = append(all, "its agent's death")
 		default:
@@ -119,18 +123,13 @@ func explainNames(to io.Writer, outcome hostctl.Outcome) {
 }
 
 func warnOfUnknown(to io.Writer, names []string) {
-	const shown = 10
-	if len(names) == 0 {
-		return
+	var quoted []string
+	for _, name := range names {
+		quoted = append(quoted, strconv.Quote(name))
 	}
-	text := fmt.Sprintf("%q", names[0])
-	for _, name := range names[1:min(len(names), shown)] {
-		text += fmt.Sprintf(", %q", name)
+	if len(quoted) > 0 {
+		fmt.Fprintf(to, "gavel: warning: the cluster had never heard of %s. A name must be the one that drivers use.\n", brief.List(quoted, ", ", hostctl.ShownInWarning))
 	}
-	if len(names) > shown {
-		text += fmt.Sprintf(" and %d more", len(names)-shown)
-	}
-	fmt.Fprintf(to, "gavel: warning: the cluster had never heard of %s. A name must be the one that drivers use.\n", text)
 }
 
 // showWaits prints a host's line only when it has changed, so it has a date and no countdown.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/brief"
 	"github.com/gavel/gavel/internal/hostctl"
 )
 
@@ -60,7 +61,7 @@ Other sources' notices stay. If the file or the ResourceManager cannot be read, 
 			}
 			outcome, err := c.Sync(command.Context(), source)
 			if len(outcome.Skipped) > 0 {
-				fmt.Fprintf(command.ErrOrStderr(), "gavel: warning: skipped part of the list: %s.\n", hostctl.DescribeSkipped(outcome.Skipped))
+				fmt.Fprintf(command.ErrOrStderr(), "gavel: warning: skipped part of the list: %s.\n", brief.List(outcome.Skipped, "; ", hostctl.ShownInWarning))
 			}
 			if err != nil && len(outcome.Hosts) == 0 {
 				return err

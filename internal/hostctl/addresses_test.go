@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,7 +54,7 @@ func TestAnAddressInTheExcludeFileDrainsTheHostThatResolvesToIt(t *testing.T) {
 	names.addresses["known"] = ""
 	outcome := sync("10.0.0.1, 10.0.0.2, 10.0.0.3, h1:8041")
 	require.Contains(t, f.notices(), "known[operator 1m0s yarn-exclude 1h0m0s]", "a failed look-up must not put a host back to work")
-	require.Regexp(t, `h1:8041.*; "known" is left`, DescribeSkipped(outcome.Skipped))
+	require.Regexp(t, `h1:8041.*; "known" is left`, strings.Join(outcome.Skipped, "; "))
 
 	delete(names.addresses, "known")
 	sync("10.0.0.3")

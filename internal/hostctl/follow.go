@@ -3,18 +3,22 @@ package hostctl
 import (
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/brief"
 )
 
-const maxRememberedProblems = 32
+const (
+	// ShownInWarning is how many of an outcome's Unknown or Skipped a warning names.
+	ShownInWarning = 10
+
+	maxRememberedProblems = 32
+)
 
 // Follow syncs until the context ends, and shows each sync that changed a host. It logs each problem once, until a sync
 // succeeds again.
@@ -27,7 +31,7 @@ func (c Cluster) Follow(ctx context.Context, source Source, interval time.Durati
 		}
 		if err == nil && !slices.Equal(skipped, outcome.Skipped) {
 			if skipped = outcome.Skipped; len(skipped) > 0 {
-				logger.Warn("skipping entries of the list", "source", source.Name, "entries", DescribeSkipped(skipped))
+				logger.Warn("skipping entries of the list", "source", source.Name, "entries", brief.List(skipped, "; ", ShownInWarning))
 			}
 		}
 		switch {
@@ -45,15 +49,6 @@ func (c Cluster) Follow(ctx context.Context, source Source, interval time.Durati
 		case <-time.After(interval):
 		}
 	}
-}
-
-// DescribeSkipped gives the first few of an outcome's Skipped, on one line.
-func DescribeSkipped(skipped []string) string {
-	const shown = 10
-	if len(skipped) <= shown {
-		return strings.Join(skipped, "; ")
-	}
-	return fmt.Sprintf("%s; and %d more", strings.Join(skipped[:shown], "; "), len(skipped)-shown)
 }
 
 // localPort is in the error of a connection that broke: "read tcp 10.0.0.1:40312->10.0.0.2:8088".
