@@ -23,6 +23,7 @@ import (
 var rights = []struct{ method, body, allowed string }{
 	{"GetStatus", `{}`, "radp"},
 	{"GetStatus", `{"hashState":true}`, ""},
+	{"GetStatus", `{"agents":["agent/a"]}`, ""},
 	{"ListMembers", `{}`, "r"},
 	{"RemoveMember", `{"id":"nobody"}`, ""},
 	{"TransferLeader", `{"id":"nobody"}`, ""},

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -246,25 +245,6 @@ func TestDeadlinesBarsAndAgentsOutliveEveryServer(t *testing.T) {
 	f.await("h3", "DECOMMISSIONING ALIVE 1")
 	require.True(t, proto.Equal(draining, f.await("h0", "DECOMMISSIONING ALIVE 1")))
 	require.True(t, proto.Equal(barred.GetHost().GetExclusions()[0], f.await("h1", "ACTIVE ALIVE 1").GetExclusions()[0]))
-}
-
-func TestMostAgentsFallingSilentRaisesAnAlarmAndDiscardsNothing(t *testing.T) {
-	f := smallFleet(t)
-	agents := f.agents(5)
-	var crashing sync.WaitGroup
-	for _, agent := range agents[:3] {
-		crashing.Go(agent.Crash)
-	}
-	crashing.Wait()
-	testcluster.WaitFor(t, "the alarm", func() bool { return strings.Contains(fmt.Sprint(f.alarms()), "3 of 5 agents") })
-	require.Contains(t, fmt.Sprint(f.alarms()), ": h0 h1 h2]")
-	require.EqualValues(t, 5, f.outputs())
-
-	// With two back, the third's silence is believed.
-	f.open(cluster.AgentConfig{Host: "h0"})
-	f.open(cluster.AgentConfig{Host: "h1"})
-	f.await("h2", "LOST DEAD 2")
-	testcluster.WaitFor(t, "the alarm's end", func() bool { return len(f.alarms()) == 0 })
 }
 
 func TestSourcesAreKeptApartAndAnErrorWithdrawsNothing(t *testing.T) {

@@ -65,6 +65,9 @@ func (b backend) Status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetS
 	if status.GetRole() == gavelv1.Role_ROLE_LEADER && !slices.ContainsFunc(status.GetMembers(), isAsker) {
 		status.AskerRemoved = b.node.state.WasRemoved(request.GetAskerId())
 	}
+	if agents := request.GetAgents(); len(agents) > 0 {
+		status.Hearing = b.node.agents.Hearing(agents)
+	}
 	if request.GetHashState() {
 		status.HashedIndex, status.StateHash, err = b.node.state.Hash()
 	}

@@ -24,6 +24,7 @@ const (
 	DefaultKeepHosts       = 30 * 24 * time.Hour
 	DefaultElectionTimeout = 500 * time.Millisecond
 	DefaultLostAfter       = 3500 * time.Millisecond
+	DefaultSilentLostAfter = 5 * time.Minute
 	DefaultSnapshotBytes   = 64 << 20
 )
 
@@ -74,6 +75,9 @@ type Config struct {
 	// LostAfter is how long an agent may be silent before its host is lost: at least 2 seconds, since it speaks once
 	// a second. Raise it if workers pause for longer. The leader's value counts.
 	LostAfter time.Duration
+	// SilentLostAfter is the further wait when most agents fall silent together, counting only time in which the servers
+	// agree that none hears them. A negative value is for ever. The leader's value counts.
+	SilentLostAfter time.Duration
 
 	// Clock dates the log's entries, and so sets hosts' deadlines. Nil is the system's. Leases never read it.
 	Clock func() time.Time
@@ -97,7 +101,7 @@ func (c Config) withDefaults() Config {
 	c.KeepAbandoned, c.KeepHosts = cmp.Or(c.KeepAbandoned, DefaultKeepAbandoned), cmp.Or(c.KeepHosts, DefaultKeepHosts)
 	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, DefaultElectionTimeout)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, DefaultSnapshotBytes)
-	c.LostAfter = cmp.Or(c.LostAfter, DefaultLostAfter)
+	c.LostAfter, c.SilentLostAfter = cmp.Or(c.LostAfter, DefaultLostAfter), cmp.Or(c.SilentLostAfter, DefaultSilentLostAfter)
 	c.limits = cmp.Or(c.limits, transport.DefaultLimits())
 	if c.features.Level == 0 {
 		c.features = fsm.Built()

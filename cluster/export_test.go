@@ -1,7 +1,12 @@
 package cluster
 
 import (
+	"net"
+	"sync/atomic"
+	"time"
+
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/memberlist"
 
 	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/cluster/internal/simulation/disk"
@@ -14,6 +19,30 @@ import (
 // Crash stops the agent in silence, as kill -9 does.
 func (a *Agent) Crash() {
 	a.running.Crash()
+}
+
+// WithMute makes an agent's packets vanish while muted is set.
+func (c AgentConfig) WithMute(muted *atomic.Bool) AgentConfig {
+	c.network = mutableSockets{muted: muted}
+	return c
+}
+
+type mutableSockets struct {
+	sockets
+	*memberlist.NetTransport
+	muted *atomic.Bool
+}
+
+func (s mutableSockets) ListenGossip(local *net.TCPAddr, _ string, logger hclog.Logger) (_ *gossip.Port, err error) {
+	s.NetTransport, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{BindAddrs: []string{local.IP.String()}, BindPort: local.Port, Logger: logger.StandardLogger(nil)})
+	return gossip.NewPort(s, local, s.DialFrom(local.IP)), err
+}
+
+func (s mutableSockets) WriteTo(packet []byte, address string) (time.Time, error) {
+	if s.muted.Load() {
+		return time.Now(), nil
+	}
+	return s.NetTransport.WriteTo(packet, address)
 }
 
 // GossipOnly keeps the agent from telling the servers directly.

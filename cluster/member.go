@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/gavel/gavel/cluster/internal/consensus"
 	"github.com/gavel/gavel/cluster/internal/leases"
 	"github.com/gavel/gavel/cluster/internal/liveness"
 	"github.com/gavel/gavel/cluster/internal/members"
 	"github.com/gavel/gavel/cluster/internal/replica"
+	"github.com/gavel/gavel/internal/wire"
 	"github.com/gavel/gavel/transport"
 )
 
@@ -100,7 +102,10 @@ func (n *Node) followLeader(m *member) {
 func (n *Node) lead(m *member, view *leaderView) {
 	config := n.config
 	view.leases = leases.NewTimer(m.log, config.ElectionTimeout)
-	view.detector = &liveness.Detector{Reports: n.agents, Log: m.log, Pool: n.directory.Pool(), LostAfter: config.LostAfter, Logger: config.Logger}
+	view.detector = &liveness.Detector{
+		Reports: n.agents, Log: m.log, Pool: n.directory.Pool(), LostAfter: config.LostAfter, SilentLostAfter: config.SilentLostAfter, Logger: config.Logger,
+		Witnesses: liveness.Witnesses{Raft: m.raft, Directory: n.directory, Remote: wire.NewRemoteVia(n.ports.dial, n.credentials), Timeout: max(time.Second, 2*config.ElectionTimeout)},
+	}
 	view.levelChecked = make(chan struct{})
 	n.setLeader(view)
 	tendMembers := func(tenure context.Context) {

@@ -64,6 +64,14 @@ func (g gauges) Collect(into chan<- prometheus.Metric) {
 		gauge("credentials_stale", "1 if the credentials on disk cannot be loaded.", oneIf[g.node.credentials.Stale()])
 	}
 
+	silent := 0
+	for _, agent := range g.node.state.Agents() {
+		if agent.GetState() == gavelv1.AgentState_AGENT_STATE_SILENT {
+			silent++
+		}
+	}
+	gauge("silent_agents", "Agents that fell silent with most others, and whose hosts are not yet lost.", float64(silent))
+
 	census := g.node.state.Census()
 	for state, count := range map[string]int{"running": census.Running, "waiting": census.Waiting, "finished": census.Finished} {
 		labelled("jobs", "Jobs. One that is waiting has no driver, and has not finished.", float64(count), prometheus.Labels{"state": state})

@@ -49,6 +49,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The leader has raised an alarm. "gavel status" shows it.'
+      - alert: GavelHostsAboutToBeLost
+        expr: gavel_silent_agents > 0 and gavel_is_leader == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No server hears {{ $value }} agents. Their hosts take no tasks, and are lost after --silent-lost-after.'
       - alert: GavelCertificateExpiring
         expr: gavel_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}

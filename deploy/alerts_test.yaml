@@ -72,6 +72,15 @@ tests:
         exp_samples: [{labels: '{alertname="GavelAgentsSilent"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'gavel_silent_agents{instance="a"}', values: 0x4 3x20}
+      - {series: 'gavel_is_leader{instance="a"}', values: 1x25}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 4m}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="GavelHostsAboutToBeLost"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'gavel_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592600x25}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 4m}

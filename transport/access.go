@@ -58,6 +58,8 @@ func (c caller) check(request proto.Message) *gavelv1.Error {
 	case *gavelv1.GetStatusRequest:
 		if r.GetHashState() {
 			return c.require("hash the state")
+		} else if len(r.GetAgents()) > 0 {
+			return c.require("ask about agents")
 		}
 		return c.require(method, read, agent, driver)
 	case *gavelv1.ListMembersRequest:

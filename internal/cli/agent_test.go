@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -155,4 +156,25 @@ func TestHostCommandsTakeAnAgentsAliases(t *testing.T) {
 	require.Regexp(t, `\na +active .* exclusion `, s.run(0, "host", "exclude", "other"))
 	require.NotContains(t, s.run(0, "host", "include", "other"), "exclusion")
 	require.Contains(t, s.run(0, "host", "decommission", "127.0.0.9", "--timeout", "0", "--wait"), "a is decommissioned.")
+}
+
+func TestTimeInWhichTheServerIsPausedLosesNoSilentHost(t *testing.T) {
+	const wait = 2 * time.Second
+	s := newSite(t, "--lost-after", "2s", "--silent-lost-after", wait.String())
+	agents := []*testcluster.Process{s.agent("a"), s.agent("b")}
+	s.await("a", "active alive 1")
+	s.await("b", "active alive 1")
+	for _, agent := range agents {
+		agent.Kill()
+	}
+	s.await("a", "active silent 1")
+	require.Regexp(t, `\na +active +- +1 +silent +no +its agent's silence\n`, s.run(0, "host", "list"))
+	testcluster.WaitFor(t, "the wait to begin", func() bool { return strings.Contains(s.run(0, "status"), "are lost after 2s") })
+
+	s.server.Signal(syscall.SIGSTOP)
+	time.Sleep(wait) // The length of the pause.
+	resumed := time.Now()
+	s.server.Signal(syscall.SIGCONT)
+	s.await("a", "lost dead 2")
+	require.Greater(t, time.Since(resumed), wait/2)
 }

@@ -24,18 +24,18 @@ type site struct {
 	client       *client.Client
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T, serverFlags ...string) *site {
 	t.Parallel()
 	s := &site{t: t, address: testcluster.Span(t, 1), dir: t.TempDir()}
-	s.startServer()
+	s.startServer(serverFlags...)
 	s.client = testcluster.Client(t, s.address)
 	_, err := s.client.AcquireJob(testcluster.Context(t), &gavelv1.AcquireJobRequest{Job: "etl", Driver: "d", Ttl: durationpb.New(time.Hour)})
 	require.NoError(t, err)
 	return s
 }
 
-func (s *site) startServer() {
-	s.server = testcluster.Start(s.t, s.dir, nil, "server", "--data-dir", "data", "--bind", s.address)
+func (s *site) startServer(flags ...string) {
+	s.server = testcluster.Start(s.t, s.dir, nil, append([]string{"server", "--data-dir", "data", "--bind", s.address}, flags...)...)
 }
 
 func (s *site) start(args ...string) *testcluster.Process {

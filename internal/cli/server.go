@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/internal/wire"
@@ -18,6 +19,7 @@ func newServerCommand(clock func() time.Time) *cobra.Command {
 		QuotaBytes: cluster.DefaultQuotaBytes, SnapshotBytes: cluster.DefaultSnapshotBytes, Clock: clock,
 		KeepFinished: cluster.DefaultKeepFinished, KeepAbandoned: cluster.DefaultKeepAbandoned, KeepHosts: cluster.DefaultKeepHosts,
 	}
+	silentLostAfter := timeoutFlag{durationpb.New(cluster.DefaultSilentLostAfter)}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR [--bind HOST:PORT] [--join A,B,C --expect 3]",
 		Short: "Run a server",
@@ -42,6 +44,7 @@ Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before i
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
 	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
 	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent may be silent before its host is lost")
+	flags.Var(&silentLostAfter, "silent-lost-after", "when most agents fall silent together: how long the servers must agree on that before the hosts are lost, or never")
 	flags.Var((*keepFlag)(&config.KeepAbandoned), "keep-abandoned", "how long an unfinished job is remembered with no driver and no change, or forever")
 	flags.Var((*keepFlag)(&config.KeepHosts), "keep-hosts", "how long a host is remembered with no change, live agent, bar or output, or forever")
 	addCredentials(flags, &config.Credentials)
@@ -53,6 +56,9 @@ Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before i
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if config.DataDir == "" || config.Bind == "" {
 			return usagef("give a directory with --data-dir, and an address if you give --bind")
+		}
+		if config.SilentLostAfter = silentLostAfter.value.AsDuration(); config.SilentLostAfter == 0 {
+			return usagef("--silent-lost-after must be positive, or never")
 		}
 		config.Logger = logs.logger(command.ErrOrStderr())
 		if *profile {

@@ -154,7 +154,9 @@ type GetStatusRequest struct {
 	// Also give state_hash, which takes as long as a snapshot does.
 	HashState bool `protobuf:"varint,1,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
 	// A server's id, if it asks whether it was removed.
-	AskerId       string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
+	AskerId string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
+	// The leader asks whether this server hears the agents with these names in gossip.
+	Agents        []string `protobuf:"bytes,3,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,68 @@ func (x *GetStatusRequest) GetAskerId() string {
 	return ""
 }
 
+func (x *GetStatusRequest) GetAgents() []string {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+// Hearing is one server's view of the agents that it was asked about.
+type Hearing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that it has heard in the last few seconds.
+	Agents []string `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	// It has run for long enough to have heard the others, if they spoke.
+	Settled       bool `protobuf:"varint,2,opt,name=settled,proto3" json:"settled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hearing) Reset() {
+	*x = Hearing{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hearing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hearing) ProtoMessage() {}
+
+func (x *Hearing) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hearing.ProtoReflect.Descriptor instead.
+func (*Hearing) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Hearing) GetAgents() []string {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *Hearing) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
+}
+
 type GetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Made with the data directory, and lost with it.
@@ -241,14 +305,16 @@ type GetStatusResponse struct {
 	// Only the leader says so.
 	AskerRemoved bool `protobuf:"varint,21,opt,name=asker_removed,json=askerRemoved,proto3" json:"asker_removed,omitempty"`
 	// It founded a cluster of one, and has never met another member.
-	Solitary      bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
+	Solitary bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
+	// Unset unless the request named agents, and in the first release.
+	Hearing       *Hearing `protobuf:"bytes,23,opt,name=hearing,proto3" json:"hearing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +326,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +339,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetStatusResponse) GetId() string {
@@ -430,6 +496,13 @@ func (x *GetStatusResponse) GetSolitary() bool {
 	return false
 }
 
+func (x *GetStatusResponse) GetHearing() *Hearing {
+	if x != nil {
+		return x.Hearing
+	}
+	return nil
+}
+
 // MemberHealth is a server, as the leader knows it.
 type MemberHealth struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -451,7 +524,7 @@ type MemberHealth struct {
 
 func (x *MemberHealth) Reset() {
 	*x = MemberHealth{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +536,7 @@ func (x *MemberHealth) String() string {
 func (*MemberHealth) ProtoMessage() {}
 
 func (x *MemberHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +549,7 @@ func (x *MemberHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberHealth.ProtoReflect.Descriptor instead.
 func (*MemberHealth) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MemberHealth) GetId() string {
@@ -545,7 +618,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +630,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +643,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListMembersRequest) GetFresh() bool {
@@ -593,7 +666,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +678,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +691,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListMembersResponse) GetMembers() []*MemberHealth {
@@ -652,7 +725,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +737,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +750,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RemoveMemberRequest) GetId() string {
@@ -695,7 +768,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +780,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +793,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 type TransferLeaderRequest struct {
@@ -735,7 +808,7 @@ type TransferLeaderRequest struct {
 
 func (x *TransferLeaderRequest) Reset() {
 	*x = TransferLeaderRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +820,7 @@ func (x *TransferLeaderRequest) String() string {
 func (*TransferLeaderRequest) ProtoMessage() {}
 
 func (x *TransferLeaderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +833,7 @@ func (x *TransferLeaderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeaderRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeaderRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TransferLeaderRequest) GetId() string {
@@ -787,7 +860,7 @@ type TransferLeaderResponse struct {
 
 func (x *TransferLeaderResponse) Reset() {
 	*x = TransferLeaderResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +872,7 @@ func (x *TransferLeaderResponse) String() string {
 func (*TransferLeaderResponse) ProtoMessage() {}
 
 func (x *TransferLeaderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +885,7 @@ func (x *TransferLeaderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeaderResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeaderResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TransferLeaderResponse) GetLeaderId() string {
@@ -838,11 +911,15 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x14\n" +
-	"\x05alive\x18\x04 \x01(\bR\x05alive\"L\n" +
+	"\x05alive\x18\x04 \x01(\bR\x05alive\"d\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
 	"hash_state\x18\x01 \x01(\bR\thashState\x12\x19\n" +
-	"\basker_id\x18\x02 \x01(\tR\aaskerId\"\xaf\x05\n" +
+	"\basker_id\x18\x02 \x01(\tR\aaskerId\x12\x16\n" +
+	"\x06agents\x18\x03 \x03(\tR\x06agents\";\n" +
+	"\aHearing\x12\x16\n" +
+	"\x06agents\x18\x01 \x03(\tR\x06agents\x12\x18\n" +
+	"\asettled\x18\x02 \x01(\bR\asettled\"\xdc\x05\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -870,7 +947,8 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x05level\x18\x13 \x01(\rR\x05level\x12#\n" +
 	"\rcluster_level\x18\x14 \x01(\rR\fclusterLevel\x12#\n" +
 	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\x12\x1a\n" +
-	"\bsolitary\x18\x16 \x01(\bR\bsolitary\"\xca\x01\n" +
+	"\bsolitary\x18\x16 \x01(\bR\bsolitary\x12+\n" +
+	"\ahearing\x18\x17 \x01(\v2\x11.gavel.v1.HearingR\ahearing\"\xca\x01\n" +
 	"\fMemberHealth\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -920,37 +998,39 @@ func file_gavel_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_gavel_v1_cluster_proto_goTypes = []any{
 	(Role)(0),                      // 0: gavel.v1.Role
 	(*Member)(nil),                 // 1: gavel.v1.Member
 	(*GetStatusRequest)(nil),       // 2: gavel.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 3: gavel.v1.GetStatusResponse
-	(*MemberHealth)(nil),           // 4: gavel.v1.MemberHealth
-	(*ListMembersRequest)(nil),     // 5: gavel.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),    // 6: gavel.v1.ListMembersResponse
-	(*RemoveMemberRequest)(nil),    // 7: gavel.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),   // 8: gavel.v1.RemoveMemberResponse
-	(*TransferLeaderRequest)(nil),  // 9: gavel.v1.TransferLeaderRequest
-	(*TransferLeaderResponse)(nil), // 10: gavel.v1.TransferLeaderResponse
+	(*Hearing)(nil),                // 3: gavel.v1.Hearing
+	(*GetStatusResponse)(nil),      // 4: gavel.v1.GetStatusResponse
+	(*MemberHealth)(nil),           // 5: gavel.v1.MemberHealth
+	(*ListMembersRequest)(nil),     // 6: gavel.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),    // 7: gavel.v1.ListMembersResponse
+	(*RemoveMemberRequest)(nil),    // 8: gavel.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),   // 9: gavel.v1.RemoveMemberResponse
+	(*TransferLeaderRequest)(nil),  // 10: gavel.v1.TransferLeaderRequest
+	(*TransferLeaderResponse)(nil), // 11: gavel.v1.TransferLeaderResponse
 }
 var file_gavel_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: gavel.v1.GetStatusResponse.role:type_name -> gavel.v1.Role
 	1,  // 1: gavel.v1.GetStatusResponse.members:type_name -> gavel.v1.Member
-	4,  // 2: gavel.v1.ListMembersResponse.members:type_name -> gavel.v1.MemberHealth
-	2,  // 3: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
-	5,  // 4: gavel.v1.ClusterService.ListMembers:input_type -> gavel.v1.ListMembersRequest
-	7,  // 5: gavel.v1.ClusterService.RemoveMember:input_type -> gavel.v1.RemoveMemberRequest
-	9,  // 6: gavel.v1.ClusterService.TransferLeader:input_type -> gavel.v1.TransferLeaderRequest
-	3,  // 7: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
-	6,  // 8: gavel.v1.ClusterService.ListMembers:output_type -> gavel.v1.ListMembersResponse
-	8,  // 9: gavel.v1.ClusterService.RemoveMember:output_type -> gavel.v1.RemoveMemberResponse
-	10, // 10: gavel.v1.ClusterService.TransferLeader:output_type -> gavel.v1.TransferLeaderResponse
-	7,  // [7:11] is the sub-list for method output_type
-	3,  // [3:7] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	3,  // 2: gavel.v1.GetStatusResponse.hearing:type_name -> gavel.v1.Hearing
+	5,  // 3: gavel.v1.ListMembersResponse.members:type_name -> gavel.v1.MemberHealth
+	2,  // 4: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
+	6,  // 5: gavel.v1.ClusterService.ListMembers:input_type -> gavel.v1.ListMembersRequest
+	8,  // 6: gavel.v1.ClusterService.RemoveMember:input_type -> gavel.v1.RemoveMemberRequest
+	10, // 7: gavel.v1.ClusterService.TransferLeader:input_type -> gavel.v1.TransferLeaderRequest
+	4,  // 8: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
+	7,  // 9: gavel.v1.ClusterService.ListMembers:output_type -> gavel.v1.ListMembersResponse
+	9,  // 10: gavel.v1.ClusterService.RemoveMember:output_type -> gavel.v1.RemoveMemberResponse
+	11, // 11: gavel.v1.ClusterService.TransferLeader:output_type -> gavel.v1.TransferLeaderResponse
+	8,  // [8:12] is the sub-list for method output_type
+	4,  // [4:8] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_cluster_proto_init() }
@@ -964,7 +1044,7 @@ func file_gavel_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_cluster_proto_rawDesc), len(file_gavel_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

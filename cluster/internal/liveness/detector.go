@@ -2,9 +2,7 @@ package liveness
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,56 +24,60 @@ const (
 	pingsAtOnce    = 256
 	meetingsAtOnce = 4
 	censusTries    = 2
-	hostsInAlarm   = 50
+	tickInterval   = 100 * time.Millisecond
 	// lateAfter is the silence after which the leader starts to ping an agent.
 	lateAfter = gossip.ReportInterval + 2*gossip.PingTimeout
 )
 
 // Detector serves one tenure of a leader. A host is lost only if its agent has fallen silent, ignores the leader's
-// pings and those of other members, and most of the other agents answer. An agent is alive only once it has answered.
+// pings and those of other members, and is heard by no other server. If most agents are like that, silence.go takes
+// over. An agent is first alive only once it has answered.
 type Detector struct {
 	Reports *Reports
 	Log     *replica.Proposer
 	// Pool is nil for a server that opens no port.
 	Pool      *gossip.Pool
-	LostAfter time.Duration
-	Logger    hclog.Logger
+	Witnesses Witnesses
+	// LostAfter is the wait for one agent, and SilentLostAfter that for most at once. The second is negative for never.
+	LostAfter, SilentLostAfter time.Duration
+	Logger                     hclog.Logger
 
 	tenure context.Context
 	// misses counts unanswered pings in a row, by name. Unlike a time, a count does not grow while the leader is paused.
-	misses   map[string]int
+	misses map[string]int
+	// ticks measures time. A ticker drops those that a paused process misses.
+	ticks atomic.Int64
+	// silence is nil unless most agents are silent.
+	silence  *silenceWaits
 	meetings errgroup.Group
 	alarm    atomic.Pointer[string]
 }
 
 // Run returns when the tenure ends.
 func (d *Detector) Run(tenure context.Context) {
+	defer d.Witnesses.Remote.Close()
 	if d.Pool == nil {
 		return
 	}
 	d.tenure = tenure
 	d.meetings.SetLimit(meetingsAtOnce)
 	d.Log.AwaitBarrier(tenure)
-	var recording sync.WaitGroup
-	recording.Go(func() { d.recordNews(tenure) })
+	var workers sync.WaitGroup
+	workers.Go(func() { d.recordNews(tenure) })
+	workers.Go(func() { poll.Every(tenure, tickInterval, func() { d.ticks.Add(1) }) })
 	poll.Every(tenure, gossip.PingTimeout, d.round)
-	recording.Wait()
+	workers.Wait()
 	_ = d.meetings.Wait()
 }
 
-// Alarms say why the leader distrusts its own view of the agents. A nil Detector has none.
-func (d *Detector) Alarms() []string {
-	if d != nil {
-		if alarm := d.alarm.Load(); alarm != nil {
-			return []string{*alarm}
-		}
-	}
-	return nil
+// awake is how long the tenure has lasted, without any time in which the process was paused.
+func (d *Detector) awake() time.Duration {
+	return time.Duration(d.ticks.Load()) * tickInterval
 }
 
 func (d *Detector) round() {
 	recorded := d.Log.State.Agents()
-	var arriving, late []*storedv1.AgentReport
+	var arriving, late, returned []*storedv1.AgentReport
 	for _, h := range d.Reports.list(recorded) {
 		if d.isArriving(h, recorded[h.host()]) {
 			arriving = append(arriving, h.reportAs(agentAlive, recorded[h.host()]))
@@ -83,23 +85,26 @@ func (d *Detector) round() {
 	}
 	for host, current := range recorded {
 		switch {
-		case current.GetState() != agentAlive:
+		case !mayLive(current):
 		case d.Reports.silentFor(current.GetName()) > lateAfter:
-			late = append(late, deathOf(host, current))
+			late = append(late, restate(host, current, agentDead))
+		case current.GetState() == agentSilent:
+			returned = append(returned, restate(host, current, agentAlive))
 		default:
 			d.rejoinGossip(current.Agent)
 		}
 	}
+	d.record(d.tenure, returned)
 	misses := map[string]int{}
 	for _, report := range d.silentOf(slices.Concat(arriving, late)) {
-		misses[report.GetAgent().GetName()] = d.misses[report.GetAgent().GetName()] + 1
+		misses[nameOf(report)] = d.misses[nameOf(report)] + 1
 	}
 	d.misses = misses
 	d.recordArrivals(arriving)
-	if overdue := d.pingIndirectly(late); len(overdue) > 0 {
+	if overdue := d.pingIndirectly(late); d.silence != nil {
+		d.reviewSilence(late, overdue, recorded)
+	} else if len(overdue) > 0 {
 		d.declareDead(overdue, recorded)
-	} else if len(late) == 0 {
-		d.setAlarm("")
 	}
 }
 
@@ -121,11 +126,12 @@ func (d *Detector) recordArrivals(arriving []*storedv1.AgentReport) {
 func (d *Detector) pingIndirectly(late []*storedv1.AgentReport) (overdue []*storedv1.AgentReport) {
 	var sought []gossip.Member
 	for _, report := range late {
-		switch misses := d.misses[report.GetAgent().GetName()]; {
-		case misses >= d.missesAllowed():
-			overdue = append(overdue, report)
-		case misses > 0:
+		misses := d.misses[nameOf(report)]
+		if misses > 0 {
 			sought = append(sought, memberOf(report.GetAgent()))
+		}
+		if misses >= d.missesAllowed() {
+			overdue = append(overdue, report)
 		}
 	}
 	d.Pool.AskAround(sought)
@@ -141,7 +147,7 @@ func (d *Detector) isArriving(h heardAgent, current fsm.RecordedAgent) bool {
 		return false
 	}
 	if current.GetName() == h.agent().GetName() {
-		lacksAliases := d.Log.State.Level() >= aliasesLevel && !slices.Equal(current.GetAliases(), h.agent().GetAliases())
+		lacksAliases := d.isUpgraded() && !slices.Equal(current.GetAliases(), h.agent().GetAliases())
 		return current.GetState() == agentDead || current.GetState() == agentAlive && lacksAliases
 	}
 	// A host lives as long as any of its agents does.
@@ -149,10 +155,16 @@ func (d *Detector) isArriving(h heardAgent, current fsm.RecordedAgent) bool {
 	return h.startedAfter(current) || current.GetState() != agentAlive || nearlyDead
 }
 
-func deathOf(host string, current fsm.RecordedAgent) *storedv1.AgentReport {
+// mayLive holds for an agent that the leader must keep watching.
+func mayLive(current fsm.RecordedAgent) bool {
+	return current.GetState() == agentAlive || current.GetState() == agentSilent
+}
+
+// restate changes only the state of a host's recorded agent, and nothing if another has replaced it meanwhile.
+func restate(host string, current fsm.RecordedAgent, state gavelv1.AgentState) *storedv1.AgentReport {
 	agent := proto.CloneOf(current.Agent)
-	agent.State = agentDead
-	return &storedv1.AgentReport{Host: host, Agent: agent}
+	agent.State = state
+	return &storedv1.AgentReport{Host: host, Agent: agent, Replaces: new(current.GetName())}
 }
 
 // rejoinGossip puts an agent that lives back into gossip.
@@ -167,45 +179,55 @@ func (d *Detector) rejoinGossip(agent *storedv1.Agent) {
 
 // declareDead first asks every agent. If most are silent, the fault is more likely this server's, or the network's.
 func (d *Detector) declareDead(overdue []*storedv1.AgentReport, recorded map[string]fsm.RecordedAgent) {
-	// A host that gave notice is expected to go, and shows nothing either way.
-	var expected []*storedv1.AgentReport
-	for host, current := range recorded {
-		if current.GetState() == agentAlive && current.HostState == gavelv1.HostState_HOST_STATE_ACTIVE {
-			expected = append(expected, deathOf(host, current))
-		}
-	}
-	silent := expected
-	for range censusTries {
-		if mostOf(silent, expected) {
-			silent = d.silentOf(silent)
-		}
-	}
-	if mostOf(silent, expected) {
-		d.setAlarm(fmt.Sprintf("%d of %d agents fell silent together, so no host is declared lost and no output is discarded. "+
-			"Check the leader's network. If the hosts are really gone, decommission them with a timeout of 0: %s", len(silent), len(expected), hostsOf(silent)))
-		clear(d.misses) // When the network heals, each gets its full time again.
+	if mostOf(d.census(recorded)) {
+		d.silence = &silenceWaits{limit: d.SilentLostAfter, gather: d.LostAfter}
 		return
 	}
-	d.setAlarm("")
-	// Once more, in case the network healed during the census.
-	dead := slices.DeleteFunc(d.silentOf(overdue), func(report *storedv1.AgentReport) bool {
-		return d.tenure.Err() != nil || d.Reports.silentFor(report.GetAgent().GetName()) < lateAfter
-	})
-	for _, report := range dead {
-		d.Logger.Warn("a host's agent is dead", "host", report.GetHost(), "address", report.GetAgent().GetGossipAddress())
+	said := d.Witnesses.ask(d.tenure, d.Reports, namesOf(overdue))
+	d.recordHeard(overdue, recorded, said)
+	for name := range said.heard {
+		delete(d.misses, name)
 	}
-	d.record(d.tenure, dead)
+	d.recordDeaths(slices.DeleteFunc(overdue, func(report *storedv1.AgentReport) bool { return said.heard[nameOf(report)] }))
 }
 
-func hostsOf(reports []*storedv1.AgentReport) string {
-	var hosts []string
+// recordDeaths pings once more, in case the network has just healed.
+func (d *Detector) recordDeaths(deaths []*storedv1.AgentReport) {
+	deaths = slices.DeleteFunc(d.silentOf(deaths), func(report *storedv1.AgentReport) bool {
+		return d.tenure.Err() != nil || d.Reports.silentFor(nameOf(report)) < lateAfter
+	})
+	for _, report := range deaths {
+		d.Logger.Warn("a host's agent is dead", "host", report.GetHost(), "address", report.GetAgent().GetGossipAddress())
+	}
+	d.record(d.tenure, deaths)
+}
+
+// census finds which of the agents that should answer do not. A host that gave notice is expected to go, and shows
+// nothing either way.
+func (d *Detector) census(recorded map[string]fsm.RecordedAgent) (missing, expected []*storedv1.AgentReport) {
+	for host, current := range recorded {
+		if mayLive(current) && current.HostState == gavelv1.HostState_HOST_STATE_ACTIVE {
+			expected = append(expected, &storedv1.AgentReport{Host: host, Agent: current.Agent})
+		}
+	}
+	missing = expected
+	for range censusTries {
+		if mostOf(missing, expected) {
+			missing = d.silentOf(missing)
+		}
+	}
+	return missing, expected
+}
+
+func nameOf(report *storedv1.AgentReport) string {
+	return report.GetAgent().GetName()
+}
+
+func namesOf(reports []*storedv1.AgentReport) (names []string) {
 	for _, report := range reports {
-		hosts = append(hosts, report.GetHost())
+		names = append(names, nameOf(report))
 	}
-	if slices.Sort(hosts); len(hosts) > hostsInAlarm {
-		hosts = append(hosts[:hostsInAlarm], "...")
-	}
-	return strings.Join(hosts, " ")
+	return names
 }
 
 // mostOf never holds for a single death.
@@ -220,7 +242,7 @@ func (d *Detector) silentOf(reports []*storedv1.AgentReport) (silent []*storedv1
 	for _, report := range reports {
 		pings.Go(func() error {
 			if d.tenure.Err() == nil && d.Pool.Ping(memberOf(report.GetAgent())) {
-				d.Reports.SawAlive(report.GetAgent().GetName())
+				d.Reports.SawAlive(nameOf(report))
 				return nil
 			}
 			mu.Lock()
@@ -231,14 +253,4 @@ func (d *Detector) silentOf(reports []*storedv1.AgentReport) (silent []*storedv1
 	}
 	_ = pings.Wait()
 	return silent
-}
-
-func (d *Detector) setAlarm(text string) {
-	if text == "" {
-		if d.alarm.Swap(nil) != nil {
-			d.Logger.Info("the alarm is over")
-		}
-	} else if d.alarm.Swap(&text) == nil {
-		d.Logger.Error("alarm", "cause", text)
-	}
 }

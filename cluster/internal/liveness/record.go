@@ -14,8 +14,6 @@ const (
 	reconcileInterval = 500 * time.Millisecond
 	// reportsPerEntry keeps an entry well under its limit.
 	reportsPerEntry = 1000
-	// aliasesLevel is the feature level from which the log may hold an agent's aliases.
-	aliasesLevel = 2
 )
 
 // recordNews turns the reports into log entries.
@@ -48,7 +46,7 @@ func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gos
 			}
 		case h.recorded || !h.startedAfter(current) || !h.hasNotice() && !h.stopped():
 			continue
-		case h.stopped() && current.GetState() == agentAlive && pool.Has(current.GetName()):
+		case h.stopped() && mayLive(current) && pool.Has(current.GetName()):
 			continue // A second agent came and went, and the first is still there.
 		}
 		reports = append(reports, h.reportAs(state, current))
@@ -90,9 +88,14 @@ func (r *Reports) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm
 	return reports, through
 }
 
+// isUpgraded tells whether the feature level lets the log hold aliases and silent agents.
+func (d *Detector) isUpgraded() bool {
+	return d.Log.State.Level() >= 2
+}
+
 // record does not retry: whatever is still missing is found again.
 func (d *Detector) record(tenure context.Context, reports []*storedv1.AgentReport) (all bool) {
-	if d.Log.State.Level() < aliasesLevel { // The whole entry would be refused, and its notices with it.
+	if !d.isUpgraded() { // The whole entry would be refused, and its notices with it.
 		for _, report := range reports {
 			report.Agent.Aliases = nil
 		}

@@ -21,6 +21,7 @@ import (
 const (
 	agentAlive   = gavelv1.AgentState_AGENT_STATE_ALIVE
 	agentStopped = gavelv1.AgentState_AGENT_STATE_STOPPED
+	agentSilent  = gavelv1.AgentState_AGENT_STATE_SILENT
 	agentDead    = gavelv1.AgentState_AGENT_STATE_DEAD
 
 	// keepSilentFor is how long a server remembers the last report of an agent that is gone, in case it comes to lead.
@@ -31,7 +32,8 @@ const (
 // there was no leader is there for the next one.
 type Reports struct {
 	// news gets a signal when an agent says something new.
-	news chan struct{}
+	news    chan struct{}
+	started time.Time
 
 	mu     sync.Mutex
 	byName map[string]heardAgent
@@ -49,13 +51,16 @@ type heardAgent struct {
 
 // NewReports gives an empty set.
 func NewReports() *Reports {
-	return &Reports{news: make(chan struct{}, 1), byName: map[string]heardAgent{}, signs: map[string]time.Time{}}
+	return &Reports{started: time.Now(), news: make(chan struct{}, 1), byName: map[string]heardAgent{}, signs: map[string]time.Time{}}
 }
 
 // Hear drops fields that this version lacks: in the log, they would stop the replicas.
 func (r *Reports) Hear(message []byte) {
 	report := &storedv1.AgentReport{}
 	if len(message) > gossip.MaxMetaBytes || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, report) != nil || fsm.ValidateAgentReport(report) != nil {
+		return
+	}
+	if report.GetAgent().GetState() == agentSilent { // Only the leader says that, and only at a level that has it.
 		return
 	}
 	report.Replaces, report.NoticesOnly = nil, false
