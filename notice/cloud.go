@@ -3,6 +3,7 @@ package notice
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 )
 
@@ -46,18 +47,33 @@ type warning struct {
 // item reads one kind of warning, and gives the soonest, or nil if there is certainly none.
 type item func(ctx context.Context) (*warning, error)
 
-// source gives the soonest of the items' warnings. Each item's last clear answer outlasts a failed request, or another
-// item's hour could replace its two minutes.
+// reading is an item and its last clear answer. That outlasts a failed request, or another item's hour could replace its
+// two minutes.
+type reading struct {
+	item    item
+	warning *warning
+	err     error
+}
+
+func (r *reading) refresh(ctx context.Context) (isNew bool) {
+	var found *warning
+	if found, r.err = r.item(ctx); r.err == nil {
+		isNew, r.warning = found != nil && (r.warning == nil || r.warning.id != found.id), found
+	}
+	return isNew
+}
+
+// source gives the soonest of the items' warnings. The first item is the urgent one, whose notice may be of seconds.
 func (c Cloud) source(name string, interval time.Duration, items ...item) Source {
-	warnings := make([]*warning, len(items))
+	readings := make([]*reading, len(items))
+	for i, item := range items {
+		readings[i] = &reading{item: item, err: errors.New("an item has yet to be read")}
+	}
 	poll := func(ctx context.Context) (soonest *Notice, unclear error) {
-		for i, read := range items {
-			if found, err := read(ctx); err == nil {
-				warnings[i] = found
-			} else if unclear == nil {
-				unclear = err
-			}
-			if notice := c.noticeOf(warnings[i]); notice != nil && (soonest == nil || notice.Timeout < soonest.Timeout) {
+		refreshAll(ctx, interval, readings[0], readings[1:])
+		for _, r := range readings {
+			unclear = cmp.Or(unclear, r.err)
+			if notice := c.noticeOf(r.warning); notice != nil && (soonest == nil || notice.Timeout < soonest.Timeout) {
 				soonest = notice
 			}
 		}
@@ -67,6 +83,33 @@ func (c Cloud) source(name string, interval time.Duration, items ...item) Source
 		return nil, unclear
 	}
 	return Source{Name: name, Interval: interval, Poll: poll}
+}
+
+// refreshAll goes on reading the urgent item while a minor one hangs. A new urgent warning ends it at once, and leaves the
+// minor items to the next poll.
+func refreshAll(ctx context.Context, interval time.Duration, urgent *reading, minor []*reading) {
+	if urgent.refresh(ctx) {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for _, r := range minor {
+			r.refresh(ctx)
+		}
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(interval):
+			if urgent.refresh(ctx) {
+				cancel()
+			}
+		}
+	}
 }
 
 func (c Cloud) noticeOf(w *warning) *Notice {

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -295,4 +296,28 @@ func TestSilentServerIsAnError(t *testing.T) {
 	require.NoError(t, err)
 	_, err = source.Poll(t.Context())
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestMinorItemThatHangsDelaysNoUrgentNotice(t *testing.T) {
+	for _, comesAfter := range []time.Duration{0, 1500 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			urgent := func(context.Context) (*warning, error) {
+				if time.Since(start) < comesAfter {
+					return nil, nil
+				}
+				return &warning{id: "preempted", timeout: time.Minute}, nil
+			}
+			hangs := func(ctx context.Context) (*warning, error) {
+				ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
+				defer cancel()
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			source := Cloud{}.source("cloud", time.Second, urgent, hangs, hangs, hangs)
+			assert.Equal(t, "preempted", requireNotice(t, source).ID)
+			assert.Equal(t, comesAfter.Round(time.Second), time.Since(start), "it is seen at the next interval")
+			assert.Equal(t, "preempted", requireNotice(t, source).ID, "the others' failures do not hide it")
+		})
+	}
 }

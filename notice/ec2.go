@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -33,7 +34,8 @@ func (c Cloud) EC2() (Source, error) {
 
 type ec2 struct {
 	metadata service
-	token    string
+	// token is nil until one is needed. Two items may be read at once, and neither waits for the other.
+	token atomic.Pointer[string]
 }
 
 func (e *ec2) readSpot(ctx context.Context) (*warning, error) {
@@ -109,18 +111,21 @@ func (e *ec2) readRebalance(ctx context.Context) (*warning, error) {
 // get reads an item, and renews the token once if it is refused.
 func (e *ec2) get(ctx context.Context, item string) (body string, found bool, err error) {
 	for range 2 {
-		if e.token == "" {
-			if e.token, err = e.newToken(ctx); err != nil {
+		token := e.token.Load()
+		if token == nil {
+			token = new(string)
+			if *token, err = e.newToken(ctx); err != nil {
 				return "", false, err
 			}
+			e.token.Store(token)
 		}
 		metadata := e.metadata
-		metadata.header = http.Header{ec2TokenHeader: {e.token}}
+		metadata.header = http.Header{ec2TokenHeader: {*token}}
 		body, err = metadata.call(ctx, http.MethodGet, "latest/meta-data/"+item, "")
 		if !errors.Is(err, statusError(http.StatusUnauthorized)) {
 			break
 		}
-		e.token = ""
+		e.token.CompareAndSwap(token, nil)
 	}
 	if errors.Is(err, statusError(http.StatusNotFound)) {
 		return "", false, nil

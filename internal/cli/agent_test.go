@@ -178,3 +178,39 @@ func TestTimeInWhichTheServerIsPausedLosesNoSilentHost(t *testing.T) {
 	s.await("a", "lost dead 2")
 	require.Greater(t, time.Since(resumed), wait/2)
 }
+
+func TestAgentsNoticeFlags(t *testing.T) {
+	s, tomorrow := newSite(t), time.Now().Add(24*time.Hour).UTC()
+	metadata := newMockService(t, map[string]string{
+		"/latest/api/token": "token",
+		"/latest/meta-data/events/recommendations/rebalance": `{"noticeTime":"2026-12-25T08:22:00Z"}`,
+		"/latest/meta-data/events/maintenance/scheduled":     tomorrow.Format(`[{"Code":"system-reboot","State":"active","NotBefore":"2 Jan 2006 15:04:05 GMT"}]`),
+		"/computeMetadata/v1/instance/preempted":             "TRUE",
+	})
+	plain := s.agent("plain", "--notice-url", metadata.url, "--notice", "ec2")
+	for host, c := range map[string]struct {
+		flags  []string
+		reason string
+		left   time.Duration
+	}{
+		"lead":       {[]string{"--notice", "ec2", "--notice-lead", "25h"}, "EC2 scheduled event: system-reboot", 24 * time.Hour},
+		"rebalance":  {[]string{"--notice", "ec2", "--notice-rebalance"}, "EC2 rebalance recommendation", time.Hour},
+		"preemption": {[]string{"--notice", "gce", "--notice-preemption", "10m"}, "GCE preemption", 10 * time.Minute},
+	} {
+		s.agent(host, append(c.flags, "--notice-url", metadata.url)...)
+		draining := s.await(host, "decommissioning alive 1")
+		require.Equal(t, c.reason, draining.GetNotices()[0].GetReason())
+		require.WithinDuration(t, time.Now().Add(c.left), draining.GetDeadline().AsTime(), testcluster.Patience)
+	}
+	s.await("plain", "active alive 1")
+	plain.Signal(syscall.SIGTERM) // It polls once more before it stops.
+	s.await("plain", "active stopped 1")
+
+	for want, flags := range map[string][]string{
+		"needs --notice ec2":                       {"--notice-rebalance"},
+		"--notice-lead and":                        {"--notice-lead", "0"},
+		"and --notice-preemption must be positive": {"--notice-preemption", "-1s"},
+	} {
+		require.Contains(t, s.run(exitUsage, append([]string{"agent", "--join", s.address, "--notice", "gce", "--notice-url", metadata.url}, flags...)...), want)
+	}
+}
