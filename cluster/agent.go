@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/cluster/internal/agent"
 	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/protocol"
@@ -103,6 +105,10 @@ func isPlain(name string) bool {
 type Agent struct {
 	host    string
 	running *agent.Agent
+	servers client.Config
+	// life ends with Close.
+	life context.Context
+	end  context.CancelFunc
 }
 
 // OpenAgent starts an agent and returns at once. It goes on trying to reach the servers for as long as it runs.
@@ -120,10 +126,13 @@ func OpenAgent(config AgentConfig) (*Agent, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the agent's gossip port: %w", err)
 	}
-	return &Agent{host: config.Host, running: agent.Start(agent.Config{
+	a := &Agent{host: config.Host, running: agent.Start(agent.Config{
 		Host: config.Host, Aliases: config.Aliases, BootID: config.BootID, Join: config.Join, Sources: config.Notices,
 		Port: port, Dial: config.network.DialFrom(nil), Credentials: store, Logger: config.Logger,
-	})}, nil
+	})}
+	a.servers = client.Config{Servers: config.Join, Credentials: config.Credentials, Logger: config.Logger, Dial: config.network.DialFrom(nil)}
+	a.life, a.end = context.WithCancel(context.Background())
+	return a, nil
 }
 
 // Host is the name of the agent's host, as the cluster lists it.
@@ -145,6 +154,7 @@ func (a *Agent) Recommission() {
 // Close says goodbye, and frees the port. A host that was decommissioning is then decommissioned. Any other stays as
 // it is, so an agent can be restarted or upgraded.
 func (a *Agent) Close() error {
+	a.end()
 	a.running.Close()
 	return nil
 }

@@ -68,6 +68,9 @@ func (b backend) Status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetS
 	if agents := request.GetAgents(); len(agents) > 0 {
 		status.Hearing = b.node.agents.Hearing(agents)
 	}
+	if host := request.GetHost(); host != "" {
+		status.HostBoot = new(b.node.state.Agents()[host].GetBoot())
+	}
 	if request.GetHashState() {
 		status.HashedIndex, status.StateHash, err = b.node.state.Hash()
 	}

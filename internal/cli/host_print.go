@@ -14,6 +14,8 @@ import (
 	"github.com/gavel/gavel/internal/hostctl"
 )
 
+const waitsInTable = 3
+
 func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
 	rows := [][]any{{"HOST", "STATE", "DEADLINE", "GENERATION", "AGENT", "SCHEDULABLE", "BARRED BY"}}
 	for _, host := range hosts {
@@ -24,6 +26,7 @@ func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
 		schedulable := map[bool]string{true: "yes", false: "no"}[host.GetSchedulable()]
 		rows = append(rows, []any{host.GetHost(), enumWord(host.GetState()), countdown(host), host.GetGeneration(), agent, schedulable, causes(host)})
 	}
+	rows = addColumn(rows, "WAITS FOR", hosts, func(host *gavelv1.Host) string { return brief.List(awaitedJobs(host), ", ", waitsInTable) })
 	rows = addColumn(rows, "ALIASES", hosts, func(host *gavelv1.Host) string { return strings.Join(host.GetAliases(), ",") })
 	return printTable(to, rows)
 }
@@ -149,21 +152,25 @@ func describeWait(host *gavelv1.Host) string {
 	if !isDraining(host) {
 		return "is " + enumWord(host.GetState()) + "."
 	}
-	var jobs []string
-	for _, w := range host.GetWaitingFor() {
-		outputs := count(int(w.GetOutputs()), "shuffle output")
-		switch {
-		case w.GetReleased():
-			jobs = append(jobs, fmt.Sprintf("job %s (still needs %s)", cell(w.GetJob()), outputs))
-		case w.GetOutputs() > 0:
-			jobs = append(jobs, fmt.Sprintf("job %s (not released, %s)", cell(w.GetJob()), outputs))
-		default:
-			jobs = append(jobs, fmt.Sprintf("job %s (not released)", cell(w.GetJob())))
-		}
-	}
 	until := "with no deadline"
 	if host.GetDeadline() != nil {
 		until = "until " + localTime(host.GetDeadline().AsTime())
 	}
-	return fmt.Sprintf("waits for %s, %s.", strings.Join(jobs, ", "), until)
+	return fmt.Sprintf("waits for %s, %s.", strings.Join(awaitedJobs(host), ", "), until)
+}
+
+func awaitedJobs(host *gavelv1.Host) (jobs []string) {
+	for _, w := range host.GetWaitingFor() {
+		why, outputs := "not released", count(int(w.GetOutputs()), "shuffle output")
+		switch {
+		case w.GetGraceDeadline() != nil:
+			why = fmt.Sprintf("no driver; %s, held until %s", outputs, localTime(w.GetGraceDeadline().AsTime()))
+		case w.GetReleased():
+			why = "still needs " + outputs
+		case w.GetOutputs() > 0:
+			why += ", " + outputs
+		}
+		jobs = append(jobs, fmt.Sprintf("job %s (%s)", cell(w.GetJob()), why))
+	}
+	return jobs
 }

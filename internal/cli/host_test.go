@@ -95,8 +95,8 @@ func TestHostDecommissionAndRecommission(t *testing.T) {
 
 	list := s.run(0, "host", "list")
 	require.NotContains(t, list, "\x1b")
-	require.Regexp(t, `\na +decommissioning +[-\d]+ [:\d]+ \(in (59m\d+s|1h0m0s)\) +1 +- +no +notice from operator \("new\\x1b\[2J\\nrack"\)\n`, list)
-	require.Regexp(t, `\nb .*\(in (9m\d+s|10m0s)\) .* notice from operator .*; notice from scaler\n`, list)
+	require.Regexp(t, `\na +decommissioning +[-\d]+ [:\d]+ \(in (59m\d+s|1h0m0s)\) +1 +- +no +notice from operator \("new\\x1b\[2J\\nrack"\) +job etl \(not released\)\n`, list)
+	require.Regexp(t, `\nb .*\(in (9m\d+s|10m0s)\) .* notice from operator .*; notice from scaler +job etl \(not released\)\n`, list)
 	require.Regexp(t, `\nc +decommissioning +never `, list)
 	require.Regexp(t, `\n"d\\x1b" +decommissioned +- +2 `, list)
 	completion := s.start("__complete", "host", "recommission", "a", "")
@@ -202,4 +202,19 @@ func TestHostAndAgentUsage(t *testing.T) {
 		require.Contains(t, s.run(exitUsage, strings.Fields(line)...), want, line)
 	}
 	require.Empty(t, s.states())
+}
+
+func TestWaitAndListShowAJobInItsGrace(t *testing.T) {
+	s, ctx := newSite(t), testcluster.Context(t)
+	_, err := s.client.StartStage(ctx, &gavelv1.StartStageRequest{Job: "etl", Epoch: 1, Stage: "map", Partitions: 1, Shuffle: true})
+	require.NoError(t, err)
+	_, err = s.client.Commit(ctx, &gavelv1.CommitRequest{Job: "etl", Stage: "map", Attempt: &gavelv1.Attempt{Epoch: 1}, Host: "a"})
+	require.NoError(t, err)
+	wait := s.start("host", "decommission", "a", "--wait")
+	wait.WaitForText("a waits for job etl (not released, 1 shuffle output)")
+	_, err = s.client.ReleaseJob(ctx, &gavelv1.ReleaseJobRequest{Job: "etl", Epoch: 1})
+	require.NoError(t, err)
+	const inGrace = "job etl (no driver; 1 shuffle output, held until 2"
+	wait.WaitForText("a waits for " + inGrace)
+	require.Contains(t, s.run(0, "host", "list"), inGrace)
 }

@@ -5,74 +5,74 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/hostwatch"
 )
 
-// lookInterval is for the counts of outputs, whose changes wake no watcher.
+// lookInterval is for what the drains wait for, whose changes wake no watcher.
 const lookInterval = 2 * time.Second
 
-// AwaitGone returns once hosts that were given notice are all gone, and shows them after each look. It outlasts any
-// outage of the cluster.
+// AwaitGone returns once hosts that were given notice are all gone. It outlasts any outage of the cluster. After each look
+// it shows those that have gone and, now and then, what the first hundred of the others wait for.
 //
 // The caller may switch the machines off next. So it fails if one is active again, even one that had already gone.
-func (c Cluster) AwaitGone(ctx context.Context, names []string, show func([]*gavelv1.Host)) (hosts []*gavelv1.Host, _ error) {
-	err := c.watch(ctx, func(known map[string]*gavelv1.Host) (done bool, _ error) {
-		hosts, done = nil, true
-		for _, name := range names {
-			host := known[name]
-			if isActive(host) {
-				return false, fmt.Errorf("host %q is active again: it was recommissioned, or has rebooted", name)
-			}
-			hosts, done = append(hosts, host), done && host.GetState() != gavelv1.HostState_HOST_STATE_DECOMMISSIONING
+func (c Cluster) AwaitGone(ctx context.Context, names []string, show func([]*gavelv1.Host)) ([]*gavelv1.Host, error) {
+	watcher := hostwatch.New(c.Client, names...)
+	for nextLook := time.Now(); ; {
+		known, err := watcher.Next(ctx, max(time.Until(nextLook), 0))
+		if err != nil {
+			return nil, err
 		}
-		show(hosts)
-		return done, nil
-	})
-	if err != nil {
-		return nil, err
+		var gone []*gavelv1.Host
+		var draining []string
+		for _, name := range names {
+			switch host := known[name]; {
+			case isActive(host):
+				return nil, fmt.Errorf("host %q is active again: it was recommissioned, or has rebooted", name)
+			case host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING:
+				draining = append(draining, name)
+			default:
+				gone = append(gone, host)
+			}
+		}
+		if show(gone); len(draining) == 0 {
+			return gone, nil
+		} else if time.Now().Before(nextLook) {
+			continue
+		}
+		waiting, err := watcher.Draining(ctx, draining[:min(len(draining), fsm.MaxNamedHosts)])
+		if err != nil {
+			return nil, err
+		}
+		show(waiting)
+		nextLook = time.Now().Add(lookInterval)
 	}
-	return hosts, nil
 }
 
 // AwaitNotice returns once a host is leaving or gone. It fails if its agent has not said so within Patience.
 func (c Cluster) AwaitNotice(ctx context.Context, name string) error {
 	patience, cancel := context.WithTimeout(ctx, c.Patience)
 	defer cancel()
+	watcher := hostwatch.New(c.Client, name)
 	var last *gavelv1.Host
-	answered := false
-	err := c.watch(patience, func(known map[string]*gavelv1.Host) (bool, error) {
-		last, answered = known[name], true
-		return !isActive(last), nil
-	})
-	switch {
-	case err == nil || !answered || ctx.Err() != nil:
-		return err
-	case last.GetAgentState() != gavelv1.AgentState_AGENT_STATE_ALIVE:
-		return fmt.Errorf("the servers have no notice after %v, and know of no running agent for host %q", c.Patience, name)
-	default:
-		return fmt.Errorf("the agent of host %q has given no notice after %v: it must watch the same file, and be able to read it", name, c.Patience)
+	for answered := false; isActive(last); answered = true {
+		known, err := watcher.Next(patience, lookInterval)
+		switch {
+		case err == nil:
+			last = known[name]
+		case !answered || ctx.Err() != nil:
+			return err
+		case last.GetAgentState() != gavelv1.AgentState_AGENT_STATE_ALIVE:
+			return fmt.Errorf("the servers have no notice after %v, and know of no running agent for host %q", c.Patience, name)
+		default:
+			return fmt.Errorf("the agent of host %q has given no notice after %v: it must watch the same file, and be able to read it", name, c.Patience)
+		}
 	}
+	return nil
 }
 
 // isActive holds for nil, which is a host that was never mentioned.
 func isActive(host *gavelv1.Host) bool {
 	return host == nil || host.GetState() == gavelv1.HostState_HOST_STATE_ACTIVE
-}
-
-func (c Cluster) watch(ctx context.Context, look func(map[string]*gavelv1.Host) (done bool, _ error)) error {
-	for {
-		list, err := c.Client.ListAllHosts(ctx, &gavelv1.ListHostsRequest{})
-		if err != nil {
-			return err
-		}
-		if done, err := look(byName(list)); done || err != nil {
-			return err
-		}
-		next := &gavelv1.ListHostsRequest{AfterRevision: list.GetRevision(), Wait: durationpb.New(lookInterval), PageSize: 1}
-		if _, err := c.Client.ListHosts(ctx, next); err != nil {
-			return err
-		}
-	}
 }

@@ -156,7 +156,9 @@ type GetStatusRequest struct {
 	// A server's id, if it asks whether it was removed.
 	AskerId string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
 	// The leader asks whether this server hears the agents with these names in gossip.
-	Agents        []string `protobuf:"bytes,3,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents []string `protobuf:"bytes,3,rep,name=agents,proto3" json:"agents,omitempty"`
+	// An agent asks for its host's host_boot.
+	Host          string `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +212,13 @@ func (x *GetStatusRequest) GetAgents() []string {
 		return x.Agents
 	}
 	return nil
+}
+
+func (x *GetStatusRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
 }
 
 // Hearing is one server's view of the agents that it was asked about.
@@ -307,7 +316,10 @@ type GetStatusResponse struct {
 	// It founded a cluster of one, and has never met another member.
 	Solitary bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
 	// Unset unless the request named agents, and in the first release.
-	Hearing       *Hearing `protobuf:"bytes,23,opt,name=hearing,proto3" json:"hearing,omitempty"`
+	Hearing *Hearing `protobuf:"bytes,23,opt,name=hearing,proto3" json:"hearing,omitempty"`
+	// A hash of the boot id of the last agent that is recorded for the request's host, or zero if there is none.
+	// Unset unless the request named a host, and in the first release.
+	HostBoot      *uint64 `protobuf:"fixed64,24,opt,name=host_boot,json=hostBoot,proto3,oneof" json:"host_boot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -501,6 +513,13 @@ func (x *GetStatusResponse) GetHearing() *Hearing {
 		return x.Hearing
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetHostBoot() uint64 {
+	if x != nil && x.HostBoot != nil {
+		return *x.HostBoot
+	}
+	return 0
 }
 
 // MemberHealth is a server, as the leader knows it.
@@ -911,15 +930,16 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x14\n" +
-	"\x05alive\x18\x04 \x01(\bR\x05alive\"d\n" +
+	"\x05alive\x18\x04 \x01(\bR\x05alive\"x\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
 	"hash_state\x18\x01 \x01(\bR\thashState\x12\x19\n" +
 	"\basker_id\x18\x02 \x01(\tR\aaskerId\x12\x16\n" +
-	"\x06agents\x18\x03 \x03(\tR\x06agents\";\n" +
+	"\x06agents\x18\x03 \x03(\tR\x06agents\x12\x12\n" +
+	"\x04host\x18\x04 \x01(\tR\x04host\";\n" +
 	"\aHearing\x12\x16\n" +
 	"\x06agents\x18\x01 \x03(\tR\x06agents\x12\x18\n" +
-	"\asettled\x18\x02 \x01(\bR\asettled\"\xdc\x05\n" +
+	"\asettled\x18\x02 \x01(\bR\asettled\"\x8c\x06\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -948,7 +968,10 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\rcluster_level\x18\x14 \x01(\rR\fclusterLevel\x12#\n" +
 	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\x12\x1a\n" +
 	"\bsolitary\x18\x16 \x01(\bR\bsolitary\x12+\n" +
-	"\ahearing\x18\x17 \x01(\v2\x11.gavel.v1.HearingR\ahearing\"\xca\x01\n" +
+	"\ahearing\x18\x17 \x01(\v2\x11.gavel.v1.HearingR\ahearing\x12 \n" +
+	"\thost_boot\x18\x18 \x01(\x06H\x00R\bhostBoot\x88\x01\x01B\f\n" +
+	"\n" +
+	"_host_boot\"\xca\x01\n" +
 	"\fMemberHealth\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1038,6 +1061,7 @@ func file_gavel_v1_cluster_proto_init() {
 	if File_gavel_v1_cluster_proto != nil {
 		return
 	}
+	file_gavel_v1_cluster_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

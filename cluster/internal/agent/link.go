@@ -126,17 +126,21 @@ func (l *link) keepJoined(life context.Context) {
 	}
 }
 
-func (l *link) rejoin(life context.Context, remote *wire.Remote, connected bool) error {
-	ctx, cancel := context.WithTimeout(life, surveyTimeout)
+// survey gives the answers of the servers that have a cluster.
+func (l *link) survey(ctx context.Context, remote *wire.Remote, request *gavelv1.GetStatusRequest) ([]*gavelv1.GetStatusResponse, []error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	answers, failures := make([]*gavelv1.GetStatusResponse, len(l.Join)), make([]error, len(l.Join))
 	var asking sync.WaitGroup
 	for i, address := range l.Join {
-		asking.Go(func() { answers[i], failures[i] = remote.Status(ctx, address, nil) })
+		asking.Go(func() { answers[i], failures[i] = remote.Status(ctx, address, request) })
 	}
 	asking.Wait()
-	answers = slices.DeleteFunc(answers, func(s *gavelv1.GetStatusResponse) bool { return s.GetClusterId() == "" })
+	return slices.DeleteFunc(answers, func(s *gavelv1.GetStatusResponse) bool { return s.GetClusterId() == "" }), failures
+}
 
+func (l *link) rejoin(life context.Context, remote *wire.Remote, connected bool) error {
+	answers, failures := l.survey(life, remote, nil)
 	pool, _ := l.current()
 	inPool := func(s *gavelv1.GetStatusResponse) bool { return pool != nil && s.GetClusterId() == pool.ClusterID() }
 	if !connected && !slices.ContainsFunc(answers, inPool) {
