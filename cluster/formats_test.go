@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -116,7 +117,11 @@ func requireWithin(t *testing.T, want, got any, where string) {
 	case map[string]any:
 		require.IsType(t, want, got, where)
 		for key, value := range want {
-			requireWithin(t, value, got.(map[string]any)[key], where+" "+key)
+			if answer := got.(map[string]any)[key]; key == "revision" { // A rise of the feature level counts as a change of each drain.
+				require.GreaterOrEqual(t, revisionOf(t, answer), revisionOf(t, value), where)
+			} else {
+				requireWithin(t, value, answer, where+" "+key)
+			}
 		}
 	case []any:
 		require.Len(t, got, len(want), where)
@@ -126,6 +131,12 @@ func requireWithin(t *testing.T, want, got any, where string) {
 	default:
 		require.Equal(t, want, got, where)
 	}
+}
+
+func revisionOf(t *testing.T, value any) uint64 {
+	revision, err := strconv.ParseUint(fmt.Sprint(value), 10, 64)
+	require.NoError(t, err)
+	return revision
 }
 
 func record(t *testing.T, dir string) {

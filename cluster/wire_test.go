@@ -14,6 +14,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/api/gavel/v1/gavelv1connect"
 	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
@@ -39,7 +40,7 @@ func postJSON(t *testing.T, node *cluster.Node, method, body string) (reply map[
 func TestEveryServerAnswersJSON(t *testing.T) {
 	t.Parallel()
 	nodes := testcluster.OpenAll(t, testcluster.Configs(t, 3))
-	require.Equal(t, map[string]any{"acquired": true, "epoch": "1", "runId": "1", "driver": "d1", "outcome": "OUTCOME_UNSPECIFIED"},
+	require.Equal(t, map[string]any{"acquired": true, "epoch": "1", "runId": "1", "driver": "d1", "outcome": "OUTCOME_UNSPECIFIED", "featureLevel": float64(fsm.Built().Level)},
 		postJSON(t, nodes[0], "AcquireJob", `{"job":"etl","driver":"d1","ttl":"600s"}`))
 	require.Equal(t, false, postJSON(t, nodes[1], "AcquireJob", `{"job":"etl","driver":"d2"}`)["acquired"])
 	require.Equal(t, "STAGE_STATE_OPEN", postJSON(t, nodes[2], "StartStage", `{"job":"etl","epoch":1,"stage":"s","partitions":2,"reset":true}`)["state"])
