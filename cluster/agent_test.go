@@ -321,9 +321,9 @@ func TestBadAgentsAreRefused(t *testing.T) {
 		"1 to 253 bytes":        {Join: join, Host: strings.Repeat("h", 254)},
 		"a plain name of its o": {Join: join, Notices: []notice.Source{notice.File("a"), notice.File("b")}},
 		"needs a Poll":          {Join: join, Notices: []notice.Source{{Name: "empty"}}},
-		"every interface":       {Join: join, Bind: "0.0.0.0:0"},
-		"one name or address":   {Join: join, Aliases: []string{"a b"}},
-		"there are 9 aliases":   {Join: join, Aliases: []string{"fd00::1", "fd00::2", "fd00::3"}},
+		"every interface, so give the host to advertise too; and it is beyond loopback": {Join: join, Bind: "0.0.0.0:0"},
+		"one name or address": {Join: join, Aliases: []string{"a b"}},
+		"there are 9 aliases": {Join: join, Aliases: []string{"fd00::1", "fd00::2", "fd00::3"}},
 	} {
 		_, err := cluster.OpenAgent(config)
 		require.ErrorContains(t, err, want)

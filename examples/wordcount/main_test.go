@@ -109,6 +109,20 @@ func TestWorkerIsKilledDuringTheMapStage(t *testing.T) {
 	})
 }
 
+func TestMostWorkersFreezeTogether(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 5, true, shortNotice)
+	job := r.startReducing()
+	for _, worker := range r.workers[:4] {
+		worker.Signal(syscall.SIGSTOP)
+	}
+	job.WaitForText("most agents have fallen silent")
+	for i := range 4 {
+		r.await(i, gavelv1.HostState_HOST_STATE_LOST)
+	}
+	r.finish(job)
+}
+
 func TestTenPlannedDeparturesPassAndFourCountedFailuresDoNot(t *testing.T) {
 	beside(t, func(t *testing.T, agents bool) {
 		departures := map[bool]int{true: 10, false: 4}[agents]

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	case os.Args[1] == "server":
 		join := os.Args[4:]
-		node, err := cluster.Open(cluster.Config{DataDir: os.Args[2], Bind: os.Args[3], Join: join, Expect: len(join)})
+		node, err := cluster.Open(cluster.Config{DataDir: os.Args[2], Bind: os.Args[3], Join: join, Expect: len(join), SilentLostAfter: 2 * time.Second})
 		if err != nil {
 			log.Fatal(err)
 		}

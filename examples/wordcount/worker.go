@@ -11,10 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
-	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/cluster"
 )
 
@@ -56,30 +52,10 @@ func (w *worker) run(servers []string) (err error) {
 	stop() // A second signal ends the process at once.
 	agent.Decommission(w.notice, "told to stop")
 	log.Printf("leaving within %s", w.notice)
-	return awaitRelease(servers, agent.Host(), w.notice)
-}
-
-// awaitRelease returns once no job needs the host, or its time is up.
-func awaitRelease(servers []string, name string, notice time.Duration) error {
-	gavel, err := client.New(client.Config{Servers: servers})
-	if err != nil {
+	timeLeft, cancel := context.WithTimeout(context.Background(), w.notice)
+	defer cancel()
+	if err := agent.AwaitRelease(timeLeft); timeLeft.Err() == nil {
 		return err
 	}
-	defer gavel.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), notice)
-	defer cancel()
-	for request := (&gavelv1.ListHostsRequest{Wait: durationpb.New(notice)}); ; {
-		changed, err := gavel.ListAllHosts(ctx, request)
-		if ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		for _, host := range changed.GetHosts() {
-			if host.GetHost() == name && host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONED {
-				return nil
-			}
-		}
-		request.AfterRevision = changed.GetRevision()
-	}
+	return nil // Its time is up, whether or not a job still needs it.
 }
