@@ -5,7 +5,7 @@
 
   <groupId>gavel</groupId>
   <artifactId>gavel-spark</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Gavel under unmodified Apache Spark</description>
 
   <properties>

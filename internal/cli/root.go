@@ -84,8 +84,8 @@ func (p Program) newRoot() *cobra.Command {
 		Short: "Print the version",
 		Args:  usage(cobra.NoArgs),
 		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprintf(command.OutOrStdout(), "gavel %s (data format %d, feature level %d, %s, %s/%s)\n",
-				version.String(), fsm.Format, fsm.Built().Level, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			fmt.Fprintf(command.OutOrStdout(), "gavel %s (data format %d, feature level %d, %s, %s/%s, commit %s)\n",
+				version.String(), fsm.Format, fsm.Built().Level, runtime.Version(), runtime.GOOS, runtime.GOARCH, version.Commit())
 		},
 	})
 	return root

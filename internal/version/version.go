@@ -3,16 +3,22 @@ package version
 
 import "runtime/debug"
 
-const module = "github.com/gavel/gavel"
+// release is also in .goreleaser.yaml and spark/pom.xml. deploy/package/check.sh fails if they differ.
+const release = "0.2.0"
 
-// String is the version of Gavel's module in this program, whether Gavel is the program or a library of it.
+// String is the release that this code belongs to, or is on its way to.
 func String() string {
+	return release
+}
+
+// Commit is the one that the program was built from, or "unknown", as under "go run".
+func Commit() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, m := range append(info.Deps, &info.Main) {
-			if m.Path == module && m.Version != "" {
-				return m.Version
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return setting.Value[:min(len(setting.Value), 12)]
 			}
 		}
 	}
-	return "(devel)"
+	return "unknown"
 }
