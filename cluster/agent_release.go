@@ -19,7 +19,7 @@ var ErrAgentClosed = errors.New("the agent was closed")
 // no notice itself, and outlasts any outage of the servers. It fails if the context ends, the agent is closed, or the
 // servers refuse its credentials.
 //
-// A host that was decommissioned before this boot does not count, since it is active again once its agent is heard.
+// It first waits for the servers to hear this agent, since a reboot, or a notice that has gone, makes the host active again.
 func (a *Agent) AwaitRelease(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -46,9 +46,9 @@ func (a *Agent) awaitRelease(ctx context.Context, watcher *hostwatch.Watcher) er
 		} else if !isReleased(hosts[a.host]) {
 			continue
 		}
-		switch current, told := a.running.IsBootCurrent(ctx); {
-		case current:
-			// The list may be from just before the boot was recorded.
+		switch recorded, told := a.running.IsRecorded(ctx, hosts[a.host]); {
+		case recorded:
+			// The list may be from just before that.
 			if hosts, err = watcher.Next(ctx, 0); err != nil || isReleased(hosts[a.host]) {
 				return err
 			}

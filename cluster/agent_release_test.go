@@ -13,6 +13,7 @@ import (
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/internal/credentials"
 	"github.com/gavel/gavel/internal/testcluster"
+	"github.com/gavel/gavel/notice"
 )
 
 func startAwaitingRelease(t *testing.T, agent *cluster.Agent) <-chan error {
@@ -73,5 +74,33 @@ func TestAwaitReleaseIgnoresThatOfAnEarlierBoot(t *testing.T) {
 	f.await("h", "ACTIVE ALIVE 3")
 	require.Empty(t, released)
 	after.Decommission(0, "")
+	require.NoError(t, <-released)
+}
+
+func TestAwaitReleaseIgnoresANoticeThatEndedWhileNoAgentRan(t *testing.T) {
+	t.Parallel()
+	f, answer := newFleet(t, testcluster.Configs(t, 1)), make(chan struct{})
+	open := func(poll func(context.Context) (*notice.Notice, error)) *cluster.Agent {
+		return f.open(cluster.AgentConfig{Host: "h", BootID: "same", Notices: []notice.Source{{Name: "file", Interval: time.Hour, Poll: poll}}})
+	}
+	first := open(func(context.Context) (*notice.Notice, error) { return &notice.Notice{ID: "1"}, nil })
+	f.await("h", "DECOMMISSIONED ALIVE 2")
+	require.NoError(t, first.Close())
+	f.await("h", "DECOMMISSIONED STOPPED 2")
+
+	second := open(func(ctx context.Context) (*notice.Notice, error) {
+		select {
+		case <-answer:
+		case <-ctx.Done():
+		}
+		return nil, ctx.Err()
+	})
+	released := make(chan error, 1)
+	go func() { released <- second.AwaitRelease(t.Context()) }()
+	f.await("h", "DECOMMISSIONED ALIVE 2")
+	close(answer)
+	f.await("h", "ACTIVE ALIVE 2")
+	require.Empty(t, released)
+	second.Decommission(0, "")
 	require.NoError(t, <-released)
 }

@@ -69,7 +69,7 @@ func (b backend) Status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetS
 		status.Hearing = b.node.agents.Hearing(agents)
 	}
 	if host := request.GetHost(); host != "" {
-		status.HostBoot = new(b.node.state.Agents()[host].GetBoot())
+		status.HostAgent = b.node.state.AgentOf(host)
 	}
 	if request.GetHashState() {
 		status.HashedIndex, status.StateHash, err = b.node.state.Hash()

@@ -65,3 +65,16 @@ func TestNoticeForTheAliasItselfCountsToo(t *testing.T) {
 	arrive(t, running.Context().Done())
 	require.Nil(t, f.Hosts().Place(t.Context(), executor(podAddress)))
 }
+
+func TestOutputsFromBeforeAnAliasWasKnownGoWithItsHost(t *testing.T) {
+	t.Parallel()
+	f, startPod := newPodFleet(t, podAddress)
+	maps := f.shuffle(remote("map", 2), func(_ context.Context, task driver.Task) error {
+		if task.Partition == 1 {
+			startPod("pod")
+		}
+		return nil
+	})
+	f.run(remote("reduce", 1, maps), nil)
+	require.Equal(t, []string{"pod", "pod"}, hostsOf(f.outputs()))
+}

@@ -90,7 +90,7 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	j := a.job
 	request := &gavelv1.CommitRequest{Job: j.name, Stage: a.stage.Name, Partition: int32(a.Partition), Attempt: a.message(), Manifest: manifest}
 	if a.placement != nil {
-		request.Host, request.HostGeneration = a.placement.Host, a.placement.HostGeneration
+		request.Host, request.HostGeneration = j.hosts.homeOf(a.placement)
 	} else if !a.stage.shuffle { // A shuffle's output would go with the host.
 		request.Host = j.host
 	}

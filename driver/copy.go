@@ -24,8 +24,8 @@ type Copy struct {
 }
 
 // CopyFunc puts all of an output in a place of the copy's own, as a [TaskFunc] would have, and returns a manifest that
-// names it. It must leave the original in place, for readers that are fetching it. After an error it is tried again,
-// unless that is [Permanent]. An output that cannot be copied stays, and holds the drain.
+// names it. It must leave the original in place, for readers that are fetching it. After an error it is tried again
+// while the drain lasts. After a [Permanent] one the output stays, and holds the drain.
 type CopyFunc func(ctx context.Context, c Copy) (manifest []byte, err error)
 
 func (j *Job) isOwnCopy(slot *gavelv1.Slot) bool {

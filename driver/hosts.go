@@ -35,16 +35,19 @@ type Hosts struct {
 	placed   map[string]map[*Placement]bool
 	// selfScheduled has each host that was given to Place. Nothing says when the driver is done with one.
 	selfScheduled map[string]bool
-	// These are the ids of each host's last drain that the mover is done with, and that this driver let go of.
-	vacated, released map[string]uint64
-	executors         []*executor
-	failures          jobFailures
+	placedSoFar   map[string]int
+	// vacated is the last departure from each host that the mover is done with.
+	vacated map[string]departure
+	// released is the id of the last drain of each host that this driver let go of.
+	released  map[string]uint64
+	executors []*executor
+	failures  jobFailures
 }
 
 func newHosts(j *Job) *Hosts {
 	return &Hosts{
 		job: j, ready: make(chan struct{}), barring: make(chan struct{}, 1), changed: make(chan struct{}),
-		failures: jobFailures{}, vacated: map[string]uint64{}, released: map[string]uint64{},
+		failures: jobFailures{}, placedSoFar: map[string]int{}, vacated: map[string]departure{}, released: map[string]uint64{},
 		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{},
 		placed: map[string]map[*Placement]bool{}, selfScheduled: map[string]bool{},
 	}
@@ -134,6 +137,7 @@ func (h *Hosts) forgetAllBut(list *gavelv1.ListHostsResponse) {
 		if !listed[name] && host.GetRevision() <= list.GetRevision() {
 			delete(h.byName, name)
 			delete(h.draining, name)
+			delete(h.placedSoFar, name)
 			delete(h.vacated, name)
 			delete(h.released, name)
 		}

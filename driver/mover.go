@@ -9,7 +9,7 @@ import (
 
 const (
 	copiesAtOnce = 8
-	// recheckInterval is for what wakes no watcher of hosts: a shuffle that ends, or a reader that has fetched.
+	// recheckInterval is for what wakes no watcher of hosts: a shuffle that ends, a reader that has fetched, or a retry.
 	recheckInterval = 500 * time.Millisecond
 )
 
@@ -24,8 +24,15 @@ type mover struct {
 	started int
 	running map[outputKey]*copyRun
 	ended   chan *copyRun
-	// failures is by the original's fencing token.
-	failures map[uint64]int
+	// setbacks is by host, and ends with its departure.
+	setbacks map[string]map[outputKey]setback
+}
+
+// setback is the failures to copy one output.
+type setback struct {
+	failures  int
+	retryAt   time.Time
+	permanent bool
 }
 
 type copyRun struct {
@@ -38,7 +45,7 @@ type copyRun struct {
 func newMover(j *Job, copyOutput CopyFunc) *mover {
 	return &mover{
 		job: j, copyOutput: copyOutput, index: newShuffleIndex(),
-		running: map[outputKey]*copyRun{}, ended: make(chan *copyRun), failures: map[uint64]int{},
+		running: map[outputKey]*copyRun{}, ended: make(chan *copyRun), setbacks: map[string]map[outputKey]setback{},
 	}
 }
 
@@ -85,14 +92,24 @@ func (m *mover) vacate(departures map[string]departure) {
 		}
 		copying[c.from] = true
 	}
+	maps.DeleteFunc(m.setbacks, func(host string, _ map[outputKey]setback) bool { return departures[host] == departure{} })
 	room := true
 	for host, d := range departures {
-		if len(m.index.byHost[host]) > 0 {
+		if m.hasOutputsToCopy(host) {
 			room = room && m.startCopies(host)
-		} else if d.placements == 0 && !copying[host] && !m.job.moves.stillRead(host) {
-			m.job.hosts.markVacated(host, d.drainID)
+		} else if d.running == 0 && !copying[host] && !m.job.moves.stillRead(host) {
+			m.job.hosts.markVacated(host, d)
 		}
 	}
+}
+
+func (m *mover) hasOutputsToCopy(host string) bool {
+	for key := range m.index.byHost[host] {
+		if !m.setbacks[host][key].permanent {
+			return true
+		}
+	}
+	return false
 }
 
 var errDrainOver = errors.New("the original's host is no longer draining")
@@ -102,7 +119,7 @@ func (m *mover) startCopies(host string) (room bool) {
 	for key, original := range m.index.byHost[host] {
 		if len(m.running) == copiesAtOnce {
 			return false
-		} else if m.running[key] != nil {
+		} else if last := m.setbacks[host][key]; m.running[key] != nil || last.permanent || time.Now().Before(last.retryAt) {
 			continue
 		}
 		to := m.job.hosts.placeCopy(m.job.ctx, m.started)
@@ -113,11 +130,8 @@ func (m *mover) startCopies(host string) (room bool) {
 		c := &copyRun{Copy: Copy{Attempt: attempt, Stage: key.stage, Original: original, Executor: to.Executor}, from: host, cancel: to.cancel}
 		m.running[key] = c
 		m.started++
-		failures := m.failures[original.GetFencingToken()]
 		go func() {
-			if c.err = m.job.moveOutput(m.copyOutput, c.Copy, host, to); c.err != nil {
-				_ = sleep(m.job.ctx, retryDelay(failures+1)) // The mover sees the job's end by itself.
-			}
+			c.err = m.job.moveOutput(m.copyOutput, c.Copy, host, to)
 			m.ended <- c
 		}()
 	}
@@ -125,19 +139,21 @@ func (m *mover) startCopies(host string) (room bool) {
 }
 
 func (m *mover) copyEnded(c *copyRun) {
-	delete(m.running, outputKey{c.Stage, int32(c.Partition)})
-	token := c.Original.GetFencingToken()
-	_, permanent := errors.AsType[permanentError](c.err)
-	switch {
-	case errors.Is(c.err, errDrainOver) || m.job.ctx.Err() != nil:
+	key := outputKey{c.Stage, int32(c.Partition)}
+	delete(m.running, key)
+	if c.err == nil {
+		m.index.drop(c.Stage, c.Original)
 		return
-	case c.err == nil:
-	case !permanent && m.failures[token]+1 < DefaultMaxAttempts:
-		m.failures[token]++
+	} else if errors.Is(c.err, errDrainOver) || m.job.ctx.Err() != nil {
 		return
-	default:
-		m.job.logger.Warn("an output cannot be copied, so it stays on its host", "stage", c.Stage, "partition", c.Partition, "host", c.from, "error", c.err)
 	}
-	delete(m.failures, token)
-	m.index.drop(c.Stage, c.Original)
+	if m.setbacks[c.from] == nil {
+		m.setbacks[c.from] = map[outputKey]setback{}
+	}
+	failures := m.setbacks[c.from][key].failures + 1
+	_, permanent := errors.AsType[permanentError](c.err)
+	m.setbacks[c.from][key] = setback{failures: failures, retryAt: time.Now().Add(retryDelay(failures)), permanent: permanent}
+	if failures == 1 || permanent {
+		m.job.logger.Warn("cannot copy an output", "stage", c.Stage, "partition", c.Partition, "host", c.from, "retrying", !permanent, "error", c.err)
+	}
 }

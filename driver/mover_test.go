@@ -116,24 +116,39 @@ func TestHostGoesWhenItsShuffleEndsThoughThereWasNowhereToCopyTo(t *testing.T) {
 	f.await("old", in(gone))
 }
 
-func TestOutputThatCannotBeCopiedStaysAndHoldsTheDrain(t *testing.T) {
+func TestCopyIsTriedAgainAndAnOutputThatCannotBeCopiedHoldsTheDrain(t *testing.T) {
 	t.Parallel()
-	var tries [3]atomic.Int32
+	var tries [2]atomic.Int32
 	f := newFleet(t, driver.Options{CopyOutput: func(ctx context.Context, c driver.Copy) ([]byte, error) {
 		switch try := tries[c.Partition].Add(1); {
-		case c.Partition == 0:
+		case c.Partition == 0 && try == 1:
 			return nil, driver.Permanent(errors.New("not this kind"))
-		case c.Partition == 1 || try == 1:
+		case c.Partition == 1 && try <= 3:
 			return nil, errors.New("no space")
 		}
 		return copyManifest(ctx, c)
 	}})
-	f.mapOn("old", 3)
+	f.mapOn("old", 2)
 	f.add("new")
 	f.drain("old")
 	f.await("old", isKeptForOutputs)
-	require.Equal(t, []string{"old", "old", "new"}, hostsOf(f.outputs()))
-	require.Equal(t, []int32{1, 3, 2}, []int32{tries[0].Load(), tries[1].Load(), tries[2].Load()})
+	require.Equal(t, []string{"old", "new"}, hostsOf(f.outputs()))
+	require.Equal(t, []int32{1, 4}, []int32{tries[0].Load(), tries[1].Load()})
+
+	f.recommission("old")
+	f.drain("old")
+	f.await("old", in(gone))
+	require.Equal(t, []string{"new", "new"}, hostsOf(f.outputs()), "each drain tries anew")
+}
+
+func TestOutputsThatComeAfterTheBlacklistingAreMovedToo(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, driver.Options{CopyOutput: copyManifest, Settings: &gavelv1.JobSettings{BlacklistDecommissioning: new(false)}}, "old")
+	f.drain("old")
+	require.Equal(t, draining, f.settled("old"))
+	f.mapOn("old", 3)
+	f.add("new")
+	testcluster.WaitFor(t, "the moves", func() bool { return !slices.Contains(hostsOf(f.outputs()), "old") })
 }
 
 func TestCopyThatWasCutShortIsNeverRecorded(t *testing.T) {

@@ -103,11 +103,22 @@ func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
 		h.announce()
 	})
 	e.busy++
+	h.placedSoFar[e.Host]++
 	if h.placed[e.Host] == nil {
 		h.placed[e.Host] = map[*Placement]bool{}
 	}
 	h.placed[e.Host][p] = true
 	return p
+}
+
+// homeOf gives what goes in a placement's commit. Its executor's name may have turned out to be an alias meanwhile.
+func (h *Hosts) homeOf(p *Placement) (host string, generation uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if owner, isAlias := h.byAlias[protocol.HostName(p.Host)]; isAlias && p.Host == p.Executor.Host && p.ctx.Err() == nil {
+		return owner, h.get(owner).GetGeneration()
+	}
+	return p.Host, p.HostGeneration
 }
 
 // objection is how strongly a task should keep away from an executor. All but the last yield when there is nowhere

@@ -44,7 +44,7 @@ func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
 			continue
 		case h.placementsOn(host) > 0 || !blacklisted && h.mayUse(host):
 			continue
-		case h.job.mover != nil && h.vacated[name] != host.GetDrainId():
+		case h.job.mover != nil && h.vacated[name] != h.departureOf(host):
 			continue
 		}
 		h.released[name] = host.GetDrainId()
@@ -70,8 +70,17 @@ func (h *Hosts) mayUse(host *gavelv1.Host) bool {
 
 // departure is a drain that the job's outputs have yet to be moved away from.
 type departure struct {
-	drainID    uint64
-	placements int
+	drainID uint64
+	// These count the placements there: now, and so far.
+	running, started int
+}
+
+func (h *Hosts) departureOf(host *gavelv1.Host) departure {
+	d := departure{drainID: host.GetDrainId(), running: h.placementsOn(host)}
+	for _, name := range namesOf(host) {
+		d.started += h.placedSoFar[name]
+	}
+	return d
 }
 
 // departures is by host.
@@ -80,17 +89,18 @@ func (h *Hosts) departures() map[string]departure {
 	defer h.mu.Unlock()
 	all := map[string]departure{}
 	for name, host := range h.draining {
-		if h.vacated[name] != host.GetDrainId() {
-			all[name] = departure{drainID: host.GetDrainId(), placements: h.placementsOn(host)}
+		if d := h.departureOf(host); h.vacated[name] != d {
+			all[name] = d
 		}
 	}
 	return all
 }
 
-func (h *Hosts) markVacated(name string, drainID uint64) {
+// markVacated holds until another task starts there, as one may once the blacklisting is over.
+func (h *Hosts) markVacated(name string, d departure) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.vacated[name] = drainID
+	h.vacated[name] = d
 	h.announce()
 }
 

@@ -77,7 +77,7 @@ func (x *shuffleIndex) set(stage string, slot *gavelv1.Slot) {
 	}
 }
 
-// drop takes out an output that needs no more attention, unless another has taken its place since.
+// drop takes out an output that is known to be a winner no longer, unless another has taken its place since.
 func (x *shuffleIndex) drop(stage string, output *gavelv1.Slot) {
 	indexed := x.byHost[protocol.HostName(output.GetHost())][outputKey{stage, output.GetPartition()}]
 	if indexed != nil && indexed.GetFencingToken() == output.GetFencingToken() {

@@ -27,6 +27,11 @@ func (s *State) Agents() iter.Seq2[string, RecordedAgent] {
 	}
 }
 
+// AgentOf gives a host's last agent, which must not be changed, or nil.
+func (s *State) AgentOf(host string) *storedv1.Agent {
+	return s.peek(host).agent
+}
+
 // RecordedAgent is an agent, and the state of its host.
 type RecordedAgent struct {
 	*storedv1.Agent

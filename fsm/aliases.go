@@ -22,6 +22,24 @@ func (s *State) claimAliases(h *host, reported []string) {
 		}
 	}
 	s.setAliases(h, aliases)
+	for _, alias := range aliases {
+		if mentioned := s.findHost(alias); mentioned != nil && mentioned.agent == nil && !h.gone() {
+			s.adoptOutputs(h, mentioned)
+		}
+	}
+}
+
+// adoptOutputs ties to a host the shuffle outputs that were committed under its alias, before drivers knew it for one.
+func (s *State) adoptOutputs(h, alias *host) {
+	for _, sh := range alias.shuffles.Values() {
+		for _, partition := range sh.partitions.Keys() {
+			sl := sh.stage.slots.get(partition)
+			s.unindexOutput(sh.job, sh.stage, &sl)
+			sl.host = h.name
+			s.setSlot(sh.job, sh.stage, sl)
+		}
+	}
+	s.endIfOver(alias)
 }
 
 func (s *State) setAliases(h *host, aliases []string) {

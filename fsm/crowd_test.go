@@ -142,22 +142,39 @@ func BenchmarkCrowd(b *testing.B) {
 	}
 }
 
-// BenchmarkLapsesAfterReleases is the crowd a moment later, when all jobs but one have released every host.
-func BenchmarkLapsesAfterReleases(b *testing.B) {
-	var times []time.Duration
-	for b.Loop() {
-		c := newCrowd(newMachine(b), 1000)
-		for job := range c.jobs - 1 {
-			entry := &fsm.Entry{}
-			for host := range c.hosts {
-				entry.Calls = append(entry.Calls, protocol.NewCall(c.release(job, host)))
+// BenchmarkLapsesAmongReleases has 1,000 draining hosts and 500 jobs with no outputs, of which 250 lapse. The others have
+// released every host, so each drain ends, and drops its 250 releases.
+func BenchmarkLapsesAmongReleases(b *testing.B) {
+	for name, entriesOf := range map[string]func([]*fsm.Lease) []*fsm.Entry{
+		"together": func(leases []*fsm.Lease) []*fsm.Entry { return []*fsm.Entry{{Lapsed: leases}} },
+		"in turn": func(leases []*fsm.Lease) (entries []*fsm.Entry) {
+			for one := range slices.Chunk(leases, 1) {
+				entries = append(entries, &fsm.Entry{Lapsed: one})
 			}
-			c.apply(entry)
-		}
-		times = append(times, c.timeEntries(&fsm.Entry{Lapsed: c.Leases()[:c.jobs/2]}))
+			return entries
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var times []time.Duration
+			for b.Loop() {
+				c := crowd{machine: newMachine(b), hosts: 1000, jobs: 500}
+				for job := range c.jobs {
+					c.must(&gavelv1.AcquireJobRequest{Job: jobName(job), Driver: "d"})
+				}
+				for host := range c.hosts {
+					requests := []proto.Message{&gavelv1.DecommissionHostRequest{Host: hostName(host)}}
+					for job := c.jobs / 2; job < c.jobs; job++ {
+						requests = append(requests, c.release(job, host))
+					}
+					c.apply(entryOf(requests...))
+				}
+				times = append(times, c.timeEntries(entriesOf(c.Leases()[:c.jobs/2])...))
+				require.Equal(b, c.hosts, c.Census().Hosts[decommissioned])
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(times)/float64(time.Millisecond), "ms")
+		})
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(times)/float64(time.Millisecond), "ms")
 }
 
 func median(times []time.Duration) float64 {

@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"iter"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -61,15 +63,14 @@ func (s *State) awaitSomeJob(h *host) bool {
 	if j := h.drain.awaited; j != nil && h.waitsFor(j) {
 		return true
 	}
-	// Each search starts elsewhere, or all drains would await one job, and move to the next together.
 	s.searches++
-	for outputs := range valuesFrom(&h.outputs, s.searches) {
+	for outputs := range shuffled(&h.outputs, s.searches) {
 		if h.waitsFor(outputs.job) {
 			h.await(outputs.job)
 			return true
 		}
 	}
-	for j := range valuesFrom(&s.leased, s.searches) {
+	for j := range shuffled(&s.leased, s.searches) {
 		if h.waitsFor(j) {
 			h.await(j)
 			return true
@@ -78,15 +79,17 @@ func (s *State) awaitSomeJob(h *host) bool {
 	return false
 }
 
-// valuesFrom yields all of a map's values, starting at some position and wrapping round.
-func valuesFrom[V any](m *btree.Map[string, V], position uint) iter.Seq[V] {
+// shuffled yields a map's values in an order that differs with the turn, and keeps neighbours apart. In the order of
+// names, every drain would pass over the same jobs to await the same one, and all would move on together when that ended.
+func shuffled[V any](m *btree.Map[string, V], turn uint64) iter.Seq[V] {
+	const step = 2_654_435_761 // A prime above any map's length, so that no value comes twice.
 	return func(yield func(V) bool) {
-		first, _, more := m.GetAt(int(position % uint(max(m.Len(), 1))))
-		m.Ascend(first, func(_ string, value V) bool {
-			more = yield(value)
-			return more
-		})
-		m.Scan(func(key string, value V) bool { return more && key < first && yield(value) })
+		length := uint64(m.Len())
+		for i := range length {
+			if _, value, _ := m.GetAt(int((turn%length + i) * step % length)); !yield(value) {
+				return
+			}
+		}
 	}
 }
 
@@ -107,10 +110,26 @@ func (s *State) endIfOver(h *host) {
 	}
 }
 
-func (s *State) reviewDrainsAwaiting(j *job) {
-	for _, h := range j.awaitedBy.Values() {
+// reviewDrainsAwaiting looks at each drain once, and in the order of names, whichever of the jobs it awaits.
+func (s *State) reviewDrainsAwaiting(jobs ...*job) {
+	var hosts []*host
+	for _, j := range jobs {
+		hosts = append(hosts, j.awaitedBy.Values()...)
+	}
+	slices.SortFunc(hosts, func(a, b *host) int { return strings.Compare(a.name, b.name) })
+	for _, h := range hosts {
 		s.endIfOver(h)
 	}
+}
+
+// abandonedBy names a job whose outputs the drain would wait for if it had a driver, or is empty.
+func (h *host) abandonedBy() string {
+	for name, outputs := range h.outputs.Scan {
+		if d := h.drain.drainer(outputs.job); !d.GetReleased() || d.GetKeepOutputs() {
+			return name
+		}
+	}
+	return ""
 }
 
 // dropDrainers follows the end of a job's epoch.

@@ -40,8 +40,10 @@ func (s *State) graceDue(unixNanos int64) *job {
 }
 
 func (s *State) endGraces() {
+	var ended []*job
 	for j := s.graceDue(s.now); j != nil; j = s.graceDue(s.now) {
 		s.setGrace(j, 0)
-		s.reviewDrainsAwaiting(j)
+		ended = append(ended, j)
 	}
+	s.reviewDrainsAwaiting(ended...)
 }

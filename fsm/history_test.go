@@ -124,3 +124,15 @@ func TestRunningJobsComeFirstHoweverManyAreNewer(t *testing.T) {
 	names, _ = list(&gavelv1.ListJobsRequest{Prefix: "Job-2", Search: "499", PageSize: 1})
 	require.Equal(t, []string{"Job-2499"}, names)
 }
+
+func TestDrainThatGaveUpOnAJobNamesIt(t *testing.T) {
+	m := newMachine(t)
+	m.must(&gavelv1.AcquireJobRequest{Job: "j", Driver: "d"})
+	m.must(&gavelv1.StartStageRequest{Job: "j", Epoch: 1, Stage: "s", Partitions: 1, Shuffle: true})
+	m.must(&gavelv1.CommitRequest{Job: "j", Stage: "s", Attempt: &gavelv1.Attempt{Epoch: 1}, Host: "h"})
+	m.must(&gavelv1.DecommissionHostRequest{Host: "h"})
+	m.Lapse("j")
+	m.SetClock(m.now + int64(5*time.Minute))
+	events := m.must(&gavelv1.GetHistoryRequest{Host: "h"}).GetGetHistory().GetEvents()
+	require.Equal(t, `Decommissioned, since job "j" had no driver and its grace was over, which cost 1 shuffle output`, events[1].GetMessage())
+}

@@ -160,10 +160,15 @@ func (s *State) indexHost(h *host) {
 
 // hostGoes discards all of a host's shuffle outputs in one step, so that one retry recomputes them all.
 func (s *State) hostGoes(h *host, as gavelv1.HostState, why gavelv1.EventKind) {
+	event := &gavelv1.Event{}
+	if why == gavelv1.EventKind_EVENT_KIND_HOST_DRAINED {
+		event.Job = h.abandonedBy()
+	}
 	h.state = as
 	s.endDrain(h)
 	h.generation++
-	s.recordOfHost(h, why, &gavelv1.Event{Count: s.loseOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })})
+	event.Count = s.loseOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })
+	s.recordOfHost(h, why, event)
 }
 
 func (s *State) decommissionHost(r *gavelv1.DecommissionHostRequest) (*gavelv1.DecommissionHostResponse, *gavelv1.Error) {
@@ -195,15 +200,17 @@ func (s *State) giveNotice(h *host, n *storedv1.Notice) (changed bool) {
 		return false
 	}
 	h.notices.Set(n.GetSource(), n)
-	s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_NOTICE_GIVEN, &gavelv1.Event{Source: n.GetSource(), Text: n.GetReason(), Deadline: timestamp(n.GetDeadlineUnixNanos())})
 	switch h.state {
 	case active:
 		h.state, h.drain = decommissioning, drain{id: s.revision + 1, startedUnixNanos: s.now}
 	case lost:
 		h.state = decommissioned
 	}
-	s.loseOutputsOn(h, func(j *job) bool {
+	discarded := s.loseOutputsOn(h, func(j *job) bool {
 		return j.policy().Cleanup && n.GetDeadlineUnixNanos() <= after(s.now, j.policy().Threshold)
+	})
+	s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_NOTICE_GIVEN, &gavelv1.Event{
+		Source: n.GetSource(), Text: n.GetReason(), Deadline: timestamp(n.GetDeadlineUnixNanos()), Count: discarded,
 	})
 	return true
 }

@@ -76,7 +76,7 @@ func sentenceOfHost(e *gavelv1.Event) string {
 	forWhom := cmp.Or(ifAny("job %q", e.GetJob()), "every job")
 	switch e.GetKind() {
 	case gavelv1.EventKind_EVENT_KIND_NOTICE_GIVEN:
-		return fmt.Sprintf("Notice from %s, with %s%s", e.GetSource(), cmp.Or(ifAny("%s to go", timeLeft(e)), "no deadline"), ifAny(": %s", e.GetText()))
+		return fmt.Sprintf("Notice from %s, with %s%s%s", e.GetSource(), cmp.Or(ifAny("%s to go", timeLeft(e)), "no deadline"), discarded(e), ifAny(": %s", e.GetText()))
 	case gavelv1.EventKind_EVENT_KIND_NOTICE_WITHDRAWN:
 		return fmt.Sprintf("The notice from %s%s was withdrawn", e.GetSource(), ifAny(" (%s)", e.GetText()))
 	case gavelv1.EventKind_EVENT_KIND_NOTICE_CLEARED:
@@ -87,7 +87,7 @@ func sentenceOfHost(e *gavelv1.Event) string {
 		}
 		return fmt.Sprintf("Job %q released the host", e.GetJob())
 	case gavelv1.EventKind_EVENT_KIND_HOST_DRAINED:
-		return "Decommissioned, since no job needed it" + discarded(e)
+		return "Decommissioned, since " + cmp.Or(ifAny("job %q had no driver and its grace was over", e.GetJob()), "no job needed it") + discarded(e)
 	case gavelv1.EventKind_EVENT_KIND_HOST_TIMED_OUT:
 		return "Decommissioned at its deadline" + discarded(e)
 	case gavelv1.EventKind_EVENT_KIND_HOST_LEFT:

@@ -46,7 +46,7 @@ func shuffleKey(j *job, st *stage) string {
 	return fmt.Sprintf("%d/%s", j.runID, st.name)
 }
 
-// indexOutput notes where a shuffle stage's slot lives. A slot's host never changes until it is freed.
+// indexOutput notes where a shuffle stage's slot lives.
 func (s *State) indexOutput(j *job, st *stage, sl *slot) {
 	h := s.findHost(sl.host)
 	if h == nil {

@@ -30,7 +30,7 @@ type State struct {
 	// mentioned is the host of the last grant, as it was spelt. The next is most likely the same.
 	mentioned string
 	// searches counts the searches for a job to await. It affects no outcome.
-	searches uint
+	searches uint64
 
 	// These are the date and the quota of the entry being applied.
 	now, quota int64
@@ -63,9 +63,7 @@ func (s *State) Apply(data []byte) ([]Answer, error) {
 		}
 		answers[i] = s.apply(entry, call)
 	}
-	for _, lease := range entry.GetLapsed() {
-		s.lapse(lease)
-	}
+	s.lapse(entry.GetLapsed())
 	for _, report := range entry.GetAgents() {
 		s.reportAgent(report)
 	}
@@ -128,6 +126,11 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 
 // jobChanged must follow every change of a job's driver, lease or outcome.
 func (s *State) jobChanged(j *job) {
+	s.noteJobChange(j)
+	s.reviewDrainsAwaiting(j)
+}
+
+func (s *State) noteJobChange(j *job) {
 	_, wasLive := s.leased.Get(j.name)
 	s.updateGrace(j, wasLive)
 	s.revision++
@@ -135,8 +138,6 @@ func (s *State) jobChanged(j *job) {
 	s.indexJob(j)
 	if s.atFirstLevel() {
 		s.changeEveryDrainingHost()
-	} else {
-		s.reviewDrainsAwaiting(j)
 	}
 }
 

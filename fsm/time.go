@@ -13,9 +13,16 @@ func (s *State) Leases() []*Lease {
 	return leases
 }
 
-// lapse does nothing if the lease was renewed since the leader looked, so a stalled leader expires no healthy lease.
-func (s *State) lapse(lease *Lease) {
-	if j, ok := s.leased.Get(lease.GetJob()); ok && j.epoch == lease.GetEpoch() && j.renewal == lease.GetRenewal() {
-		s.setLease(j, gavelv1.LeaseState_LEASE_STATE_LAPSED, gavelv1.EventKind_EVENT_KIND_LEASE_LAPSED)
+// lapse does nothing to a lease that was renewed since the leader looked, so a stalled leader expires no healthy lease.
+func (s *State) lapse(leases []*Lease) {
+	var lapsed []*job
+	for _, lease := range leases {
+		if j, ok := s.leased.Get(lease.GetJob()); ok && j.epoch == lease.GetEpoch() && j.renewal == lease.GetRenewal() {
+			j.lease = gavelv1.LeaseState_LEASE_STATE_LAPSED
+			s.recordLease(j, gavelv1.EventKind_EVENT_KIND_LEASE_LAPSED, "")
+			s.noteJobChange(j)
+			lapsed = append(lapsed, j)
+		}
 	}
+	s.reviewDrainsAwaiting(lapsed...) // Or a drain would search for a job to await after each, and find the next to lapse.
 }

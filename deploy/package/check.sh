@@ -22,4 +22,5 @@ tar -C "$work" --strip-components 1 --wildcards -xf dist/gavel_*_linux_amd64.tar
 cd "$work"
 env -i PATH=/usr/bin:/bin sh -c "$job"
 [ -s out/words/_SUCCESS ]
-[ "$(cat out/words/part-*)" = "$(env -i sh -c 'for page in docs/*.md; do wc -w <"$page"; done')" ]
+export LC_ALL=C
+[ "$(cat out/words/part-*)" = "$(for page in docs/*.md; do wc -w <"$page"; done)" ]

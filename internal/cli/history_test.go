@@ -29,7 +29,6 @@ func TestHistoryTellsWhyARunFailedAndAHostDrainedAfterAFailover(t *testing.T) {
 	at(0, "host", "decommission", "w1", "--reason", "rack 4", "--timeout", "10m")
 	s.killLeader()
 
-	require.Regexp(t, `\nj +released +1/2 .* failed\n`, at(0, "job", "list"))
 	require.Regexp(t, `(?s)Output +/.*/out\nWaiting for +a new driver, since 2.*Its last run failed: the task for b failed: exit status 3\n    \| bad row\n`, at(0, "job", "show", "j"))
 	require.NoError(t, os.WriteFile(dir+"/fixed", nil, 0o666))
 	at(0, run...)

@@ -74,15 +74,9 @@ func (j *jobCommands) list(ctx context.Context, c *client.Client, to io.Writer, 
 	if j.json {
 		return printJSON(to, apiJSON{&gavelv1.ListJobsResponse{Jobs: jobs}})
 	}
-	rows := [][]any{{"JOB", "STATE", "COMMITTED", "CREATED", "DRIVER", "LAST RUN"}}
+	rows := [][]any{{"JOB", "STATE", "COMMITTED", "CREATED", "DRIVER"}}
 	for _, job := range jobs {
-		lastRun := "-"
-		if job.GetFailure() != "" {
-			lastRun = "failed"
-		}
-		rows = append(rows, []any{
-			job.GetJob(), stateOf(job), fraction(job.GetCommitted(), job.GetPartitions()), localTime(job.GetCreatedAt().AsTime()), job.GetDriver(), lastRun,
-		})
+		rows = append(rows, []any{job.GetJob(), stateOf(job), fraction(job.GetCommitted(), job.GetPartitions()), localTime(job.GetCreatedAt().AsTime()), job.GetDriver()})
 	}
 	return printTable(to, rows)
 }

@@ -157,7 +157,7 @@ type GetStatusRequest struct {
 	AskerId string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
 	// The leader asks whether this server hears the agents with these names in gossip.
 	Agents []string `protobuf:"bytes,3,rep,name=agents,proto3" json:"agents,omitempty"`
-	// An agent asks for its host's host_boot.
+	// An agent asks for its host's host_agent.
 	Host          string `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -221,6 +221,77 @@ func (x *GetStatusRequest) GetHost() string {
 	return ""
 }
 
+// HostAgent is the last agent that a server has recorded for a host. It is empty if there is none.
+type HostAgent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in gossip, and the last of its reports that is recorded.
+	Name     string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// A hash of its boot id.
+	Boot             uint64 `protobuf:"fixed64,3,opt,name=boot,proto3" json:"boot,omitempty"`
+	StartedUnixNanos int64  `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *HostAgent) Reset() {
+	*x = HostAgent{}
+	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostAgent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostAgent) ProtoMessage() {}
+
+func (x *HostAgent) ProtoReflect() protoreflect.Message {
+	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostAgent.ProtoReflect.Descriptor instead.
+func (*HostAgent) Descriptor() ([]byte, []int) {
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HostAgent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HostAgent) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *HostAgent) GetBoot() uint64 {
+	if x != nil {
+		return x.Boot
+	}
+	return 0
+}
+
+func (x *HostAgent) GetStartedUnixNanos() int64 {
+	if x != nil {
+		return x.StartedUnixNanos
+	}
+	return 0
+}
+
 // Hearing is one server's view of the agents that it was asked about.
 type Hearing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -234,7 +305,7 @@ type Hearing struct {
 
 func (x *Hearing) Reset() {
 	*x = Hearing{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -246,7 +317,7 @@ func (x *Hearing) String() string {
 func (*Hearing) ProtoMessage() {}
 
 func (x *Hearing) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[2]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -259,7 +330,7 @@ func (x *Hearing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hearing.ProtoReflect.Descriptor instead.
 func (*Hearing) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Hearing) GetAgents() []string {
@@ -317,16 +388,15 @@ type GetStatusResponse struct {
 	Solitary bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
 	// Unset unless the request named agents, and in the first release.
 	Hearing *Hearing `protobuf:"bytes,23,opt,name=hearing,proto3" json:"hearing,omitempty"`
-	// A hash of the boot id of the last agent that is recorded for the request's host, or zero if there is none.
 	// Unset unless the request named a host, and in the first release.
-	HostBoot      *uint64 `protobuf:"fixed64,24,opt,name=host_boot,json=hostBoot,proto3,oneof" json:"host_boot,omitempty"`
+	HostAgent     *HostAgent `protobuf:"bytes,24,opt,name=host_agent,json=hostAgent,proto3" json:"host_agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +408,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[3]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +421,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetStatusResponse) GetId() string {
@@ -515,11 +585,11 @@ func (x *GetStatusResponse) GetHearing() *Hearing {
 	return nil
 }
 
-func (x *GetStatusResponse) GetHostBoot() uint64 {
-	if x != nil && x.HostBoot != nil {
-		return *x.HostBoot
+func (x *GetStatusResponse) GetHostAgent() *HostAgent {
+	if x != nil {
+		return x.HostAgent
 	}
-	return 0
+	return nil
 }
 
 // MemberHealth is a server, as the leader knows it.
@@ -543,7 +613,7 @@ type MemberHealth struct {
 
 func (x *MemberHealth) Reset() {
 	*x = MemberHealth{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -555,7 +625,7 @@ func (x *MemberHealth) String() string {
 func (*MemberHealth) ProtoMessage() {}
 
 func (x *MemberHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[4]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -568,7 +638,7 @@ func (x *MemberHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberHealth.ProtoReflect.Descriptor instead.
 func (*MemberHealth) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MemberHealth) GetId() string {
@@ -637,7 +707,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +719,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[5]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +732,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListMembersRequest) GetFresh() bool {
@@ -685,7 +755,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +767,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[6]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +780,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListMembersResponse) GetMembers() []*MemberHealth {
@@ -744,7 +814,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +826,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[7]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +839,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RemoveMemberRequest) GetId() string {
@@ -787,7 +857,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +869,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[8]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +882,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 type TransferLeaderRequest struct {
@@ -827,7 +897,7 @@ type TransferLeaderRequest struct {
 
 func (x *TransferLeaderRequest) Reset() {
 	*x = TransferLeaderRequest{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +909,7 @@ func (x *TransferLeaderRequest) String() string {
 func (*TransferLeaderRequest) ProtoMessage() {}
 
 func (x *TransferLeaderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[9]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +922,7 @@ func (x *TransferLeaderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeaderRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeaderRequest) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TransferLeaderRequest) GetId() string {
@@ -879,7 +949,7 @@ type TransferLeaderResponse struct {
 
 func (x *TransferLeaderResponse) Reset() {
 	*x = TransferLeaderResponse{}
-	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +961,7 @@ func (x *TransferLeaderResponse) String() string {
 func (*TransferLeaderResponse) ProtoMessage() {}
 
 func (x *TransferLeaderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gavel_v1_cluster_proto_msgTypes[10]
+	mi := &file_gavel_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +974,7 @@ func (x *TransferLeaderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeaderResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeaderResponse) Descriptor() ([]byte, []int) {
-	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_gavel_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TransferLeaderResponse) GetLeaderId() string {
@@ -936,10 +1006,15 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"hash_state\x18\x01 \x01(\bR\thashState\x12\x19\n" +
 	"\basker_id\x18\x02 \x01(\tR\aaskerId\x12\x16\n" +
 	"\x06agents\x18\x03 \x03(\tR\x06agents\x12\x12\n" +
-	"\x04host\x18\x04 \x01(\tR\x04host\";\n" +
+	"\x04host\x18\x04 \x01(\tR\x04host\"}\n" +
+	"\tHostAgent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x12\n" +
+	"\x04boot\x18\x03 \x01(\x06R\x04boot\x12,\n" +
+	"\x12started_unix_nanos\x18\x04 \x01(\x03R\x10startedUnixNanos\";\n" +
 	"\aHearing\x12\x16\n" +
 	"\x06agents\x18\x01 \x03(\tR\x06agents\x12\x18\n" +
-	"\asettled\x18\x02 \x01(\bR\asettled\"\x8c\x06\n" +
+	"\asettled\x18\x02 \x01(\bR\asettled\"\x90\x06\n" +
 	"\x11GetStatusResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -968,10 +1043,9 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\rcluster_level\x18\x14 \x01(\rR\fclusterLevel\x12#\n" +
 	"\rasker_removed\x18\x15 \x01(\bR\faskerRemoved\x12\x1a\n" +
 	"\bsolitary\x18\x16 \x01(\bR\bsolitary\x12+\n" +
-	"\ahearing\x18\x17 \x01(\v2\x11.gavel.v1.HearingR\ahearing\x12 \n" +
-	"\thost_boot\x18\x18 \x01(\x06H\x00R\bhostBoot\x88\x01\x01B\f\n" +
+	"\ahearing\x18\x17 \x01(\v2\x11.gavel.v1.HearingR\ahearing\x122\n" +
 	"\n" +
-	"_host_boot\"\xca\x01\n" +
+	"host_agent\x18\x18 \x01(\v2\x13.gavel.v1.HostAgentR\thostAgent\"\xca\x01\n" +
 	"\fMemberHealth\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1021,39 +1095,41 @@ func file_gavel_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_gavel_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_gavel_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_gavel_v1_cluster_proto_goTypes = []any{
 	(Role)(0),                      // 0: gavel.v1.Role
 	(*Member)(nil),                 // 1: gavel.v1.Member
 	(*GetStatusRequest)(nil),       // 2: gavel.v1.GetStatusRequest
-	(*Hearing)(nil),                // 3: gavel.v1.Hearing
-	(*GetStatusResponse)(nil),      // 4: gavel.v1.GetStatusResponse
-	(*MemberHealth)(nil),           // 5: gavel.v1.MemberHealth
-	(*ListMembersRequest)(nil),     // 6: gavel.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),    // 7: gavel.v1.ListMembersResponse
-	(*RemoveMemberRequest)(nil),    // 8: gavel.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),   // 9: gavel.v1.RemoveMemberResponse
-	(*TransferLeaderRequest)(nil),  // 10: gavel.v1.TransferLeaderRequest
-	(*TransferLeaderResponse)(nil), // 11: gavel.v1.TransferLeaderResponse
+	(*HostAgent)(nil),              // 3: gavel.v1.HostAgent
+	(*Hearing)(nil),                // 4: gavel.v1.Hearing
+	(*GetStatusResponse)(nil),      // 5: gavel.v1.GetStatusResponse
+	(*MemberHealth)(nil),           // 6: gavel.v1.MemberHealth
+	(*ListMembersRequest)(nil),     // 7: gavel.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),    // 8: gavel.v1.ListMembersResponse
+	(*RemoveMemberRequest)(nil),    // 9: gavel.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),   // 10: gavel.v1.RemoveMemberResponse
+	(*TransferLeaderRequest)(nil),  // 11: gavel.v1.TransferLeaderRequest
+	(*TransferLeaderResponse)(nil), // 12: gavel.v1.TransferLeaderResponse
 }
 var file_gavel_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: gavel.v1.GetStatusResponse.role:type_name -> gavel.v1.Role
 	1,  // 1: gavel.v1.GetStatusResponse.members:type_name -> gavel.v1.Member
-	3,  // 2: gavel.v1.GetStatusResponse.hearing:type_name -> gavel.v1.Hearing
-	5,  // 3: gavel.v1.ListMembersResponse.members:type_name -> gavel.v1.MemberHealth
-	2,  // 4: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
-	6,  // 5: gavel.v1.ClusterService.ListMembers:input_type -> gavel.v1.ListMembersRequest
-	8,  // 6: gavel.v1.ClusterService.RemoveMember:input_type -> gavel.v1.RemoveMemberRequest
-	10, // 7: gavel.v1.ClusterService.TransferLeader:input_type -> gavel.v1.TransferLeaderRequest
-	4,  // 8: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
-	7,  // 9: gavel.v1.ClusterService.ListMembers:output_type -> gavel.v1.ListMembersResponse
-	9,  // 10: gavel.v1.ClusterService.RemoveMember:output_type -> gavel.v1.RemoveMemberResponse
-	11, // 11: gavel.v1.ClusterService.TransferLeader:output_type -> gavel.v1.TransferLeaderResponse
-	8,  // [8:12] is the sub-list for method output_type
-	4,  // [4:8] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	4,  // 2: gavel.v1.GetStatusResponse.hearing:type_name -> gavel.v1.Hearing
+	3,  // 3: gavel.v1.GetStatusResponse.host_agent:type_name -> gavel.v1.HostAgent
+	6,  // 4: gavel.v1.ListMembersResponse.members:type_name -> gavel.v1.MemberHealth
+	2,  // 5: gavel.v1.ClusterService.GetStatus:input_type -> gavel.v1.GetStatusRequest
+	7,  // 6: gavel.v1.ClusterService.ListMembers:input_type -> gavel.v1.ListMembersRequest
+	9,  // 7: gavel.v1.ClusterService.RemoveMember:input_type -> gavel.v1.RemoveMemberRequest
+	11, // 8: gavel.v1.ClusterService.TransferLeader:input_type -> gavel.v1.TransferLeaderRequest
+	5,  // 9: gavel.v1.ClusterService.GetStatus:output_type -> gavel.v1.GetStatusResponse
+	8,  // 10: gavel.v1.ClusterService.ListMembers:output_type -> gavel.v1.ListMembersResponse
+	10, // 11: gavel.v1.ClusterService.RemoveMember:output_type -> gavel.v1.RemoveMemberResponse
+	12, // 12: gavel.v1.ClusterService.TransferLeader:output_type -> gavel.v1.TransferLeaderResponse
+	9,  // [9:13] is the sub-list for method output_type
+	5,  // [5:9] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_gavel_v1_cluster_proto_init() }
@@ -1061,14 +1137,13 @@ func file_gavel_v1_cluster_proto_init() {
 	if File_gavel_v1_cluster_proto != nil {
 		return
 	}
-	file_gavel_v1_cluster_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gavel_v1_cluster_proto_rawDesc), len(file_gavel_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

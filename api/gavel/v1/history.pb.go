@@ -68,7 +68,7 @@ const (
 	EventKind_EVENT_KIND_FETCH_FAILED EventKind = 20
 	// host and count.
 	EventKind_EVENT_KIND_OUTPUTS_LOST EventKind = 21
-	// source and deadline, and in text the reason.
+	// source and deadline, in text the reason, and in count the outputs that so short a notice discarded at once.
 	EventKind_EVENT_KIND_NOTICE_GIVEN EventKind = 40
 	// source and text.
 	EventKind_EVENT_KIND_NOTICE_WITHDRAWN EventKind = 41
@@ -76,7 +76,8 @@ const (
 	EventKind_EVENT_KIND_NOTICE_CLEARED EventKind = 42
 	// job and epoch, and in count the outputs that it keeps there.
 	EventKind_EVENT_KIND_HOST_RELEASED EventKind = 43
-	// It was decommissioned because no job needed it. This and the next four have in count the outputs that were discarded.
+	// It was decommissioned because it waited for no job. If job is set, that had outputs there, but no driver.
+	// This and the next four have in count the outputs that were discarded.
 	EventKind_EVENT_KIND_HOST_DRAINED EventKind = 44
 	// It was decommissioned at its deadline.
 	EventKind_EVENT_KIND_HOST_TIMED_OUT EventKind = 45

@@ -96,6 +96,19 @@ func (r *report) stop() {
 	r.agent.State = gavelv1.AgentState_AGENT_STATE_STOPPED
 }
 
+func (r *report) hasAnswered(source string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, answered := r.bySource[source]
+	return answered
+}
+
+func (r *report) describe() *storedv1.Agent {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return proto.CloneOf(r.agent)
+}
+
 func (r *report) name() string {
 	return r.agent.GetName()
 }

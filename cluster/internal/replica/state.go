@@ -32,6 +32,7 @@ type State struct {
 	// level is the state's, for those who cannot wait for the lock.
 	level    atomic.Uint32
 	watchers atomic.Int64
+	listing  chan struct{}
 
 	mu    sync.RWMutex
 	state *fsm.State
@@ -51,7 +52,7 @@ type logSize struct {
 
 // NewState gives an empty one. Its snapshots hurry once life has ended.
 func NewState(life context.Context, features fsm.Features) *State {
-	s := &State{features: features, life: life, state: &fsm.State{}, changed: make(chan struct{})}
+	s := &State{features: features, life: life, state: &fsm.State{}, changed: make(chan struct{}), listing: make(chan struct{}, 1)}
 	s.level.Store(s.state.Level())
 	return s
 }
@@ -125,13 +126,31 @@ func (s *State) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.Ans
 			return fsm.Answer{}, err
 		}
 		if patience.Err() != nil || !s.state.Unchanged(call) {
-			defer s.mu.RUnlock()
-			return s.state.Read(call), nil
+			if call.GetListHosts() == nil && call.GetListJobs() == nil {
+				defer s.mu.RUnlock()
+				return s.state.Read(call), nil
+			}
+			s.mu.RUnlock()
+			return s.list(ctx, call)
 		}
 		changed := s.changed
 		s.mu.RUnlock()
 		s.await(patience, changed)
 	}
+}
+
+// list lets long reads in one at a time. A crowd of notices wakes every driver at once, and the next entry would
+// otherwise wait until all had their lists.
+func (s *State) list(ctx context.Context, call *gavelv1.Call) (fsm.Answer, error) {
+	select {
+	case s.listing <- struct{}{}:
+		defer func() { <-s.listing }()
+	case <-ctx.Done():
+		return fsm.Answer{}, ctx.Err()
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Read(call), s.broken
 }
 
 // await slows each watcher as they grow many, so that all together look at the state at a bounded rate.
@@ -177,6 +196,14 @@ func (s *State) Agents() map[string]fsm.RecordedAgent {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return maps.Collect(s.state.Agents())
+}
+
+// AgentOf describes a host's last agent.
+func (s *State) AgentOf(host string) *gavelv1.HostAgent {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	agent := s.state.AgentOf(host)
+	return &gavelv1.HostAgent{Name: agent.GetName(), Sequence: agent.GetSequence(), Boot: agent.GetBoot(), StartedUnixNanos: agent.GetStartedUnixNanos()}
 }
 
 // Bytes is the size that counts against the quota.
