@@ -7,39 +7,57 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// pending is a deadline that has yet to be met: an exclusion's, or a notice's for the scope's host.
+// pending is a deadline that has yet to be met: an exclusion's, a notice's for the scope's host, or the grace's.
 type pending struct {
 	scope
-	isNotice bool
-	due      span
+	kind pendingKind
+	due  span
 }
+
+type pendingKind int
+
+const (
+	ofNotice pendingKind = iota
+	ofExclusion
+	ofGrace
+)
 
 func (s *state) deadlines() (all []pending) {
 	for from, n := range s.notices {
 		if n.timeout != forever && !s.hosts[from.host].gone {
-			all = append(all, pending{scope{host: from.host}, true, n.deadline()})
+			all = append(all, pending{scope{host: from.host}, ofNotice, n.deadline()})
 		}
 	}
 	for of, e := range s.exclusions {
 		if e.timeout != forever {
-			all = append(all, pending{of, false, e.expiry()})
+			all = append(all, pending{of, ofExclusion, e.expiry()})
 		}
+	}
+	if g := s.job.grace; g.runs && g.timeout != forever {
+		all = append(all, pending{kind: ofGrace, due: g.deadline()})
 	}
 	return all
 }
 
 func (s *state) isPending(p pending) bool {
-	if p.isNotice {
+	switch p.kind {
+	case ofNotice:
 		return !s.hosts[p.host].gone
+	case ofGrace:
+		return s.job.grace.runs
+	default:
+		_, stands := s.exclusions[p.scope]
+		return stands
 	}
-	_, stands := s.exclusions[p.scope]
-	return stands
 }
 
 func (s *state) meet(p pending) {
-	if p.isNotice {
+	switch p.kind {
+	case ofNotice:
 		s.hostGoes(p.host)
-	} else {
+	case ofGrace:
+		s.job.grace = grace{}
+	default:
 		s.exclusions.drop(p.scope)
 	}
 }
@@ -57,17 +75,27 @@ func (s *state) hasDueBy(at date) bool {
 	return slices.ContainsFunc(s.deadlines(), func(p pending) bool { return p.due.to <= at })
 }
 
-// mayBecome lists the states that time alone can lead to before a call. Under a wrong clock, an entry that no client saw
-// may have met any deadline. But that entry then met every earlier deadline too.
+// mayBecome lists the states that time alone can lead to before a call.
 func (s state) mayBecome(in *input) []state {
+	states := s.mayMeetDeadlines(in)
+	if s.job.mayLapse() {
+		s.job.lapse()
+		states = append(states, s.mayMeetDeadlines(in)...)
+	}
+	return states
+}
+
+// mayMeetDeadlines lists a state for each set of deadlines that may have been met. Under a wrong clock, an entry that no
+// client saw may have met any deadline. But that entry then met every earlier deadline too.
+func (s state) mayMeetDeadlines(in *input) []state {
 	deadlines := s.deadlines()
 	s.reach(in.dates.from, deadlines)
 	states := []state{s}
 	// The latest go first. Each takes the earlier ones with it, so that there is about one state for each.
 	slices.SortFunc(deadlines, func(a, b pending) int { return cmp.Compare(b.due.from, a.due.from) })
 	for _, p := range deadlines {
-		// An exclusion's end can wait for a call that shows hosts, since no other can tell.
-		if p.due.from > in.dates.to || !p.isNotice && !showsHosts(in) {
+		// The end of an exclusion or a grace can wait for a call that shows hosts, since no other can tell.
+		if p.due.from > in.dates.to || p.kind != ofNotice && !showsHosts(in) {
 			continue
 		}
 		for _, later := range states {
@@ -77,12 +105,6 @@ func (s state) mayBecome(in *input) []state {
 					states = append(states, later)
 				}
 			}
-		}
-	}
-	if s.job.mayLapse() {
-		for _, later := range states {
-			later.job.lease = lapsed
-			states = append(states, later)
 		}
 	}
 	return states

@@ -28,12 +28,17 @@ func (s *state) forgetDriverInDrains() {
 
 // showWaitingFor has the key's job, or nothing.
 func (s *state) showWaitingFor(name string) []*gavelv1.DrainWait {
-	if s.hostState(name) != decommissioning || s.job.lease != live {
+	if s.hostState(name) != decommissioning {
 		return nil
 	}
 	d, outputs := s.hosts[name].drain, len(s.outputsOn(name))
-	if d.released && (!d.keepsOutputs || outputs == 0) {
+	wait := &gavelv1.DrainWait{Released: d.released, Outputs: int64(outputs)}
+	switch needsOutputs := outputs > 0 && (!d.released || d.keepsOutputs); {
+	case s.job.lease == live && (!d.released || needsOutputs):
+	case s.job.grace.runs && needsOutputs:
+		wait.GraceDeadline = s.job.grace.deadline().from.timestamp()
+	default:
 		return nil
 	}
-	return []*gavelv1.DrainWait{{Released: d.released, Outputs: int64(outputs)}}
+	return []*gavelv1.DrainWait{wait}
 }

@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -51,13 +52,16 @@ func randomHistory(t *testing.T, seed uint64, trueClocks bool) (ops []history.Op
 		unknown     int
 	)
 	origin := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-	apply := func(calls ...*gavelv1.Call) []fsm.Answer {
-		data, err := fsm.EncodeEntry(&fsm.Entry{UnixNanos: origin.Add(now + offset).UnixNano(), QuotaBytes: 1 << 30, Calls: calls})
+	applyEntry := func(entry *fsm.Entry) []fsm.Answer {
+		entry.UnixNanos, entry.QuotaBytes = origin.Add(now+offset).UnixNano(), 1<<30
+		data, err := fsm.EncodeEntry(entry)
 		require.NoError(t, err)
 		answers, err := state.Apply(data)
 		require.NoError(t, err)
 		return answers
 	}
+	apply := func(calls ...*gavelv1.Call) []fsm.Answer { return applyEntry(&fsm.Entry{Calls: calls}) }
+	applyEntry(&fsm.Entry{Level: 2})
 	apply(protocol.NewCall(&gavelv1.AcquireJobRequest{Job: "anchor", Driver: "d"}))
 	for i := range randomCalls {
 		now += 2*time.Millisecond + oneOf(c, 0, time.Duration(c.Int64N(int64(2*time.Second))))
@@ -85,6 +89,7 @@ type caller struct {
 	epochs, drainIDs []uint64
 	runID            uint64
 	hasStage         bool
+	occupants        [3]*gavelv1.Attempt
 }
 
 func oneOf[T any](c *caller, choices ...T) T {
@@ -94,6 +99,9 @@ func oneOf[T any](c *caller, choices ...T) T {
 func (c *caller) observe(op history.Op) {
 	if r := op.Result.GetAcquireJob(); r != nil {
 		c.epochs, c.runID = append(c.epochs, r.GetEpoch()), r.GetRunId()
+	}
+	for _, slot := range history.Slots(protocol.Unwrap(op.Result)) {
+		c.occupants[slot.GetPartition()] = slot.GetAttempt()
 	}
 	c.hasStage = c.hasStage || op.Result.GetStartStage() != nil
 	for _, h := range history.Hosts(protocol.Unwrap(op.Result)) {
@@ -106,6 +114,7 @@ func (c *caller) observe(op history.Op) {
 
 func (c *caller) next(i int) proto.Message {
 	acquire := &gavelv1.AcquireJobRequest{Job: "j", Driver: fmt.Sprint("d", i), Ttl: durationpb.New(24 * time.Hour)}
+	acquire.Settings = &gavelv1.JobSettings{DrainGrace: oneOf(c, nil, durationpb.New(oneOf[time.Duration](c, 0, 2, 10)*time.Second))}
 	if len(c.epochs) == 0 {
 		return acquire
 	}
@@ -130,13 +139,23 @@ func (c *caller) next(i int) proto.Message {
 	release := &gavelv1.ReleaseHostRequest{
 		Job: "j", Epoch: epoch, Host: host, KeepOutputs: c.IntN(2) == 0, DrainId: oneOf(c, 0, slices.Max(c.drainIDs), oneOf(c, c.drainIDs...)),
 	}
-	return oneOf[proto.Message](c, acquire, decommission, decommission, decommission, exclude, exclude, release, release,
+	partition, other := c.Int32N(3), &gavelv1.Attempt{Epoch: epoch, StageAttempt: 1}
+	move := &gavelv1.MoveOutputRequest{
+		Job: "j", Stage: "m", Partition: partition, Original: cmp.Or(c.occupants[oneOf(c, partition, partition, 0)], other),
+		Attempt: oneOf(c, attempt, attempt, cmp.Or(c.occupants[oneOf(c, partition, 1)], attempt)), Host: host, Manifest: []byte(id),
+	}
+	if proto.Equal(move.GetOriginal(), move.GetAttempt()) {
+		move.Original = other
+	}
+	commit := &gavelv1.CommitRequest{Job: "j", Stage: "m", Partition: partition, Attempt: attempt, Host: host}
+	return oneOf[proto.Message](c, acquire, move, move, commit, commit, decommission, decommission, decommission, exclude, exclude, release, release,
 		&gavelv1.RecommissionHostRequest{Host: host},
 		&gavelv1.RecommissionHostRequest{Host: host, Source: source, NoticeId: id},
 		&gavelv1.IncludeHostRequest{Host: host, Job: job, Epoch: jobsEpoch, Executor: executor},
 		&gavelv1.ListHostsRequest{Job: job},
 		&gavelv1.AttendJobRequest{Job: "j", Epoch: epoch},
-		&gavelv1.CommitRequest{Job: "j", Stage: "m", Partition: c.Int32N(3), Attempt: attempt, Host: host},
+		&gavelv1.ListHostsRequest{Job: job, OwnWaitOnly: c.IntN(2) == 0, Hosts: []string{host, oneOf(c, "x", "z")}},
+		&gavelv1.ReleaseJobRequest{Job: "j", Epoch: epoch},
 		&gavelv1.CanCommitRequest{Job: "j", Stage: "m", Partition: c.Int32N(2), Attempt: attempt, Host: host},
 		&gavelv1.GetStageRequest{Job: "j", Stage: "m"},
 	)

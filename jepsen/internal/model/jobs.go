@@ -28,20 +28,24 @@ func (j job) isCurrent(epoch uint64) bool { return epoch != 0 && epoch == j.epoc
 // may have hung up on another copy.
 func (j job) mayLapse() bool { return j.lease == live && (j.ttl < longTTL || j.attended) }
 
-func (s *state) acquireJob(r *gavelv1.AcquireJobRequest) proto.Message {
+func (s *state) acquireJob(r *gavelv1.AcquireJobRequest, c *call) proto.Message {
 	j, acquired := &s.job, false
 	switch {
 	case j.finished() || s.retired[r.GetDriver()]:
 	case j.driver == r.GetDriver():
-		acquired, j.lease = true, live
+		acquired = true
 	case j.lease != live || j.isCurrent(r.GetReplaceEpoch()):
 		if j.takenOver = j.exists(); j.takenOver {
 			s.retired.put(j.driver, true)
 		}
-		acquired, j.lease = true, live
+		acquired, j.acquiredAfter = true, c.now.from
+		j.drainGrace = timeoutOr(r.GetSettings().GetDrainGrace(), defaultDrainGrace)
 		j.driver, j.ttl, j.epoch, j.attended = r.GetDriver(), r.GetTtl().AsDuration(), 0, false
 		s.counted, s.countsFrom = nil, nil
 		s.forgetDriverInDrains()
+	}
+	if acquired {
+		j.resumeLease()
 	}
 	return &gavelv1.AcquireJobResponse{Acquired: acquired, Epoch: j.epoch, RunId: j.runID, Driver: j.driver, Outcome: j.outcome}
 }
@@ -53,12 +57,12 @@ func (s *state) renewJob() proto.Message {
 	case s.job.lease == released:
 		return refuse(gavelv1.ErrorReason_ERROR_REASON_JOB_RELEASED)
 	}
-	s.job.lease = live
+	s.job.resumeLease()
 	return &gavelv1.RenewJobResponse{}
 }
 
-func (s *state) releaseJob() proto.Message {
-	s.job.lease = released
+func (s *state) releaseJob(c *call) proto.Message {
+	s.job.endLease(released, c.now)
 	s.retired.put(s.job.driver, true)
 	return &gavelv1.ReleaseJobResponse{}
 }
@@ -72,7 +76,7 @@ func (s *state) finishJob(r *gavelv1.FinishJobRequest) proto.Message {
 			s.stop(name, st, ended)
 		}
 	}
-	s.job.lease, s.job.outcome = released, cmp.Or(s.job.outcome, r.GetOutcome())
+	s.job.lease, s.job.grace, s.job.outcome = released, grace{}, cmp.Or(s.job.outcome, r.GetOutcome())
 	s.forgetDriverInDrains()
 	s.endJobExclusions()
 	return &gavelv1.FinishJobResponse{Outcome: s.job.outcome}

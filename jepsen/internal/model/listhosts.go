@@ -17,10 +17,19 @@ func (s *state) listHosts(r *gavelv1.ListHostsRequest, c *call) proto.Message {
 	for of := range s.exclusions {
 		names = append(names, of.host)
 	}
+	if len(r.GetHosts()) > 0 {
+		names = nil
+		for _, name := range r.GetHosts() {
+			names = append(names, hostName(name))
+		}
+	}
 	slices.Sort(names)
 	reply := &gavelv1.ListHostsResponse{}
 	for _, name := range slices.Compact(names) {
-		if h := s.showHost(name, r.GetJob(), c); !untouched(h) {
+		if h := s.showHost(name, r.GetJob(), c); h != nil && !untouched(h) {
+			if r.GetOwnWaitOnly() && r.GetJob() == "" {
+				h.WaitingFor = nil
+			}
 			reply.Hosts = append(reply.Hosts, h)
 		}
 	}
@@ -39,6 +48,7 @@ func (s *state) showHost(name, job string, c *call) *gavelv1.Host {
 	} else if shown := c.shownHost(name); shown != nil && c.hostDetails {
 		s.learnDates(shown)
 		s.learnDrain(shown, job, c)
+		s.job.learnGrace(shown, c)
 	}
 	h := &gavelv1.Host{
 		Host: name, State: s.hostState(name), Generation: s.hosts[name].departures + 1,

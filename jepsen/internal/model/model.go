@@ -2,11 +2,12 @@
 // docs, and shares no code with package fsm. A rule marked "Beyond the docs" was learned from the server's replies.
 //
 // It relies on these promises of a workload:
-//   - The ops of one key name one job, with default settings, and hosts that no other key names.
+//   - The ops of one key name one job, and hosts that no other key names. Its only setting is drainGrace.
 //   - A call carries only an epoch or a drain id that an earlier reply of its key gave.
 //   - Some other job has a live lease and releases no host, so that no drain ends by itself.
-//   - A recorded list is whole: all of a stage's slots, or all of the key's hosts.
+//   - A recorded list is whole: all of a stage's slots, or all of the key's hosts that it asked for.
 //   - A recorded waiting_for has no job but the key's.
+//   - Below feature level 2, no call is of that level, and no reply shows a drain while the job has no driver.
 package model
 
 import (
@@ -83,13 +84,13 @@ func (s *state) apply(c *call) proto.Message {
 	}
 	switch r := request.(type) {
 	case *gavelv1.AcquireJobRequest:
-		return s.acquireJob(r)
+		return s.acquireJob(r, c)
 	case *gavelv1.RenewJobRequest:
 		return s.renewJob()
 	case *gavelv1.AttendJobRequest:
 		return &gavelv1.AttendJobResponse{}
 	case *gavelv1.ReleaseJobRequest:
-		return s.releaseJob()
+		return s.releaseJob(c)
 	case *gavelv1.FinishJobRequest:
 		return s.finishJob(r)
 	case *gavelv1.DeleteJobRequest:
@@ -114,6 +115,8 @@ func (s *state) apply(c *call) proto.Message {
 		return s.taskCompleted(r)
 	case *gavelv1.DiscardOutputRequest:
 		return s.discardOutput(r)
+	case *gavelv1.MoveOutputRequest:
+		return s.moveOutput(r)
 	case *gavelv1.DecommissionHostRequest:
 		return s.decommissionHost(r, c)
 	case *gavelv1.RecommissionHostRequest:

@@ -51,6 +51,9 @@ func (s state) String() string {
 	lines := []string{"no job"}
 	if j := s.job; j.exists() {
 		lines[0] = fmt.Sprintf("job: driver %s, epoch %s, run %s, %v", j.driver, number(j.epoch), number(j.runID), j.lease)
+		if j.grace.runs {
+			lines[0] += fmt.Sprintf(", grace %v", j.grace.timer)
+		}
 		if j.finished() {
 			lines[0] += ", " + j.outcome.String()
 		}

@@ -10,11 +10,16 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// modelled returns a reply without what the model leaves out: messages, revisions, settings, agents and a job's dates.
+// modelled returns a reply without what the model leaves out: messages, revisions, settings, agents, the feature
+// level and a job's dates.
 func modelled(reply proto.Message, hostDetails bool) proto.Message {
 	switch r := reply.(type) {
 	case *gavelv1.Error:
 		return refuse(r.GetReason())
+	case *gavelv1.AcquireJobResponse:
+		r = proto.CloneOf(r)
+		r.FeatureLevel = 0
+		return r
 	case *gavelv1.GetJobResponse:
 		r = proto.CloneOf(r)
 		r.Job, r.Ttl, r.Settings, r.CreatedAt, r.FinishedAt, r.Revision = "", nil, nil, nil, nil, 0

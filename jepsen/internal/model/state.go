@@ -48,6 +48,10 @@ type job struct {
 	outcome             gavelv1.Outcome
 	// attended means that this epoch's driver has sent AttendJob.
 	attended bool
+	// acquiredAfter is a date no later than that of this epoch's first AcquireJob.
+	acquiredAfter date
+	drainGrace    time.Duration
+	grace         grace
 }
 
 type stage struct {
