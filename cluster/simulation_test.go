@@ -69,8 +69,11 @@ func TestSimulation(t *testing.T) {
 		return
 	}
 	// A cluster that is always down shows nothing. These are about a quarter of the usual counts.
-	for name, per100Faults := range map[string]int{simulation.Elections: 2, simulation.Commits: 150, simulation.Installs: 1, simulation.Changes: 2, simulation.Comparisons: 1000} {
-		require.GreaterOrEqual(t, 100*total[name], per100Faults*total[simulation.Faults], name)
+	for name, per1000Faults := range map[string]int{
+		simulation.Elections: 20, simulation.Commits: 1500, simulation.Installs: 10, simulation.Changes: 20, simulation.Comparisons: 10_000,
+		simulation.Moves: 10, simulation.Graces: 3,
+	} {
+		require.GreaterOrEqual(t, 1000*total[name], per1000Faults*total[simulation.Faults], name)
 	}
 }
 

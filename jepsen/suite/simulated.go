@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gavel/gavel/internal/wire"
+	"github.com/gavel/gavel/jepsen/internal/check"
 	"github.com/gavel/gavel/jepsen/internal/history"
 	"github.com/gavel/gavel/jepsen/internal/workload"
 )
@@ -65,6 +66,16 @@ func RunSimulated(ctx context.Context, s Simulated) error {
 		recorder.Problemf("%v", err)
 	}
 	return recorder.Close()
+}
+
+// CountHandovers tells how many outputs were moved in a run, and how many graces held a drain through a fault.
+func CountHandovers(dir string) (moves, graces int, err error) {
+	h, err := history.Read(filepath.Join(dir, historyFile))
+	if err != nil {
+		return 0, 0, err
+	}
+	count := check.CountHandovers(h)
+	return count.Moves, count.GracesThroughFaults, nil
 }
 
 // CheckSimulated is [Check] for one run of many. It writes a report only of a run that fails, and leaves it to the caller

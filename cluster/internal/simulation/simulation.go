@@ -62,6 +62,8 @@ const (
 	Installs    = "snapshots sent"
 	Changes     = "changes of members"
 	Comparisons = "comparisons of a server with its disk"
+	Moves       = "moved outputs"
+	Graces      = "graces that held a drain through a fault"
 )
 
 // simulation is one run. Only the goroutine that takes its steps changes it, except where a field says otherwise.
@@ -121,7 +123,11 @@ func Run(hooks Hooks, seed uint64, dir string) (Counts, error) {
 	s.killAll()
 	s.background.Wait()
 	time.Sleep(lingerTime)
-	return s.checker.counts, errors.Join(err, logs.Close())
+	counts := s.checker.counts
+	if err == nil {
+		counts[Moves], counts[Graces], err = suite.CountHandovers(dir)
+	}
+	return counts, errors.Join(err, logs.Close())
 }
 
 func newLogger(to io.Writer) hclog.Logger {

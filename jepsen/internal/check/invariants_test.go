@@ -52,6 +52,8 @@ func TestOneWinner(t *testing.T) {
 		"an earlier notice's deadline": shuffleStarted + `
 			decommission_host host:"H" timeout{seconds:30} ->` + slotWon + `
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
+		"a move": slotWon + `
+			move_output stage:"s" original{epoch:1} @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
 		"a failed fetch": shuffleStarted + slotWon + `
 			report_fetch_failure -> failures:1
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
@@ -65,6 +67,8 @@ func TestOneWinner(t *testing.T) {
 		"a winner that was reported failed": slotWon + `
 			task_completed stage:"s" @1.0.0 reason:REASON_FAILED -> unknown
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
+		"a move of another attempt's output": slotWon + `
+			move_output stage:"s" original{epoch:1 number:2} @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,
 		"a refused discard": slotWon + `
 			discard_output stage:"s" @1.0.0 -> !FENCED
 			commit stage:"s" @1.0.1 -> verdict:VERDICT_GRANTED slot{committed:true @1.0.1 fencing_token:8}`,

@@ -98,6 +98,8 @@ func frees(key keyOps, op *history.Op, s sighting) bool {
 		return !harmless && !s.GetCommitted() && names(r.GetStage(), r.GetPartition(), r.GetAttempt())
 	case *gavelv1.DiscardOutputRequest:
 		return names(r.GetStage(), r.GetPartition(), r.GetAttempt())
+	case *gavelv1.MoveOutputRequest:
+		return (op.Result == nil || grantIn(op) != nil) && names(r.GetStage(), r.GetPartition(), r.GetOriginal())
 	case *gavelv1.StartStageRequest:
 		return r.GetReset_() && r.GetStage() == s.stage
 	case *gavelv1.DecommissionHostRequest:

@@ -12,10 +12,13 @@ import (
 
 // These are about a twentieth of what a healthy cluster gives, since faults stop it for half the time and CI is slow.
 const (
-	faultyTimePerReply    = 100 * time.Millisecond
-	faultyTimePerGrant    = 2 * time.Second
-	faultyTimePerOutput   = 2 * time.Minute
-	faultyTimePerS3Output = 15 * time.Second
+	faultyTimePerReply             = 100 * time.Millisecond
+	faultyTimePerGrant             = 2 * time.Second
+	faultyTimePerMove              = 6 * time.Second
+	faultyTimePerGrace             = 10 * time.Second
+	faultyTimePerGraceThroughFault = 30 * time.Second
+	faultyTimePerOutput            = 2 * time.Minute
+	faultyTimePerS3Output          = 15 * time.Second
 )
 
 // progressAfterHealing demands that each server took a write once the faults were over.
@@ -68,6 +71,13 @@ func enoughTraffic(h *history.History) history.Finding {
 			demand("replies to "+name+" before healing", replies, onePer(faultyTimePerReply*slowdown))
 			demand("grants to "+name, grants, onePer(faultyTimePerGrant*slowdown))
 		}
+	}
+	if slices.Contains(h.Run.Workloads, "hosts") && !isOfFirstRelease(h) {
+		// A run of a few seconds may end within the rounds' openings, so it need have none of these.
+		count, paced := CountHandovers(h), h.Run.Faulty/slowdown
+		demand("moved outputs", count.Moves, int(paced/faultyTimePerMove))
+		demand("graces that held a drain", count.Graces, int(paced/faultyTimePerGrace))
+		demand("graces that held one through a fault", count.GracesThroughFaults, int(paced/faultyTimePerGraceThroughFault))
 	}
 	if slices.Contains(h.Run.Workloads, "run") {
 		ofRun := slices.DeleteFunc(slices.Clone(h.Outputs), func(o history.Output) bool { return workloadOf(o) != "run" })

@@ -143,6 +143,6 @@ func (c commitScript) undo() []proto.Message {
 	return []proto.Message{&gavelv1.IncludeHostRequest{Host: c.host()}}
 }
 
-func (commitScript) trim(response proto.Message) (hostDetails bool, err error) {
+func (commitScript) trim(_, response proto.Message) (hostDetails bool, err error) {
 	return len(history.Hosts(response)) > 0, nil
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // Hosts gives and withdraws notices and exclusions, and releases hosts, while attempts commit shuffle outputs on them and
-// readers report failed fetches. Its keys begin with "hosts/".
+// readers report failed fetches. Outputs are moved, and jobs lose their drivers. Its keys begin with "hosts/".
 func Hosts(ctx context.Context, env Env) error {
 	l := newLanes(env, "hosts")
 	// A drain ends once no job has a live lease. This job always has one, so no round depends on another.
@@ -26,9 +26,9 @@ func Hosts(ctx context.Context, env Env) error {
 	return l.run(ctx, func(j *jobView) script {
 		prefix := strings.ReplaceAll(j.name, "/", "-")
 		return &hostScript{
-			jobView: j, hosts: []string{prefix + "x", prefix + "y"}, quiet: prefix + "z",
+			jobView: j, hosts: []string{prefix + "x", prefix + "y"}, keeper: prefix + "w", quiet: prefix + "z",
 			generations: map[string]uint64{}, drainIDs: map[string][]uint64{},
-			revision: &revision, since: revision.Load(),
+			revision: &revision, since: revision.Load(), level: &l.level,
 		}
 	})
 }
@@ -37,7 +37,7 @@ const (
 	// readerStage reads the other two, which are shuffles.
 	readerStage = "c"
 	// hostPage is well above the hosts of all rounds in flight.
-	hostPage = 15 * laneCount
+	hostPage = 20 * laneCount
 	// maxWaitingFor is the most jobs that a reply lists for a drain.
 	maxWaitingFor = 100
 )
@@ -45,11 +45,12 @@ const (
 type hostScript struct {
 	*jobView
 	// hosts change all the time. The quiet host keeps what the opening gave it, for a faulty snapshot to lose.
-	hosts       []string
-	quiet       string
-	generations map[string]uint64
-	drainIDs    map[string][]uint64
-	notices     []*gavelv1.DecommissionHostRequest
+	// So does the keeper, which has the output of keptStage.
+	hosts         []string
+	quiet, keeper string
+	generations   map[string]uint64
+	drainIDs      map[string][]uint64
+	notices       []*gavelv1.DecommissionHostRequest
 	// withdrawn is the quiet host's first notice.
 	withdrawn *gavelv1.DecommissionHostRequest
 	// inclusions lift every exclusion that was made for all jobs.
@@ -58,6 +59,9 @@ type hostScript struct {
 	// so the hosts that changed after it are the round's and few others.
 	revision *atomic.Uint64
 	since    uint64
+	level    *atomic.Uint32
+	// copies counts the attempts that were made up for moves.
+	copies int32
 }
 
 // opening makes one commit. It leaves the quiet host with a second generation, a withdrawn notice, a released drain, and an
@@ -66,7 +70,7 @@ func (h *hostScript) opening() iter.Seq[proto.Message] {
 	h.withdrawn = &gavelv1.DecommissionHostRequest{Host: h.quiet, Source: "spot", NoticeId: h.newName("n"), Timeout: durationpb.New(0)}
 	timeout := oneOf(h.dice, nil, durationpb.New(never), h.someDelay())
 	return func(yield func(proto.Message) bool) {
-		_ = yield(h.acquisition(longLease, 0)) &&
+		_ = yield(h.acquire(longLease, 0)) &&
 			// All lanes open at once, so on a slow machine a short run might otherwise end before its first grant.
 			yield(h.startStage("a")) && yield(h.firstCommit()) &&
 			yield(h.withdrawn) &&
@@ -74,7 +78,8 @@ func (h *hostScript) opening() iter.Seq[proto.Message] {
 			yield(&gavelv1.DecommissionHostRequest{Host: h.quiet, NoticeId: h.newName("n"), Reason: h.newName("r"), Timeout: timeout}) &&
 			yield(h.release(h.quiet)) &&
 			yield(h.exclude(h.quiet, "")) &&
-			yield(h.exclude(h.quiet, h.name))
+			yield(h.exclude(h.quiet, h.name)) &&
+			h.hasGrace() && h.keepAnOutput(yield)
 	}
 }
 
@@ -94,7 +99,7 @@ func (h *hostScript) hostOf(attempt *gavelv1.Attempt) string {
 
 func (h *hostScript) next(bool) proto.Message {
 	if h.epoch() == 0 {
-		return h.acquisition(longLease, 0)
+		return h.acquire(longLease, 0)
 	}
 	for _, stage := range stageNames {
 		if h.stages[stage].start == nil {
@@ -105,10 +110,13 @@ func (h *hostScript) next(bool) proto.Message {
 	partition := h.somePartition(stage)
 	attempt := h.someAttempt(stage, partition, 20)
 	host := h.hostOf(attempt)
-	// No generation, the one last seen, or the first. None is ever ahead of the host's.
-	generation := oneOf(h.dice, 0, h.generations[host], h.generations[host], 1)
+	generation := h.someGeneration(host)
 	switch roll := h.dice.roll(); {
-	case roll.within(24):
+	case h.hasGrace() && roll.within(7):
+		return h.moveOutput(oneOf(h.dice, "a", "b", "a", "b", stage), partition)
+	case h.hasGrace() && roll.within(3):
+		return h.changeLease()
+	case roll.within(22):
 		return h.commit(stage, partition, attempt, h.spell(host), generation)
 	case roll.within(4):
 		return h.canCommit(stage, partition, attempt, h.spell(host), generation)
@@ -116,25 +124,33 @@ func (h *hostScript) next(bool) proto.Message {
 		return h.taskCompleted(stage, partition)
 	case roll.within(2):
 		return h.discardOutput(stage, partition)
-	case roll.within(11):
+	case roll.within(10):
 		return h.decommission(host)
-	case roll.within(11):
+	case roll.within(10):
 		return h.recommission(host)
 	case roll.within(6):
-		return h.release(oneOf(h.dice, host, host, h.quiet))
+		return h.release(oneOf(h.dice, host, host, host, host, h.quiet, h.quiet, h.keeper))
 	case roll.within(5):
 		return h.exclude(host, oneOf(h.dice, "", h.name))
 	case roll.within(3):
 		return h.includeHost(h.spell(host), oneOf(h.dice, "", h.name))
-	case roll.within(8):
+	case roll.within(6):
 		return h.fetchFailure(oneOf(h.dice, "a", "b"))
-	case roll.within(2):
-		return h.acquisition(longLease, h.someEpoch())
+	case roll.within(3):
+		return h.acquire(oneOf(h.dice, longLease, longLease, shortLease), h.someEpoch())
 	case roll.within(10):
+		if h.hasGrace() && h.dice.percent(40) {
+			return h.listNamedHosts()
+		}
 		return h.listHosts()
 	default:
 		return h.getStage(stage)
 	}
+}
+
+// someGeneration is none, the one last seen, or the first. It is never ahead of the host's.
+func (h *hostScript) someGeneration(host string) uint64 {
+	return oneOf(h.dice, 0, h.generations[host], h.generations[host], 1)
 }
 
 // spell sometimes gives another form of the same name.
@@ -165,6 +181,7 @@ func (h *hostScript) recommission(host string) proto.Message {
 // release names the drain that was last seen, an earlier one, or none.
 func (h *hostScript) release(host string) proto.Message {
 	release := &gavelv1.ReleaseHostRequest{Job: h.name, Epoch: h.someEpoch(), Host: h.spell(host), KeepOutputs: h.dice.percent(40)}
+	release.OwnWaitOnly = h.hasGrace() && h.dice.percent(50)
 	if ids := h.drainIDs[host]; len(ids) > 0 {
 		release.DrainId = oneOf(h.dice, 0, ids[len(ids)-1], oneOf(h.dice, ids...))
 	}
@@ -212,12 +229,12 @@ func (h *hostScript) undo() []proto.Message {
 }
 
 func (h *hostScript) allHosts() []string {
-	return append(slices.Clip(h.hosts), h.quiet)
+	return append(slices.Clip(h.hosts), h.keeper, h.quiet)
 }
 
-// trim drops other rounds' hosts and jobs.
-func (h *hostScript) trim(response proto.Message) (hostDetails bool, err error) {
-	if list, ok := response.(*gavelv1.ListHostsResponse); ok {
+// trim drops other rounds' hosts and jobs, unless the request asked the server to.
+func (h *hostScript) trim(request, response proto.Message) (hostDetails bool, err error) {
+	if list, ok := response.(*gavelv1.ListHostsResponse); ok && len(request.(*gavelv1.ListHostsRequest).GetHosts()) == 0 {
 		h.revision.Store(list.GetRevision())
 		own := h.allHosts()
 		// Names rise with the rounds, so the first page has this round's hosts unless it ends before them.
@@ -235,7 +252,9 @@ func (h *hostScript) trim(response proto.Message) (hostDetails bool, err error) 
 		if hostDetails && id != 0 && !slices.Contains(h.drainIDs[name], id) {
 			h.drainIDs[name] = append(h.drainIDs[name], id)
 		}
-		host.WaitingFor = slices.DeleteFunc(host.WaitingFor, func(wait *gavelv1.DrainWait) bool { return wait.GetJob() != h.name })
+		if r, ok := request.(interface{ GetOwnWaitOnly() bool }); !ok || !r.GetOwnWaitOnly() {
+			host.WaitingFor = slices.DeleteFunc(host.WaitingFor, func(wait *gavelv1.DrainWait) bool { return wait.GetJob() != h.name })
+		}
 	}
 	return hostDetails, nil
 }

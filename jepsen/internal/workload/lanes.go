@@ -27,6 +27,8 @@ type lanes struct {
 	// silent marks the servers that did not answer their last call.
 	silent []atomic.Bool
 	rounds atomic.Uint64
+	// level is a feature level that the cluster has reached.
+	level atomic.Uint32
 
 	mu sync.Mutex
 	// booked is when the calls that were paced so far are paid for.

@@ -37,7 +37,7 @@ type script interface {
 	// undo gives the last writes, for after the job is deleted. They make the round cheap to keep.
 	undo() []proto.Message
 	// trim cuts a response down to what is recorded. It fails if the response is of no use.
-	trim(response proto.Message) (hostDetails bool, err error)
+	trim(request, response proto.Message) (hostDetails bool, err error)
 }
 
 // round is the life of one job, and one key of the history.

@@ -44,11 +44,14 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 	if err == nil && op.Writes() && r.job.dice.percent(thrownAwayPercent) {
 		err = errThrownAway
 	} else if err == nil && r.script != nil {
-		op.HostDetails, err = r.script.trim(reply)
+		op.HostDetails, err = r.script.trim(request, reply)
 	}
 	if err == nil {
 		op.Result = protocol.NewResult(reply)
 		r.job.observe(request, reply)
+		if level := op.Result.GetAcquireJob().GetFeatureLevel(); level > r.level.Load() {
+			r.level.Store(level)
+		}
 	} else {
 		reply, op.Failure, op.NeverSent = nil, err.Error(), wire.NeverSent(err)
 		if op.Writes() && !op.NeverSent {

@@ -23,6 +23,8 @@ const (
 
 	// stalePercent of calls come from a driver or an attempt that is probably deposed.
 	stalePercent = 15
+	// attemptNumbers is how many attempts of one stage attempt race for a partition.
+	attemptNumbers = 4
 )
 
 var stageNames = []string{"a", "b", "c"}
@@ -49,7 +51,7 @@ type stageView struct {
 
 func newJobView(name string, d dice) *jobView {
 	j := &jobView{name: name, dice: d, stages: map[string]*stageView{}}
-	for _, stage := range stageNames {
+	for _, stage := range append(slices.Clip(stageNames), keptStage) {
 		j.stages[stage] = &stageView{slots: map[int32]*gavelv1.Slot{}}
 	}
 	return j
@@ -113,7 +115,7 @@ func (j *jobView) somePartition(stage string) int32 {
 
 // someAttempt is, with the given chance, the one last seen in the slot. The others are few, so that they meet again.
 func (j *jobView) someAttempt(stage string, partition int32, occupantPercent int) *gavelv1.Attempt {
-	other := &gavelv1.Attempt{Epoch: j.someEpoch(), StageAttempt: j.stages[stage].start.GetStageAttempt(), Number: j.dice.Int32N(4)}
+	other := &gavelv1.Attempt{Epoch: j.someEpoch(), StageAttempt: j.stages[stage].start.GetStageAttempt(), Number: j.dice.Int32N(attemptNumbers)}
 	if j.dice.percent(stalePercent) {
 		other.StageAttempt = j.dice.Int32N(other.GetStageAttempt() + 1)
 	}
