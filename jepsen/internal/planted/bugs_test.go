@@ -102,7 +102,7 @@ var stateBugs = []bug{
 	}},
 	// Each entry meets the deadlines of the next second too.
 	{"deadlines-fire-early", "linearizab", []edit{
-		{"fsm/deadlines.go", "for s.Due(s.now) {", "if PLANTED { defer func(now int64) { s.now = now }(s.now); s.now += int64(time.Second) }\nfor s.Due(s.now) {"},
+		{"fsm/deadlines.go", "s.endGraces()", "if PLANTED { defer func(now int64) { s.now = now }(s.now); s.now += int64(time.Second) }\ns.endGraces()"},
 	}},
 	{"attend-accepts-deposed-epoch", "linearizab", []edit{
 		{"fsm/reads.go", "return answer(&gavelv1.AttendJobResponse{}, err)", "if _, known := s.jobs.Get(request.AttendJob.GetJob()); PLANTED && known { err = nil }\nreturn answer(&gavelv1.AttendJobResponse{}, err)"},
@@ -112,10 +112,34 @@ var stateBugs = []bug{
 	}},
 	{"release-outlives-takeover", "linearizab", []edit{
 		{"fsm/drains.go", "found.GetEpoch() == j.epoch {", "found.GetEpoch() == j.epoch || PLANTED {"},
-		{"fsm/drains.go", "j.epoch != d.GetEpoch() ||", "j.epoch != d.GetEpoch() && !PLANTED ||"},
+		{"fsm/drains.go", "if s.atFirstLevel() {", "if s.atFirstLevel() || PLANTED {"},
 	}},
 	{"first-release-ends-drain", "linearizab", []edit{
-		{"fsm/drains.go", "return !waiting ||", "return !waiting || PLANTED && h.drain.drainers.Len() > 0 ||"},
+		{"fsm/drains.go", "if j := h.drain.awaited; j != nil &&", "if PLANTED && h.drain.drainers.Len() > 0 { return false }\nif j := h.drain.awaited; j != nil &&"},
+	}},
+	{"snapshot-drops-grace", "linearizab", []edit{
+		{"fsm/snapshot.go", "frozen := frozenJob{job: *j}", "frozen := frozenJob{job: *j}\nif PLANTED { frozen.job.graceDeadline = 0 }"},
+	}},
+	{"grace-never-ends", "linearizab", []edit{
+		{"fsm/grace.go", "ok && j.graceDeadline <= unixNanos {", "ok && j.graceDeadline <= unixNanos && !PLANTED {"},
+	}},
+	{"no-grace", "linearizab", []edit{
+		{"fsm/grace.go", "case wasLive &&", "case !PLANTED && wasLive &&"},
+	}},
+	{"move-ignores-original", "one winner", []edit{
+		{"fsm/move.go", "&& !current.belongsTo(attemptOf(r.GetOriginal())):", "&& !current.belongsTo(attemptOf(r.GetOriginal())) && !PLANTED:"},
+	}},
+	// The old host's count of outputs is right, so only its going shows the bug.
+	{"moved-output-goes-with-old-host", "linearizab", []edit{
+		{"fsm/move.go", "s.outputsLeft(j, s.findHost(original.host))", `s.outputsLeft(j, s.findHost(original.host))
+			if old := s.findHost(original.host); PLANTED && old != nil {
+				before := old.outputsOf(j)
+				s.indexOutput(j, st, &original)
+				old.countOutputs(j, int(before-old.outputsOf(j)))
+			}`},
+	}},
+	{"own-wait-shows-all", "linearizab", []edit{
+		{"fsm/listhosts.go", "case !ownWaitOnly:", "case !ownWaitOnly || PLANTED:"},
 	}},
 }
 

@@ -28,6 +28,7 @@ const (
 var sample = []string{
 	"none", "leader-counts-unsynced-write", "follower-answers-before-its-write", "vote-not-stored", "term-not-stored", "reply-before-commit", "second-grant",
 	"snapshot-drops-blacklist", "snapshot-drops-releases", "deadlines-fire-early", "attend-accepts-deposed-epoch", "success-written-directly",
+	"no-grace", "moved-output-goes-with-old-host",
 }
 
 // TestEveryPlantedBugIsCaught builds the simulation and gavel-jepsen with all the bugs, each behind a switch.
