@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,6 +37,8 @@ type upgradeLoad struct {
 	commits, notices atomic.Int32
 	stopped          atomic.Bool
 	callers          errgroup.Group
+	// calling is held for reading during each call.
+	calling sync.RWMutex
 }
 
 func startUpgradeLoad(t *testing.T, c *client.Client) *upgradeLoad {
@@ -54,7 +57,9 @@ func (l *upgradeLoad) repeat(answered *atomic.Int32, call func(context.Context, 
 		defer l.stopped.Store(true)
 		for ; !l.stopped.Load(); time.Sleep(loadPause) {
 			ctx, cancel := context.WithTimeout(l.t.Context(), testcluster.Patience)
+			l.calling.RLock()
 			err := call(ctx, answered.Load())
+			l.calling.RUnlock()
 			if cancel(); err != nil {
 				return err
 			}
@@ -62,6 +67,13 @@ func (l *upgradeLoad) repeat(answered *atomic.Int32, call func(context.Context, 
 		}
 		return nil
 	})
+}
+
+// whilePaused lets the servers reach one index.
+func (l *upgradeLoad) whilePaused(do func()) {
+	l.calling.Lock()
+	defer l.calling.Unlock()
+	do()
 }
 
 func manifestOf(partition int32) string {
@@ -134,7 +146,9 @@ func (l *upgradeLoad) stopAndCheck() {
 		want[host] = !withdraw
 	}
 	for _, host := range hosts.GetHosts() {
-		got[host.GetHost()] = host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING
+		if _, ofLoad := want[host.GetHost()]; ofLoad {
+			got[host.GetHost()] = host.GetState() == gavelv1.HostState_HOST_STATE_DECOMMISSIONING
+		}
 	}
 	require.Equal(l.t, want, got, "which hosts are decommissioning")
 }

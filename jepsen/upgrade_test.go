@@ -15,36 +15,63 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
 )
 
 // TestUpgradeFromTheReleaseUnderLoad follows the runbook, one server at a time. While the cluster is mixed, each
-// version leads the other, and sends it a snapshot.
+// version leads the other, and sends it a snapshot. The feature level rises only with the last server.
 func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
 	release, current := buildGavel(t, releaseSource(t)), buildGavel(t, "..")
 	c := startMixedCluster(t, release)
 	first, second, third := c.servers[0], c.servers[1], c.servers[2]
 	load := startUpgradeLoad(t, c.client)
+	underWay := startHeldDrain(t, c.client, "under-way", map[string]uint64{"j": load.epoch})
+	live, probes := map[string]uint64{"j": load.epoch, underWay.name: underWay.epoch}, 0
+	requireFirstLevel := func() {
+		probes++
+		startHeldDrain(t, c.client, fmt.Sprint("probe-", probes), live).requireFirstRules()
+	}
+	requireUpgradePending := func(leader *mixedServer) {
+		c.lead(leader)
+		_, err := underWay.move(testcluster.Client(t, leader.address))
+		require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING, protocol.Refusal(err).GetReason(), "%v", err)
+	}
 	step := func(name string, do func()) {
 		t.Log(name)
 		do()
 		c.awaitVoters()
 		load.awaitMore()
+		requireFirstLevel()
 		c.awaitFollowers()
+		load.whilePaused(c.requireEqualHashes)
 	}
 
 	step("the release leads itself", func() { c.lead(second) })
 	step("the release sends a snapshot to the new version", func() { c.restartBehind(first, current, second) })
-	step("the new version leads two servers of the release", func() { c.lead(first) })
+	step("the new version leads two servers of the release", func() { requireUpgradePending(first) })
 	step("the new version sends a snapshot to the release", func() { c.restartBehind(third, release, first) })
 	step("a leader of the release is upgraded", func() {
 		c.lead(second)
 		c.restart(second, current)
 	})
 	step("the release leads two servers of the new version", func() { c.lead(third) })
-	step("the last server is upgraded", func() { c.restart(third, current) })
+	step("the last server of the release is down for a while", func() {
+		c.stop(third)
+		requireUpgradePending(first)
+		requireFirstLevel()
+		c.start(third, release)
+	})
 
+	t.Log("the last server is upgraded")
+	c.restart(third, current)
+	for _, s := range c.servers {
+		testcluster.WaitFor(t, s.address+" to reach level 2", func() bool { return c.status(s).GetClusterLevel() == 2 })
+	}
+	c.awaitVoters()
+	load.awaitMore()
+	underWay.requireSecondRules()
 	load.stopAndCheck()
 	c.requireEqualHashes()
 }
