@@ -32,6 +32,8 @@ func (h *hostScript) keepAnOutput(yield func(proto.Message) bool) bool {
 			Job: h.name, Stage: keptStage, Original: original, Attempt: &gavelv1.Attempt{Epoch: h.epoch(), Number: 1}, Host: h.keeper,
 		}) &&
 		yield(&gavelv1.DecommissionHostRequest{Host: h.keeper, Timeout: durationpb.New(never)}) &&
+		// The quiet host has no output, so its release does not show while the job has no driver. This one does.
+		(h.dice.percent(30) || yield(&gavelv1.ReleaseHostRequest{Job: h.name, Epoch: h.epoch(), Host: h.keeper, KeepOutputs: true})) &&
 		(h.dice.percent(40) || yield(&gavelv1.ReleaseJobRequest{Job: h.name, Epoch: h.epoch()}) && yield(h.listNamedHosts()))
 }
 
