@@ -138,3 +138,15 @@ func TestSilenceOnlyRaisesAnAlarmUntilTheFeatureLevelHasRisen(t *testing.T) {
 	f.awaitAlarm("the leader is set never to do so")
 	require.EqualValues(t, 2, f.outputs())
 }
+
+func TestEveryServerListsTheLeadersAlarmWithTheMembers(t *testing.T) {
+	f := newFleet(t, impatientConfigs(t, time.Hour))
+	crashTogether(f.agents(2))
+	for _, node := range f.nodes {
+		testcluster.WaitFor(t, "the alarm at "+node.Address(), func() bool {
+			list, err := node.Client().ListMembers(testcluster.Context(t), &gavelv1.ListMembersRequest{})
+			require.NoError(t, err)
+			return strings.Contains(fmt.Sprint(list.GetAlarms()), "2 of 2 agents fell silent together")
+		})
+	}
+}

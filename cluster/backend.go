@@ -38,7 +38,11 @@ func (b backend) Execute(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1
 }
 
 func (b backend) Manage(ctx context.Context, request proto.Message) (proto.Message, error) {
-	return b.node.member.Load().members.Manage(ctx, request)
+	response, err := b.node.member.Load().members.Manage(ctx, request)
+	if list, ok := response.(*gavelv1.ListMembersResponse); ok {
+		list.Alarms = b.node.leader.Load().detector.Alarms()
+	}
+	return response, err
 }
 
 func (b backend) Snapshot(ctx context.Context, to io.Writer) error {

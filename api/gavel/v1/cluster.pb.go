@@ -749,8 +749,10 @@ type ListMembersResponse struct {
 	ClusterLevel uint32          `protobuf:"varint,2,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
 	// How many more voters may fail before the cluster stops.
 	FailureTolerance int32 `protobuf:"varint,3,opt,name=failure_tolerance,json=failureTolerance,proto3" json:"failure_tolerance,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The leader's, as in its GetStatusResponse. A leader of the first release gives none here.
+	Alarms        []string `protobuf:"bytes,4,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListMembersResponse) Reset() {
@@ -802,6 +804,13 @@ func (x *ListMembersResponse) GetFailureTolerance() int32 {
 		return x.FailureTolerance
 	}
 	return 0
+}
+
+func (x *ListMembersResponse) GetAlarms() []string {
+	if x != nil {
+		return x.Alarms
+	}
+	return nil
 }
 
 type RemoveMemberRequest struct {
@@ -1056,11 +1065,12 @@ const file_gavel_v1_cluster_proto_rawDesc = "" +
 	"\aversion\x18\a \x01(\tR\aversion\x12\x14\n" +
 	"\x05level\x18\b \x01(\rR\x05level\"*\n" +
 	"\x12ListMembersRequest\x12\x14\n" +
-	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"\x99\x01\n" +
+	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"\xb1\x01\n" +
 	"\x13ListMembersResponse\x120\n" +
 	"\amembers\x18\x01 \x03(\v2\x16.gavel.v1.MemberHealthR\amembers\x12#\n" +
 	"\rcluster_level\x18\x02 \x01(\rR\fclusterLevel\x12+\n" +
-	"\x11failure_tolerance\x18\x03 \x01(\x05R\x10failureTolerance\"%\n" +
+	"\x11failure_tolerance\x18\x03 \x01(\x05R\x10failureTolerance\x12\x16\n" +
+	"\x06alarms\x18\x04 \x03(\tR\x06alarms\"%\n" +
 	"\x13RemoveMemberRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x16\n" +
 	"\x14RemoveMemberResponse\"@\n" +
