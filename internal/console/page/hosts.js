@@ -1,66 +1,64 @@
-import { coordinator } from "./api.js";
-import { byId, element, name, note, number, show, table, tinted, word } from "./dom.js";
+// The list of hosts.
+
+import { allPages, coordinator, refusalOf } from "./api.js";
+import { byName, line, name, note, number, show, table, word } from "./dom.js";
+import { agentOf, barsOf, deadlineOf, isDraining, stateOf } from "./host.js";
+import { filterOf, hostLink, jobLink } from "./place.js";
 
 const ROWS = 100;
-const TONES = { active: "good", decommissioning: "warn", decommissioned: "quiet", lost: "bad" };
+const JOBS_IN_ROW = 10;
+const DRAINS_PER_REFRESH = 10;
 
-let known = new Map();
-let revision = "0";
+let known = {};
 
-// catchUp asks only for what has changed, since there may be many thousands.
-async function catchUp() {
-  const first = await coordinator("ListHosts", { afterRevision: revision, pageSize: 2000 });
-  const next = first.complete ? new Map() : known;
-  for (let page = first; ; page = await coordinator("ListHosts", { afterRevision: revision, pageSize: 2000, pageToken: page.nextPageToken })) {
-    page.hosts.forEach((host) => next.set(host.host, host));
-    if (!page.nextPageToken) {
-      break;
+// catchUp asks only for what has changed, since there may be many thousands. A revision means nothing to another cluster.
+async function catchUp(clusterId) {
+  const pages = await allPages("ListHosts", { afterRevision: clusterId === known.clusterId ? known.revision : "0", ownWaitOnly: true });
+  const hosts = pages[0].complete ? new Map() : known.hosts;
+  for (const host of pages.flatMap((page) => page.hosts)) {
+    const before = hosts.get(host.host);
+    hosts.set(host.host, { ...host, waitingFor: before?.drainId === host.drainId ? before.waitingFor : [], waitsListedAt: 0 });
+  }
+  known = { clusterId, revision: pages[0].revision, hosts };
+}
+
+// What a drain waits for changes with no new revision, and can be long. So the drains take turns to be listed again.
+async function listWaits(shown) {
+  const stalest = shown.filter(isDraining).sort((a, b) => a.waitsListedAt - b.waitsListedAt).slice(0, DRAINS_PER_REFRESH);
+  if (stalest.length > 0) {
+    for (const { host, waitingFor } of (await coordinator("ListHosts", { hosts: stalest.map((h) => h.host) })).hosts) {
+      Object.assign(known.hosts.get(host), { waitingFor, waitsListedAt: performance.now() });
     }
   }
-  [known, revision] = [next, first.revision];
-}
-
-function timeLeft(deadline) {
-  const seconds = Math.max(0, Math.ceil((Date.parse(deadline) - Date.now()) / 1000));
-  const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
-  return hours > 0 ? `${hours} h ${minutes} min` : `${minutes} min ${seconds % 60} s`;
-}
-
-const because = (reason) => (reason ? [": ", name(reason)] : []);
-
-function barsOf(host) {
-  const lines = host.notices.map((notice) => ["notice from ", name(notice.source), ...because(notice.reason)]);
-  if (word(host.state) === "lost") {
-    lines.push(["its agent died with no notice"]);
-  }
-  for (const bar of host.exclusions.filter((e) => ["operator", "job"].includes(word(e.cause)))) {
-    lines.push([
-      ...(bar.executor ? ["executor ", name(bar.executor), " "] : []), "barred by ", ...(bar.job ? ["job ", name(bar.job)] : ["an operator"]),
-      ...(bar.deadline ? [` for ${timeLeft(bar.deadline)}`] : []), ...because(bar.reason),
-    ]);
-  }
-  return lines.map((line) => element("div", {}, ...line));
 }
 
 function drainOf(host) {
-  if (word(host.state) !== "decommissioning") {
+  if (!isDraining(host)) {
     return "";
   }
-  const jobs = host.waitingFor.slice(0, 3).flatMap((wait, i) => [i ? ", " : "waits for ", name(wait.job)]);
-  return [host.deadline ? `${timeLeft(host.deadline)} left` : "no deadline", element("div", { class: "quiet" }, ...jobs, host.waitingFor.length > 3 ? ", …" : "")];
+  const jobs = host.waitingFor.slice(0, JOBS_IN_ROW).flatMap((wait, i) => [i ? ", " : "waits for ", jobLink(wait.job)]);
+  return [deadlineOf(host), line(...jobs, ...(host.waitingFor.length > JOBS_IN_ROW ? [" ", hostLink(host.host, "and more")] : []))];
 }
 
 // urgency puts first what an operator is most likely to look for.
 const urgency = (host) => ({ decommissioning: 0, lost: 2, decommissioned: 4 })[word(host.state)] ?? (host.exclusions.length ? 1 : 3);
 
-export async function showHosts() {
-  await catchUp();
-  const filter = byId("host-filter").value.toLowerCase();
-  const hosts = [...known.values()].filter((host) => host.host.includes(filter)).sort((a, b) => urgency(a) - urgency(b) || (a.host < b.host ? -1 : 1));
-  const rows = hosts.slice(0, ROWS).map((host) => [
-    name(host.host), tinted(TONES[word(host.state)], word(host.state)), host.schedulable ? "yes" : "no",
-    word(host.agentState).replace("unspecified", "none"), drainOf(host), barsOf(host),
-  ]);
-  const more = hosts.length > ROWS ? [note(`${ROWS} of ${number(hosts.length)}. Type part of a name to see others.`)] : [];
-  show("hosts", rows.length ? table(["Host", "State", "Takes tasks", "Agent", "Drain", "Why barred"], rows) : note(filter ? "No host matches." : "No hosts yet."), ...more);
+const rowOf = (host) => ({
+  key: host.host,
+  cells: [hostLink(host.host), stateOf(host), host.schedulable ? "yes" : "no", agentOf(host), drainOf(host), barsOf(host)],
+});
+
+export async function showHosts(clusterId) {
+  const filter = filterOf("hosts").toLowerCase();
+  try {
+    await catchUp(clusterId);
+    const hosts = [...known.hosts.values()].filter((host) => [host.host, ...host.aliases].some((text) => text.includes(filter)));
+    const shown = hosts.sort((a, b) => urgency(a) - urgency(b) || byName(a.host, b.host)).slice(0, ROWS);
+    await listWaits(shown);
+    show("hosts",
+      shown.length ? table(["Host", "State", "Takes tasks", "Agent", "Drain", "Why barred"], shown.map(rowOf)) : note(filter ? "No host matches." : "No hosts yet."),
+      ...(hosts.length > ROWS ? [note(`${ROWS} of ${number(hosts.length)}. Use the filter to see others.`)] : []));
+  } catch (error) {
+    show("hosts", note(name(refusalOf(error))));
+  }
 }

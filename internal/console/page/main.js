@@ -1,38 +1,35 @@
-import { token } from "./api.js";
-import { byId, visible } from "./dom.js";
+import { together, token } from "./api.js";
+import { byId, line, name, show } from "./dom.js";
+import { showChosenHost } from "./host.js";
 import { showHosts } from "./hosts.js";
-import { showChosenJob, showJobs } from "./jobs.js";
+import { showChosenJob } from "./job.js";
+import { showJobs } from "./jobs.js";
+import { watchPlace } from "./place.js";
 import { showServers } from "./servers.js";
 
 const REFRESH_MILLIS = 1000;
 
-function tell(troubles) {
-  byId("trouble").hidden = troubles.length === 0;
-  byId("trouble").textContent = troubles.map(visible).join("\n");
+async function showAll() {
+  const { leaderAnswers, clusterId, troubles } = await showServers();
+  byId("content").hidden = false;
+  byId("sign-in").hidden = true;
+  if (leaderAnswers) {
+    await together(showChosenJob(), showChosenHost(), showJobs(), showHosts(clusterId));
+  }
+  return { troubles, stale: !leaderAnswers };
 }
 
+// refresh sets the banner once, at its end, or the banner would flicker.
 async function refresh() {
-  let troubles = [];
-  let failure = null;
-  try {
-    troubles = await showServers();
-    byId("content").hidden = false;
-    byId("sign-in").hidden = true;
-    tell(troubles);
-    await Promise.all([showChosenJob(), showJobs(), showHosts()]);
-  } catch (error) {
-    failure = error;
-  }
-  const refused = ["unauthenticated", "permission_denied"].includes(failure?.code);
+  const { troubles, stale, refused = false } = await showAll().catch((error) => ({
+    troubles: [error.message], stale: true, refused: ["unauthenticated", "permission_denied"].includes(error.code),
+  }));
   byId("sign-in").hidden = !refused;
   byId("sign-out").hidden = !token.get();
   byId("content").hidden ||= refused;
-  byId("content").classList.toggle("stale", failure !== null);
-  if (refused) {
-    tell(token.get() ? [failure.message] : []);
-  } else if (failure) {
-    tell([...(troubles.length ? troubles : [failure.message]), "What is shown may be out of date."]);
-  }
+  byId("content").classList.toggle("stale", stale);
+  const lines = refused && !token.get() ? [] : troubles.map((trouble) => line(name(trouble)));
+  show("trouble", ...lines, ...(stale && !refused ? [line("What is shown may be out of date.")] : []));
   return !refused;
 }
 
@@ -45,12 +42,10 @@ function refreshSoon() {
   wake();
 }
 
-addEventListener("hashchange", refreshSoon);
+watchPlace(refreshSoon);
 addEventListener("resize", refreshSoon);
 document.addEventListener("visibilitychange", refreshSoon);
-byId("prefix").addEventListener("input", refreshSoon);
-byId("host-filter").addEventListener("input", refreshSoon);
-byId("jobs").addEventListener("click", (event) => event.target.closest("a") && scrollTo(0, 0));
+byId("content").addEventListener("click", (event) => event.target.closest(".opens-card") && scrollTo(0, 0));
 byId("sign-out").addEventListener("click", () => {
   token.set("");
   location.reload();

@@ -2,15 +2,32 @@
 
 import { coordinator } from "./api.js";
 import { byId, element, name, note, number, show, word } from "./dom.js";
-import { linkTo } from "./place.js";
+import { hostLink, linkTo } from "./place.js";
 
 const MAX_CELLS = 2000;
+const MAX_INT32 = 2 ** 31 - 1;
 const canvas = byId("map");
 let drawn = null;
 
-export async function showMap(at) {
-  const { job, stage } = at;
-  const map = await coordinator("GetStageMap", { job, stage, start: Number(at.start ?? 0), end: Number(at.end ?? 0), maxCells: MAX_CELLS });
+// readNumbers takes the numbers in an address, which anyone may have typed, and says which ones it left out.
+function readNumbers(place) {
+  const [numbers, complaints] = [{}, []];
+  for (const key of ["start", "end", "partition"].filter((key) => place[key])) {
+    if (/^\d+$/.test(place[key]) && Number(place[key]) <= MAX_INT32) {
+      numbers[key] = Number(place[key]);
+    } else {
+      complaints.push(element("p", { class: "warn" }, `The address has ${key}=`, name(place[key]), ", which is not a partition's number."));
+    }
+  }
+  return { numbers, complaints };
+}
+
+export async function showMap(place, stage) {
+  const { job } = place;
+  const { numbers, complaints } = readNumbers(place);
+  const at = { job, stage, ...numbers };
+  const map = await coordinator("GetStageMap", { job, stage, start: at.start, end: at.end, maxCells: MAX_CELLS });
+  byId("stage").hidden = false;
   const range = map.end > map.start ? `partitions ${number(map.start)} to ${number(map.end - 1)}` : "no partitions";
   show("stage-title", name(stage), `: ${range}${map.cellSize > 1 ? `, ${number(map.cellSize)} to a square` : ""}`);
   canvas.ariaLabel = `${number(map.summary.committed)} of ${number(map.summary.partitions)} partitions are committed`;
@@ -19,14 +36,15 @@ export async function showMap(at) {
   byId("partition").max = map.summary.partitions - 1;
 
   const stopped = !["open", "sealed"].includes(word(map.summary.state));
-  canvas.hidden = stopped;
+  canvas.hidden = byId("legend").hidden = byId("find").hidden = stopped;
   const pitch = Math.max(8, Math.min(26, Math.floor(Math.sqrt((canvas.clientWidth * 220) / map.held.length))));
   drawn = { at, map, pitch, columns: Math.max(1, Math.floor(canvas.clientWidth / pitch)) };
   if (stopped) {
     show("slot", note(`The stage is ${word(map.summary.state)}, and keeps no slots.`));
   } else {
     draw(drawn);
-    show("slot", at.partition ? await describeSlot(at) : note(map.cellSize > 1 ? "Click a square to zoom in." : "Click a partition to see who has it."));
+    const hint = note(map.cellSize > 1 ? "Click a square to zoom in." : "Click a partition to see who has it.");
+    show("slot", ...complaints, "partition" in at ? await describeSlot(at, map.summary.partitions) : hint);
   }
 }
 
@@ -56,7 +74,7 @@ function draw({ at, map, pitch, columns }) {
     fill("--free", 0, side);
     fill("--committed", side - share(map.committed[cell]), share(map.committed[cell]));
     fill("--held", 0, share(held));
-    if (Number(at.partition) >= start && Number(at.partition) < end) {
+    if (at.partition >= start && at.partition < end) {
       pen.strokeStyle = colours.getPropertyValue("--text");
       pen.lineWidth = 2;
       pen.strokeRect(x - 1, y - 1, side + 1, side + 1);
@@ -64,16 +82,18 @@ function draw({ at, map, pitch, columns }) {
   });
 }
 
-async function describeSlot({ job, stage, partition }) {
-  const map = await coordinator("GetStageMap", { job, stage, start: Number(partition), end: Number(partition) + 1 });
-  const [slot] = map.slots;
+async function describeSlot({ job, stage, partition }, partitions) {
+  if (partition >= partitions) {
+    return element("p", {}, `Partition ${number(partition)} does not exist.`);
+  }
+  const [slot] = (await coordinator("GetStageMap", { job, stage, start: partition, end: partition + 1 })).slots;
   if (!slot) {
-    return element("p", {}, `Partition ${number(partition)} ${map.held.length ? "is free" : "does not exist"}.`);
+    return element("p", {}, `Partition ${number(partition)} is free.`);
   }
   const { epoch, stageAttempt, number: attempt } = slot.attempt;
   return element("p", {},
     `Partition ${number(slot.partition)} is ${slot.committed ? "committed" : "held"} by attempt ${attempt} `,
-    `(epoch ${epoch}, stage attempt ${stageAttempt})`, ...(slot.host ? [" on ", name(slot.host)] : []), `, with fencing token ${slot.fencingToken}.`);
+    `(epoch ${epoch}, stage attempt ${stageAttempt})`, ...(slot.host ? [" on ", hostLink(slot.host)] : []), `, with fencing token ${slot.fencingToken}.`);
 }
 
 function cellAt(event) {

@@ -1,22 +1,32 @@
+// The servers, and what is wrong with the cluster.
+
 import { cluster } from "./api.js";
-import { byId, name, note, show, table, tinted, visible } from "./dom.js";
+import { byId, byName, name, note, show, table, tinted, visible } from "./dom.js";
+import { zone } from "./time.js";
 
-// showServers needs no leader. It returns what is wrong with the cluster.
-export async function showServers() {
-  const status = await cluster("GetStatus");
-  const troubles = status.leader ? status.alarms : [`No leader: ${status.problem}`];
-  byId("cluster").textContent = visible(`cluster ${status.clusterId || "not formed"} · ${status.leader ? `leader ${status.leader}` : "no leader"}`);
-
-  const list = status.leader ? await cluster("ListMembers").catch(() => null) : null;
-  const members = list?.members ?? status.members.map((m) => ({ ...m, version: "", healthy: m.alive, problem: m.alive ? "alive" : "not heard from" }));
-  const rows = members.toSorted((a, b) => a.address.localeCompare(b.address)).map((m) => [
-    name(m.address),
-    name(m.id),
-    m.leader ? "leader" : m.voter ? "voter" : "non-voter",
-    name(m.version),
-    tinted(m.healthy ? "good" : "bad", name(m.problem || "healthy")),
-  ]);
-  const summary = list ? `Further failures that the cluster outlasts: ${list.failureTolerance}.` : "This is one server's own view.";
+function showMembers(members, summary) {
+  const rows = members.toSorted((a, b) => byName(a.address, b.address)).map((m) => ({
+    key: m.id,
+    cells: [
+      name(m.address), name(m.id), m.leader ? "leader" : m.voter ? "voter" : "non-voter", m.version ? name(m.version) : "",
+      tinted(m.healthy ? "good" : "bad", name(m.problem || "healthy")),
+    ],
+  }));
   show("servers", table(["Address", "Id", "Role", "Version", "Health"], rows), note(summary));
-  return troubles;
+}
+
+// showServers needs no leader. Only the leader knows the alarms and the members' health, so it is asked if there is one.
+export async function showServers() {
+  const { clusterId, leader, problem, members } = await cluster("GetStatus");
+  byId("cluster").textContent = visible(`cluster ${clusterId || "not formed"} · ${leader ? `leader ${leader}` : "no leader"} · times in ${zone()}`);
+
+  const list = leader && (await cluster("ListMembers").catch((error) => (error.code === "unavailable" ? null : Promise.reject(error))));
+  if (!list) {
+    showMembers(members.map((m) => ({ ...m, healthy: m.alive, problem: m.alive ? "alive" : "not heard from" })), "This is one server's own view.");
+    return { leaderAnswers: false, troubles: [leader ? `The leader at ${leader} does not answer.` : `No leader: ${problem}`] };
+  }
+  const tolerance = `Further failures that the cluster outlasts: ${list.failureTolerance}.`;
+  showMembers(list.members, tolerance);
+  const unhealthy = list.members.filter((m) => !m.healthy).map((m) => `Server ${m.address || m.id}: ${m.problem}.`);
+  return { leaderAnswers: true, clusterId, troubles: [...list.alarms, ...(unhealthy.length ? [[...unhealthy, tolerance].join(" ")] : [])] };
 }
