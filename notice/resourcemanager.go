@@ -16,6 +16,9 @@ const (
 	nodesPath = "/ws/v1/cluster/nodes"
 	// unregisteredPort ends the id of a node that a ResourceManager expects, and has not heard from since it took over.
 	unregisteredPort = ":-2"
+	// onceExcludedPort ends the id of a node that was in the exclude file when the ResourceManager started or last became
+	// a standby, and has not registered since. It may long have been taken off the file, and be running.
+	onceExcludedPort = ":-1"
 
 	managerTimeout      = 10 * time.Second
 	maxManagerBytes     = 64 << 20
@@ -28,6 +31,7 @@ type standing int
 
 const (
 	nodeUnregistered standing = iota + 1
+	nodeOnceExcluded
 	nodeRebooted
 	nodeGone
 	nodeUnhealthy
@@ -46,33 +50,47 @@ var standings = map[string]standing{
 	"RUNNING":         nodeRunning,
 }
 
-// ReadResourceManager asks YARN which hosts are leaving and which are running, and returns both sorted. Each address is
-// HOST:PORT or a URL; they are tried in order until one gives a list.
+// Nodes is what a ResourceManager says of its hosts. Each list is sorted.
 //
-// A host that is DECOMMISSIONING has no deadline, because YARN will end the drain; one that has gone has a Timeout of 0.
-// UNHEALTHY and REBOOTED hosts often come back with their files, so they are in neither list, and best left as they are.
-// So are those that a new ResourceManager lists as LOST only because they have yet to register.
+// UNHEALTHY and REBOOTED hosts often come back with their files, so they are in no list, and best left as they are.
+// So are those that a new ResourceManager lists only because they have yet to register.
+type Nodes struct {
+	// Leaving has no deadline for a host that is DECOMMISSIONING, because YARN will end the drain, and a Timeout of 0 for
+	// one that has gone.
+	Leaving []Leaving
+	Running []string
+	// OnceExcluded are listed as DECOMMISSIONED on the word of an old copy of the exclude file. One that was draining has
+	// gone, since a new ResourceManager turns excluded nodes away. Any other may be about to register.
+	OnceExcluded []string
+}
+
+// ReadResourceManager gives two of the lists of ReadNodes.
 func ReadResourceManager(ctx context.Context, urls ...string) (leaving []Leaving, running []string, err error) {
+	nodes, err := ReadNodes(ctx, urls...)
+	return nodes.Leaving, nodes.Running, err
+}
+
+// ReadNodes asks YARN about its hosts. Each address is HOST:PORT or a URL; they are tried in order until one gives a list.
+func ReadNodes(ctx context.Context, urls ...string) (_ Nodes, err error) {
 	if len(urls) == 0 {
-		return nil, nil, errors.New("no ResourceManager address was given")
+		return Nodes{}, errors.New("no ResourceManager address was given")
 	}
 	// Checking them all first finds a mistake in the second before a failover does.
 	bases := make([]*url.URL, len(urls))
 	for i, address := range urls {
 		if bases[i], err = parseManagerURL(address); err != nil {
-			return nil, nil, fmt.Errorf("cannot ask the ResourceManager: %w", err)
+			return Nodes{}, fmt.Errorf("cannot ask the ResourceManager: %w", err)
 		}
 	}
 	var failures []error
 	for _, base := range bases {
-		hosts, err := readNodes(ctx, base)
+		hosts, err := askManager(ctx, base)
 		if err == nil {
-			leaving, running = splitHosts(hosts)
-			return leaving, running, nil
+			return splitHosts(hosts), nil
 		}
 		failures = append(failures, err)
 	}
-	return nil, nil, fmt.Errorf("cannot ask the ResourceManager: %w", errors.Join(failures...))
+	return Nodes{}, fmt.Errorf("cannot ask the ResourceManager: %w", errors.Join(failures...))
 }
 
 func parseManagerURL(address string) (*url.URL, error) {
@@ -88,7 +106,7 @@ func parseManagerURL(address string) (*url.URL, error) {
 	return base, nil
 }
 
-func readNodes(ctx context.Context, base *url.URL) (map[string]standing, error) {
+func askManager(ctx context.Context, base *url.URL) (map[string]standing, error) {
 	// With no filter YARN lists every state, while naming them all fails on a version that lacks one. The rest of the
 	// query stays, for user.name.
 	query := base.Query()
@@ -132,26 +150,33 @@ func parseNodes(body []byte) (map[string]standing, error) {
 			return nil, fmt.Errorf("node %.100q has the unknown state %.64q", host, node.State)
 		}
 		standing := standings[node.State]
-		if node.State == "LOST" && strings.HasSuffix(node.ID, unregisteredPort) {
+		switch {
+		case strings.HasSuffix(node.ID, unregisteredPort): // It is meant to be LOST, and a race in YARN often leaves it NEW.
 			standing = nodeUnregistered
+		case strings.HasSuffix(node.ID, onceExcludedPort):
+			standing = nodeOnceExcluded
 		}
 		hosts[host] = max(hosts[host], standing)
 	}
 	return hosts, nil
 }
 
-func splitHosts(hosts map[string]standing) (leaving []Leaving, running []string) {
+func splitHosts(hosts map[string]standing) (nodes Nodes) {
 	timeouts := map[string]time.Duration{}
 	for host, standing := range hosts {
 		switch standing {
 		case nodeRunning:
-			running = append(running, host)
+			nodes.Running = append(nodes.Running, host)
+		case nodeOnceExcluded:
+			nodes.OnceExcluded = append(nodes.OnceExcluded, host)
 		case nodeDraining:
 			timeouts[host] = Never
 		case nodeGone:
 			timeouts[host] = 0
 		}
 	}
-	slices.Sort(running)
-	return sortedLeaving(timeouts), running
+	nodes.Leaving = sortedLeaving(timeouts)
+	slices.Sort(nodes.Running)
+	slices.Sort(nodes.OnceExcluded)
+	return nodes
 }

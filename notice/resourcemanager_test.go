@@ -49,11 +49,11 @@ func TestHostListedTwiceFollowsItsLiveNode(t *testing.T) {
 func TestNodesThatHaveYetToRegisterAreLeftAlone(t *testing.T) {
 	m := mockManager(t, reply{body: `{"nodes":{"node":[{"id":"w1:-2","nodeHostName":"w1","state":"LOST"},
 		{"id":"w2:-2","nodeHostName":"w2","state":"LOST"},{"id":"w2:8041","nodeHostName":"w2","state":"RUNNING"},
-		{"id":"w3:8041","nodeHostName":"w3","state":"LOST"},{"id":"w4:-1","nodeHostName":"w4","state":"DECOMMISSIONED"}]}}`})
-	leaving, running, err := ReadResourceManager(t.Context(), m.url)
+		{"id":"w3:8041","nodeHostName":"w3","state":"LOST"},{"id":"w4:-1","nodeHostName":"w4","state":"DECOMMISSIONED"},
+		{"id":"w5:-2","nodeHostName":"w5","state":"NEW"}]}}`})
+	listed, err := ReadNodes(t.Context(), m.url)
 	require.NoError(t, err)
-	assert.Equal(t, []Leaving{{"w3", 0}, {"w4", 0}}, leaving)
-	assert.Equal(t, []string{"w2"}, running)
+	assert.Equal(t, Nodes{Leaving: []Leaving{{"w3", 0}}, Running: []string{"w2"}, OnceExcluded: []string{"w4"}}, listed)
 }
 
 func TestEmptyNodeLists(t *testing.T) {

@@ -28,6 +28,8 @@ type Source struct {
 // report is what a source says at one moment.
 type report struct {
 	leaving []notice.Leaving
+	// goneIfLeaving have gone if this source gave them notice before, and are otherwise left alone.
+	goneIfLeaving []string
 	// isBack tells which of the hosts that are not leaving may go back to work.
 	isBack  func(host string) bool
 	skipped []string
@@ -54,10 +56,10 @@ func excludeFile(path string, names resolver) Source {
 // ResourceManager is YARN's list of nodes. Only a running host is back, since YARN also forgets those that have gone.
 func ResourceManager(urls []string) Source {
 	read := func(ctx context.Context, known directory) (report, error) {
-		leaving, running, err := notice.ReadResourceManager(ctx, urls...)
-		running = append(running, known.resolveAll(running)...)
+		nodes, err := notice.ReadNodes(ctx, urls...)
+		running := slices.Concat(nodes.Running, known.resolveAll(nodes.Running))
 		slices.Sort(running)
-		return report{leaving: leaving, isBack: func(host string) bool {
+		return report{leaving: nodes.Leaving, goneIfLeaving: nodes.OnceExcluded, isBack: func(host string) bool {
 			_, found := slices.BinarySearch(running, host)
 			return found
 		}}, err
@@ -80,6 +82,12 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 		return outcome, fmt.Errorf("no host was changed: %w", err)
 	}
 	outcome.Skipped = found.skipped
+	for _, host := range known.resolveAll(found.goneIfLeaving) {
+		// An address that was once excluded may since have passed to a host that runs.
+		if NoticeFrom(known.byName[host], source.Name) != nil && !found.isBack(host) {
+			found.leaving = append(found.leaving, notice.Leaving{Host: host, Timeout: 0})
+		}
+	}
 
 	listed, id := map[string]bool{}, rand.Text()
 	var requests []hostRequest

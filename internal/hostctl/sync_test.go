@@ -104,6 +104,22 @@ func TestOnlyHostsThatYARNReportsAsRunningComeBack(t *testing.T) {
 	require.Equal(t, "draining[yarn-url -1ns] forgotten[yarn-url 1h0m0s] lost[yarn-url 0s] running[] unhealthy[yarn-url 1h0m0s]", f.notices())
 }
 
+func TestANewResourceManagerEndsOnlyTheDrainsThatItsPredecessorBegan(t *testing.T) {
+	f := newFixture(t)
+	f.decommission("yarn-url", time.Hour, "draining", "unregistered")
+	f.decommission("operator", time.Hour, "other")
+	manager := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"nodes":{"node":[{"id":"draining:-1","nodeHostName":"draining","state":"DECOMMISSIONED"},
+			{"id":"other:-1","nodeHostName":"other","state":"DECOMMISSIONED"},
+			{"id":"readmitted:-1","nodeHostName":"readmitted","state":"DECOMMISSIONED"},
+			{"id":"unregistered:-2","nodeHostName":"unregistered","state":"NEW"}]}}`)
+	}))
+	defer manager.Close()
+	_, err := f.Sync(f.ctx, ResourceManager([]string{manager.URL}))
+	require.NoError(t, err)
+	require.Equal(t, "draining[yarn-url 0s] other[operator 1h0m0s] unregistered[yarn-url 1h0m0s]", f.notices())
+}
+
 func TestFollowLogsEachProblemOnceUntilItIsOver(t *testing.T) {
 	f := newFixture(t)
 	missing := errors.New("missing")
