@@ -2,26 +2,28 @@ package gavel.spark.hosts;
 
 import gavel.spark.hosts.Host.Bar;
 import gavel.spark.hosts.Host.State;
+import gavel.spark.plan.Scala;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import org.apache.spark.scheduler.TaskInfo;
+import java.util.stream.Collectors;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
-import org.apache.spark.scheduler.TaskSetManager;
 import org.apache.spark.util.Utils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import scala.Tuple2;
-import scala.collection.Iterator;
 
 /** Releases each decommissioning host once no task runs there and none of its map outputs is still to be read. */
 final class Drains {
   private static final Logger LOG = LoggerFactory.getLogger(Drains.class);
+  /** Any more wait for the next round. */
+  private static final int RELEASES_IN_A_BATCH = 1000;
 
   private final TaskSchedulerImpl scheduler;
   private final View view;
@@ -52,72 +54,72 @@ final class Drains {
 
   void releaseDone() {
     List<Host> draining = view.all().stream().filter(host -> host.state() == State.DECOMMISSIONING
-        && !own.contains(host.name()) && released.getOrDefault(host.name(), 0L) != host.drainId()).toList();
-    giveUpDone(draining);
-    for (Host host : draining) {
-      if (view.isGivenUp(host)) {
-        reporter.send("ReleaseHost", request -> request.put("host", host.name()).put("drainId", host.drainId()));
-        released.put(host.name(), host.drainId());
-      }
+        && !host.isAmong(own) && released.getOrDefault(host.name(), 0L) != host.drainId()).toList();
+    if (draining.isEmpty()) {
+      doneLastTime = Set.of();
+      return;
     }
+    giveUpDone(draining);
+    List<Host> done = draining.stream().filter(view::isGivenUp).limit(RELEASES_IN_A_BATCH).toList();
+    reporter.sendAll("releaseHost", done, (host, request) ->
+        View.ownWaitOnly(reporter.lease(), request).put("host", host.name()).put("drainId", host.drainId()));
+    done.forEach(host -> released.put(host.name(), host.drainId()));
   }
 
   /** Looks in the order in which a task becomes an output, so that one on its way is seen as one or the other. */
   private void giveUpDone(List<Host> draining) {
-    Set<String> done = new HashSet<>();
-    for (Host host : draining) {
-      if (!view.isGivenUp(host) && !inUse(host) && !tap.hasNewsFrom(host.name())) {
-        done.add(host.name());
-      }
-      outputs.leaveForSavedFiles(host.name());
-    }
+    Set<String> busy = hostsInUse();
+    busy.addAll(tap.hostsWithNews());
+    outputs.leaveForSavedFiles(draining.stream().flatMap(host -> host.names().stream()).toList());
+    List<Host> done = new ArrayList<>(draining);
+    done.removeIf(host -> view.isGivenUp(host) || host.isAmong(busy));
     if (!done.isEmpty()) {
-      Set<Integer> needed = jobs.neededShuffles();
-      outputs.locate().forEach((host, shuffles) -> {
-        if (!Collections.disjoint(shuffles, needed)) {
-          done.remove(Host.canonical(host));
-        }
-      });
+      Set<String> toBeRead = hostsStillToBeRead();
+      done.removeIf(host -> host.isAmong(toBeRead));
     }
-    for (Host host : draining) {
-      // Twice in a row, because the event that the DAGScheduler is handling shows nowhere.
-      if (done.contains(host.name()) && doneLastTime.contains(host.name())) {
-        // Tasks are launched under this lock, so one that starts just as the drain begins is waited for.
-        synchronized (scheduler) {
-          if (!inUse(host) && !hasUnfetchedResult(host)) {
-            LOG.info("Releasing {}: this application is done there", host.name());
-            view.giveUp(host);
-          }
-        }
-      }
+    // Twice in a row, because the event that the DAGScheduler is handling shows nowhere.
+    List<Host> doneTwice = done.stream().filter(host -> doneLastTime.contains(host.name())).toList();
+    doneLastTime = done.stream().map(Host::name).collect(Collectors.toSet());
+    if (!doneTwice.isEmpty()) {
+      giveUpUnlessInUse(doneTwice);
     }
-    doneLastTime = done;
   }
 
-  /** Whether an executor there runs a task, or may be given one. */
-  private boolean inUse(Host host) {
+  /** Tasks are launched under this lock, so one that starts just as the drain begins is waited for. */
+  private void giveUpUnlessInUse(List<Host> hosts) {
+    List<Host> idle;
     synchronized (scheduler) {
-      for (Iterator<Tuple2<String, String>> all = scheduler.executorIdToHost().iterator(); all.hasNext(); ) {
-        Tuple2<String, String> executor = all.next();
-        if (Host.canonical(executor._2()).equals(host.name()) && (scheduler.sc().isLocal()
-            || scheduler.isExecutorBusy(executor._1()) || view.bar(host.name(), executor._1()) != Bar.HARD)) {
-          return true;
+      Set<String> busy = hostsInUse();
+      busy.addAll(hostsWithUnfetchedResults());
+      idle = hosts.stream().filter(host -> !host.isAmong(busy)).toList();
+      idle.forEach(view::giveUp);
+    }
+    idle.forEach(host -> LOG.info("Releasing {}: this application is done there", host.name()));
+  }
+
+  /** Where an executor runs a task, or may be given one. */
+  private Set<String> hostsInUse() {
+    Set<String> hosts = new HashSet<>();
+    synchronized (scheduler) {
+      for (Tuple2<String, String> executor : Scala.list(scheduler.executorIdToHost())) {
+        if (scheduler.sc().isLocal() || scheduler.isExecutorBusy(executor._1())
+            || view.bar(executor._2(), executor._1()) != Bar.HARD) {
+          hosts.add(Host.canonical(executor._2()));
         }
       }
-      return false;
     }
+    return hosts;
+  }
+
+  private Set<String> hostsStillToBeRead() {
+    Set<Integer> needed = jobs.neededShuffles();
+    return outputs.locate().entrySet().stream().filter(host -> !Collections.disjoint(host.getValue(), needed))
+        .map(host -> Host.canonical(host.getKey())).collect(Collectors.toSet());
   }
 
   /** An executor is idle as soon as its task ends, though a large result has yet to be fetched from it. */
-  private boolean hasUnfetchedResult(Host host) {
-    for (Iterator<TaskSetManager> sets = scheduler.rootPool().getSortedTaskSetQueue().iterator(); sets.hasNext(); ) {
-      for (Iterator<TaskInfo> tasks = sets.next().taskInfos().valuesIterator(); tasks.hasNext(); ) {
-        TaskInfo task = tasks.next();
-        if (!task.finished() && Host.canonical(task.host()).equals(host.name())) {
-          return true;
-        }
-      }
-    }
-    return false;
+  private Set<String> hostsWithUnfetchedResults() {
+    return TaskSets.all(scheduler).stream().flatMap(set -> Scala.list(set.taskInfos().valuesIterator()).stream())
+        .filter(task -> !task.finished()).map(task -> Host.canonical(task.host())).collect(Collectors.toSet());
   }
 }

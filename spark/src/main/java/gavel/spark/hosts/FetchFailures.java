@@ -1,5 +1,6 @@
 package gavel.spark.hosts;
 
+import java.util.Set;
 import org.apache.spark.FetchFailed;
 import org.apache.spark.scheduler.CompletionEvent;
 import org.apache.spark.scheduler.ExecutorDecommissionState;
@@ -37,12 +38,12 @@ final class FetchFailures {
       return end;
     }
     BlockManagerId source = failure.bmAddress();
-    if (source == null ? !outputs.metNotice(failure.shuffleId()) : !view.get(source.host()).gaveNotice()) {
+    if (source == null ? !outputs.metNotice(failure.shuffleId()) : !view.gaveNotice(source.host())) {
       return end;
     }
     if (source != null) {
       // Spark will unregister only the stand-in's outputs, which are none.
-      outputs.discard(source.host());
+      outputs.discard(Set.of(source.host()));
     }
     BlockManagerId standIn = BlockManagerId.apply(STAND_IN, source == null ? STAND_IN : source.host(),
         source == null ? 1 : source.port(), Option.empty());

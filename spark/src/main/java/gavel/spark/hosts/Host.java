@@ -3,17 +3,23 @@ package gavel.spark.hosts;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.time.Instant;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
 
 /**
  * A host as Gavel shows it to this job.
  *
+ * @param names its own name, and the aliases that its agent gave
+ * @param silent whether its agent fell silent together with most others
  * @param deadline when its drain ends, or null
  * @param bars by executor, with {@link #WHOLE} for the host itself
  */
-record Host(String name, State state, long generation, long drainId, Instant deadline, Map<String, Bar> bars) {
+record Host(String name, Set<String> names, State state, boolean silent, long generation, long drainId, Instant deadline,
+    Map<String, Bar> bars) {
   static final String WHOLE = "";
+  private static final Set<String> SOFT_CAUSES = Set.of("EXCLUSION_CAUSE_JOB", "EXCLUSION_CAUSE_SILENT");
 
   enum State { ACTIVE, DECOMMISSIONING, DECOMMISSIONED, LOST }
 
@@ -35,18 +41,27 @@ record Host(String name, State state, long generation, long drainId, Instant dea
   }
 
   static Host unmentioned(String name) {
-    return new Host(name, State.ACTIVE, 1, 0, null, Map.of());
+    return new Host(name, Set.of(name), State.ACTIVE, false, 1, 0, null, Map.of());
   }
 
   static Host parse(JsonNode host) {
     Map<String, Bar> bars = new HashMap<>();
     for (JsonNode exclusion : host.path("exclusions")) {
-      Bar bar = exclusion.path("cause").asText().equals("EXCLUSION_CAUSE_JOB") ? Bar.SOFT : Bar.HARD;
+      Bar bar = SOFT_CAUSES.contains(exclusion.path("cause").asText()) ? Bar.SOFT : Bar.HARD;
       bars.merge(exclusion.path("executor").asText(), bar, Bar::or);
     }
-    return new Host(host.path("host").asText(), State.valueOf(host.path("state").asText().replace("HOST_STATE_", "")),
+    String name = host.path("host").asText();
+    Set<String> names = new HashSet<>(Set.of(name));
+    host.path("aliases").forEach(alias -> names.add(alias.asText()));
+    return new Host(name, names, State.valueOf(host.path("state").asText().replace("HOST_STATE_", "")),
+        host.path("agentState").asText().equals("AGENT_STATE_SILENT"),
         host.path("generation").asLong(), host.path("drainId").asLong(),
         host.hasNonNull("deadline") ? Instant.parse(host.get("deadline").asText()) : null, bars);
+  }
+
+  /** Takes canonical names. */
+  boolean isAmong(Set<String> others) {
+    return names.stream().anyMatch(others::contains);
   }
 
   Bar bar(String executor) {

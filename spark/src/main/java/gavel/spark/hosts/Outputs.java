@@ -5,13 +5,16 @@ import gavel.spark.hosts.Host.State;
 import gavel.spark.plan.Scala;
 import gavel.spark.shuffle.ShuffleDirectory;
 import java.time.Instant;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.Collectors;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleStatus;
 import org.apache.spark.scheduler.CompletionEvent;
@@ -46,23 +49,24 @@ final class Outputs {
     this.onHosts = !scheduler.sc().isLocal() && !scheduler.sc().shuffleDriverComponents().supportsReliableStorage();
   }
 
-  /** Sends the readers of the host's saved outputs to their files, so that nothing needs the host for them. */
-  void leaveForSavedFiles(String host) {
-    boolean moved = false;
+  /** Sends the readers of these hosts' saved outputs to their files, so that nothing needs the hosts for them. */
+  void leaveForSavedFiles(Collection<String> hosts) {
+    Set<String> names = hosts.stream().map(Host::canonical).collect(Collectors.toSet());
+    Set<String> moved = new TreeSet<>();
     Iterator<Tuple2<Object, ShuffleStatus>> all = tracker.shuffleStatuses().iterator();
     while (onHosts && all.hasNext()) {
       Tuple2<Object, ShuffleStatus> shuffle = all.next();
       for (MapStatus output : ShuffleDirectory.isSaved((Integer) shuffle._1())
           ? shuffle._2().withMapStatuses(MapStatus[]::clone) : new MapStatus[0]) {
         if (output != null && !output.location().equals(ShuffleDirectory.LOCATION)
-            && Host.canonical(output.location().host()).equals(Host.canonical(host))) {
+            && names.contains(Host.canonical(output.location().host()))) {
+          moved.add(output.location().host());
           shuffle._2().updateMapOutput(output.mapId(), ShuffleDirectory.LOCATION);
-          moved = true;
         }
       }
     }
-    if (moved) {
-      LOG.info("The saved map outputs of {} are now read from their files", host);
+    if (!moved.isEmpty()) {
+      LOG.info("The saved map outputs of {} are now read from their files", String.join(", ", moved));
       refreshExecutors();
     }
   }
@@ -115,20 +119,28 @@ final class Outputs {
         doomed.remove(host.name());
       }
       // The generation also tells of a reboot, and of a host that went and returned unseen.
-      if (policy.cleanup() && (doom || host.generation() != change.before().generation())) {
-        discarded.add(host.name());
+      boolean newGeneration = host.generation() != change.before().generation();
+      if (doom || newGeneration) {
+        discarded.addAll(host.names());
+      }
+      if (newGeneration) {
+        discarded.addAll(change.before().names()); // Its address may already have passed to another host.
       }
     }
     noticedShuffles.removeIf(shuffle -> !tracker.containsShuffle(shuffle));
+    Set<String> withOutputs = new HashSet<>();
     locate().forEach((host, shuffles) -> {
-      if (view.get(host).gaveNotice()) {
+      if (view.gaveNotice(host)) {
         noticedShuffles.addAll(shuffles);
       }
-      if (discarded.contains(Host.canonical(host))) {
-        LOG.info("Unregistering the map outputs on {}, which is {}", host, view.get(host).state());
-        discard(host);
+      if (policy.cleanup() && discarded.contains(Host.canonical(host))) {
+        LOG.info("Unregistering the map outputs on {}, which is {}", host, view.named(host).stream().map(Host::state).toList());
+        withOutputs.add(host);
       }
     });
+    if (!withOutputs.isEmpty()) {
+      discard(withOutputs);
+    }
   }
 
   private boolean bringsShortNotice(View.Change change) {
@@ -143,22 +155,23 @@ final class Outputs {
       return;
     }
     String host = output.location().host();
-    if (view.get(host).gaveNotice()) {
+    if (view.gaveNotice(host)) {
       Option<TaskSetManager> set =
           scheduler.taskSetManagerForAttempt(end.task().stageId(), end.task().stageAttemptId());
       if (set.isDefined() && set.get().taskSet().shuffleId().isDefined()) {
         noticedShuffles.add((Integer) set.get().taskSet().shuffleId().get());
       }
     }
+    boolean isDoomed = view.named(host).stream().map(Host::name).anyMatch(doomed::contains);
     // Without a hard bar the task could run there again, and be discarded again, without end.
-    if (policy.cleanup() && doomed.contains(Host.canonical(host)) && view.bar(host, Host.WHOLE) == Bar.HARD) {
-      discard(host);
+    if (policy.cleanup() && isDoomed && view.bar(host, Host.WHOLE) == Bar.HARD) {
+      discard(Set.of(host));
     }
   }
 
   /** Unlike the loss of an executor, this covers the external shuffle service and executors that left long ago. */
-  void discard(String host) {
-    leaveForSavedFiles(host);
-    scheduler.dagScheduler().workerRemoved("gavel", host, "Gavel says that the host is leaving or has left");
+  void discard(Set<String> hosts) {
+    leaveForSavedFiles(hosts);
+    hosts.forEach(host -> scheduler.dagScheduler().workerRemoved("gavel", host, "Gavel says that it is leaving or has left"));
   }
 }

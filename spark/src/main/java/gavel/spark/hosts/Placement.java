@@ -106,7 +106,7 @@ final class Placement extends HealthTracker {
   @Override
   public void updateExcludedForFetchFailure(String host, String executor) {
     // A host that gave notice is not faulty, and should not come back to find itself excluded.
-    if (onFailure && !view.get(host).gaveNotice()) {
+    if (onFailure && !view.gaveNotice(host)) {
       super.updateExcludedForFetchFailure(host, executor);
     }
   }

@@ -1,10 +1,14 @@
 package gavel.spark.hosts;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import gavel.spark.client.Client;
 import gavel.spark.client.Lease;
 import gavel.spark.client.RefusedException;
 import gavel.spark.client.UnreachableException;
 import java.time.Duration;
+import java.util.List;
+import java.util.function.BiConsumer;
 import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -22,6 +26,27 @@ record Reporter(Lease lease) {
   void send(String method, UnaryOperator<ObjectNode> fill) {
     try {
       lease.client().call(method, fill.apply(lease.request()), Duration.ZERO, PATIENCE);
+    } catch (RefusedException e) {
+      LOG.warn(e.getMessage());
+    }
+  }
+
+  /** The same, for one call for each item, in one batch. {@code field} is the method's name there. */
+  <T> void sendAll(String field, List<T> items, BiConsumer<T, ObjectNode> fill) {
+    if (items.isEmpty()) {
+      return;
+    }
+    ObjectNode batch = Client.object();
+    for (T item : items) {
+      ObjectNode request = lease.request();
+      fill.accept(item, request);
+      batch.withArray("calls").addObject().set(field, request);
+    }
+    try {
+      List<JsonNode> errors = lease.client().call("Batch", batch, Duration.ZERO, PATIENCE).findValues("error");
+      if (!errors.isEmpty()) {
+        LOG.warn("Gavel refused {} calls of {}, the first with {}", errors.size(), field, errors.get(0));
+      }
     } catch (RefusedException e) {
       LOG.warn(e.getMessage());
     }

@@ -1,6 +1,8 @@
 package gavel.spark.hosts;
 
+import java.util.Set;
 import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
 import org.apache.spark.scheduler.CompletionEvent;
 import org.apache.spark.scheduler.DAGScheduler;
 import org.apache.spark.scheduler.DAGSchedulerEvent;
@@ -56,10 +58,10 @@ final class Tap extends DAGSchedulerEventProcessLoop {
     }
   }
 
-  /** Whether a task has ended on the host, and the DAGScheduler has yet to hear of it. */
-  boolean hasNewsFrom(String host) {
-    return loop.org$apache$spark$util$EventLoop$$eventQueue().stream().anyMatch(event ->
-        event instanceof CompletionEvent end && Host.canonical(end.taskInfo().host()).equals(host));
+  /** The hosts where a task has ended, and the DAGScheduler has yet to hear of it. */
+  Set<String> hostsWithNews() {
+    return loop.org$apache$spark$util$EventLoop$$eventQueue().stream().filter(CompletionEvent.class::isInstance)
+        .map(end -> Host.canonical(((CompletionEvent) end).taskInfo().host())).collect(Collectors.toSet());
   }
 
   @Override

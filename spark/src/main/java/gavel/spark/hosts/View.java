@@ -12,6 +12,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
@@ -24,6 +25,7 @@ final class View {
   private static final Logger LOG = LoggerFactory.getLogger(View.class);
   /** Long enough for an election. */
   private static final Duration PATIENCE = Duration.ofSeconds(8);
+  private static final int NAMES_IN_A_WARNING = 10;
 
   record Change(Host before, Host after) {}
 
@@ -31,6 +33,7 @@ final class View {
   /** Held for every change. One in the middle of a round of offers could make a stage look unschedulable. */
   private final Object schedulerLock;
   private final Map<String, Host> hosts = new ConcurrentHashMap<>();
+  private final Map<String, Host> byAlias = new ConcurrentHashMap<>();
   /** The last drain of each host that this driver let go of. */
   private final Map<String, Long> givenUp = new ConcurrentHashMap<>();
   private long revision;
@@ -41,11 +44,19 @@ final class View {
     this.schedulerLock = schedulerLock;
   }
 
-  /** Takes any spelling of the name. */
-  Host get(String name) {
+  /** The host with this name, in any spelling, and the one that has it as an alias. Either may be missing. */
+  List<Host> named(String name) {
     String canonical = Host.canonical(name);
-    Host host = hosts.get(canonical);
-    return host != null ? host : Host.unmentioned(canonical);
+    Host own = hosts.get(canonical);
+    Host aliased = byAlias.get(canonical);
+    if (own == null) {
+      return aliased == null ? List.of() : List.of(aliased);
+    }
+    return aliased == null ? List.of(own) : List.of(own, aliased);
+  }
+
+  boolean gaveNotice(String name) {
+    return named(name).stream().anyMatch(Host::gaveNotice);
   }
 
   Collection<Host> all() {
@@ -54,8 +65,10 @@ final class View {
 
   /** While Gavel is silent no bar is hard, since the word that lifts it could not arrive. */
   Bar bar(String name, String executor) {
-    Host host = get(name);
-    Bar bar = isGivenUp(host) ? Bar.HARD : host.bar(executor);
+    Bar bar = Bar.NONE;
+    for (Host host : named(name)) {
+      bar = bar.or(isGivenUp(host) ? Bar.HARD : host.bar(executor));
+    }
     return bar == Bar.HARD && stale ? Bar.SOFT : bar;
   }
 
@@ -68,11 +81,16 @@ final class View {
     return host.drainId() != 0 && givenUp.getOrDefault(host.name(), 0L) == host.drainId();
   }
 
+  /** Keeps other jobs out of the hosts in the reply, if the servers can. */
+  static ObjectNode ownWaitOnly(Lease lease, ObjectNode request) {
+    return lease.featureLevel() >= 2 ? request.put("ownWaitOnly", true) : request;
+  }
+
   /** Learns what has changed, waiting this long for something to. */
   List<Change> catchUp(Duration wait) {
     List<Host> listed = new ArrayList<>();
     boolean complete = false;
-    ObjectNode request = Client.object().put("job", lease.job()).put("afterRevision", revision)
+    ObjectNode request = ownWaitOnly(lease, Client.object()).put("job", lease.job()).put("afterRevision", revision)
         .put("wait", Client.duration(wait));
     try {
       JsonNode page;
@@ -97,17 +115,34 @@ final class View {
     }
     List<Change> changes = new ArrayList<>();
     synchronized (schedulerLock) {
-      for (Host host : listed) {
-        changes.add(new Change(get(host.name()), host));
-        hosts.put(host.name(), host);
-      }
+      listed.forEach(host -> changes.add(store(host)));
       if (complete) { // Gavel has forgotten the others.
         Set<String> names = listed.stream().map(Host::name).collect(Collectors.toSet());
         hosts.keySet().retainAll(names);
+        byAlias.values().removeIf(host -> !names.contains(host.name()));
         givenUp.keySet().retainAll(names);
       }
       stale = false;
     }
+    warnOfSilence(changes);
     return changes;
+  }
+
+  private Change store(Host host) {
+    Host before = Objects.requireNonNullElse(hosts.put(host.name(), host), Host.unmentioned(host.name()));
+    host.names().stream().filter(name -> !name.equals(host.name())).forEach(alias -> byAlias.put(alias, host));
+    // Only where it still stands: an alias that it has lost may already be listed under its new owner.
+    before.names().forEach(name -> byAlias.computeIfPresent(name, (alias, owner) -> owner == before ? null : owner));
+    return new Change(before, host);
+  }
+
+  private static void warnOfSilence(List<Change> changes) {
+    List<String> names = changes.stream().filter(change -> change.after.silent() && !change.before.silent())
+        .map(change -> change.after.name()).sorted().toList();
+    if (!names.isEmpty()) {
+      LOG.warn("Most agents fell silent together, so their hosts may be gone. These {} take tasks only if no others can: {}{}",
+          names.size(), String.join(", ", names.subList(0, Math.min(names.size(), NAMES_IN_A_WARNING))),
+          names.size() > NAMES_IN_A_WARNING ? ", ..." : "");
+    }
   }
 }
