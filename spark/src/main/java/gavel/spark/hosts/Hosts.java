@@ -24,8 +24,8 @@ public final class Hosts implements AutoCloseable {
   private final SparkContext spark;
   private final Lease lease;
   private final Policy policy;
-  /** One to watch and one to report, so that neither waits for the other's call. */
-  private final ScheduledExecutorService threads = Executors.newScheduledThreadPool(2, task -> {
+  /** To watch, to report and to ask for executors, so that none waits for another's call. */
+  private final ScheduledExecutorService threads = Executors.newScheduledThreadPool(3, task -> {
     Thread thread = new Thread(task, "gavel-hosts");
     thread.setDaemon(true);
     return thread;
@@ -55,6 +55,7 @@ public final class Hosts implements AutoCloseable {
     Outputs outputs = new Outputs(scheduler, view, policy);
     Tap tap = new Tap(spark.dagScheduler(), jobs, outputs, new FetchFailures(scheduler, view, outputs, policy));
     Drains drains = new Drains(scheduler, view, jobs, outputs, tap, reporter);
+    Replacements replacements = new Replacements(scheduler, view, policy);
     // The first task already keeps to the bars that are there.
     outputs.hostsChanged(view.catchUp(Duration.ZERO));
     if (!spark.isLocal()) { // A local application has nowhere else to go.
@@ -69,6 +70,9 @@ public final class Hosts implements AutoCloseable {
       drains.releaseDone();
       exclusions.storeNew();
     });
+    if (!spark.isLocal()) {
+      repeat(REPORT_PAUSE_MILLIS, replacements::requestIfStalled);
+    }
   }
 
   private void repeat(long pauseMillis, Runnable step) {
