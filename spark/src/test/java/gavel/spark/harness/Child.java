@@ -72,6 +72,12 @@ public final class Child implements AutoCloseable {
     process.destroyForcibly().onExit().join();
   }
 
+  /** Sends SIGTERM, and waits for the exit. */
+  public void stop() throws Exception {
+    process.destroy();
+    awaitExit();
+  }
+
   public void pause() throws Exception {
     signal("STOP");
   }

@@ -64,13 +64,21 @@ public final class GavelCluster implements AutoCloseable {
     return secured ? Map.of("GAVEL_CREDENTIALS", keys(holder).toString()) : Map.of();
   }
 
-  private String gavel(String... arguments) throws Exception {
+  /** Runs a gavel command to its end, and gives what it printed. */
+  public String gavel(String... arguments) throws Exception {
     List<String> command = new ArrayList<>(List.of(arguments));
     command.add(0, binary().toString());
     try (Child child = new Child(directory.resolve("printed"), directory, environment("admin"), command)) {
       child.awaitSuccess();
       return child.output();
     }
+  }
+
+  /** Starts a gavel command that keeps running, such as an agent. */
+  public Child background(String... arguments) throws Exception {
+    List<String> command = new ArrayList<>(List.of(arguments));
+    command.add(0, binary().toString());
+    return new Child(Files.createTempFile(directory, arguments[0] + "-", ".log"), directory, environment("admin"), command);
   }
 
   /** The gavel command, built once for each test JVM. */

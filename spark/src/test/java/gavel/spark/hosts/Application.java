@@ -6,16 +6,20 @@ import gavel.spark.harness.Await;
 import java.io.BufferedReader;
 import java.io.File;
 import java.io.InputStreamReader;
+import java.lang.reflect.Method;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Queue;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import org.apache.spark.FetchFailed;
 import org.apache.spark.SparkConf;
 import org.apache.spark.api.java.JavaRDD;
@@ -33,7 +37,9 @@ abstract class Application {
   final ShuffleServices shuffleServices = new ShuffleServices();
   /** By stage id. */
   final Map<Integer, Integer> attempts = new ConcurrentHashMap<>();
-  final AtomicInteger fetchFailures = new AtomicInteger();
+  final Queue<FetchFailed> fetchFailures = new ConcurrentLinkedQueue<>();
+  /** Gavel's names for the hosts that Spark knows only by an alias. */
+  final Map<String, String> gavelNames = new HashMap<>();
   Client gavel;
   JavaSparkContext spark;
   String job;
@@ -48,7 +54,7 @@ abstract class Application {
     BufferedReader steps = new BufferedReader(new InputStreamReader(System.in));
     for (String step; (step = steps.readLine()) != null; ) {
       try {
-        System.out.println(PASSED + application.getClass().getDeclaredMethod(step).invoke(application) + END);
+        System.out.println(PASSED + application.run(step.split(" ")) + END);
       } catch (ReflectiveOperationException e) {
         e.printStackTrace();
         System.out.println(END);
@@ -57,13 +63,32 @@ abstract class Application {
     System.exit(0);
   }
 
-  /** Replaces the SparkContext with one under that job or, given none, with stock Spark. */
+  /** A step is a method's name, and then its arguments. */
+  private Object run(String[] step) throws ReflectiveOperationException {
+    for (Class<?> type = getClass(); type != null; type = type.getSuperclass()) {
+      for (Method method : type.getDeclaredMethods()) {
+        if (method.getName().equals(step[0]) && method.getParameterCount() == step.length - 1) {
+          return method.invoke(this, (Object[]) Arrays.copyOfRange(step, 1, step.length));
+        }
+      }
+    }
+    throw new NoSuchMethodException(step[0]);
+  }
+
+  /** Starts a context with an executor on each standalone Worker. */
   void begin(String job, Map<String, String> settings) throws Exception {
+    shuffleServices.startAll();
+    startContext(job, settings);
+    Await.until("three executors", () -> Standalone.HOSTS.stream().allMatch(scheduler()::hasExecutorsAliveOnHost));
+    forgetEvents();
+  }
+
+  /** Replaces the SparkContext with one under that job or, given none, with stock Spark. */
+  void startContext(String job, Map<String, String> settings) {
     if (spark != null) {
       spark.stop();
     }
     this.job = job;
-    shuffleServices.startAll();
     SparkConf conf = new SparkConf().set("spark.shuffle.service.enabled", "true").set("spark.locality.wait", "0");
     if (job != null) {
       conf.set("spark.plugins", "gavel.spark.GavelPlugin").set("spark.gavel.servers", servers)
@@ -79,11 +104,11 @@ abstract class Application {
 
       @Override
       public void onTaskEnd(SparkListenerTaskEnd event) {
-        fetchFailures.addAndGet(event.reason() instanceof FetchFailed ? 1 : 0);
+        if (event.reason() instanceof FetchFailed failure) {
+          fetchFailures.add(failure);
+        }
       }
     });
-    Await.until("three executors", () -> Standalone.HOSTS.stream().allMatch(scheduler()::hasExecutorsAliveOnHost));
-    forgetEvents();
   }
 
   TaskSchedulerImpl scheduler() {
@@ -97,7 +122,7 @@ abstract class Application {
   void forgetEvents() throws Exception {
     awaitEvents();
     attempts.clear();
-    fetchFailures.set(0);
+    fetchFailures.clear();
   }
 
   /** Of the last stage, which reads the shuffle. */
@@ -137,17 +162,21 @@ abstract class Application {
     });
   }
 
+  private String gavelName(String host) {
+    return gavelNames.getOrDefault(host, host);
+  }
+
   void decommission(String host, String timeout) {
-    gavel.call("DecommissionHost", Client.object().put("host", host).put("timeout", timeout));
+    gavel.call("DecommissionHost", Client.object().put("host", gavelName(host)).put("timeout", timeout));
   }
 
   void call(String method, String host) {
-    gavel.call(method, Client.object().put("host", host));
+    gavel.call(method, Client.object().put("host", gavelName(host)));
   }
 
   JsonNode describe(String name) {
     for (JsonNode host : gavel.call("ListHosts", Client.object().put("job", job)).path("hosts")) {
-      if (host.path("host").asText().equals(name)) {
+      if (host.path("host").asText().equals(gavelName(name))) {
         return host;
       }
     }

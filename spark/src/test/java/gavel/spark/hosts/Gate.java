@@ -13,7 +13,11 @@ record Gate(File directory) implements Serializable {
   }
 
   void pass() throws Exception {
-    new File(directory, here()).createNewFile();
+    passFor(here());
+  }
+
+  void passFor(String host) throws Exception {
+    new File(directory, host).createNewFile();
     Await.until("the gate to open", this::isOpen);
   }
 
@@ -23,6 +27,12 @@ record Gate(File directory) implements Serializable {
 
   void awaitTasksOn(String... hosts) throws Exception {
     Await.until("tasks at the gate", () -> Set.of(directory.list()).containsAll(Set.of(hosts)));
+  }
+
+  /** Waits for one task, and gives its host. */
+  String awaitTask() throws Exception {
+    Await.until("a task at the gate", () -> directory.list().length > 0);
+    return directory.list()[0];
   }
 
   void open() throws Exception {

@@ -5,30 +5,26 @@ import static gavel.spark.hosts.Standalone.B;
 import static gavel.spark.hosts.Standalone.C;
 import static gavel.spark.hosts.Standalone.DRIVER;
 import static gavel.spark.hosts.Standalone.HOSTS;
-import static java.util.stream.Collectors.toSet;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
-import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import gavel.spark.client.Client;
 import gavel.spark.harness.Await;
 import gavel.spark.shuffle.ShuffleDirectory;
 import java.io.File;
+import java.io.Serializable;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Set;
-import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
-import org.apache.spark.ShuffleDependency;
 import org.apache.spark.ShuffleStatus;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaPairRDD;
-import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.function.MapFunction;
 import org.apache.spark.api.java.function.MapPartitionsFunction;
 import org.apache.spark.sql.Dataset;
@@ -38,17 +34,13 @@ import org.apache.spark.sql.functions;
 import scala.Tuple2;
 
 /** The steps of {@link HostsIT}, which run in the driver. */
-final class HostCases extends Application {
-  private static final String HOUR = "3600s";
-  private static final int MAPS = 6;
-  private static final int REDUCERS = 3;
+final class HostCases extends Cases {
+  private static final int CROWD = 1500;
 
   private Future<List<String>> waiting;
-
-  /** Another job that never lets go keeps hosts decommissioning for as long as a case needs. */
-  void startAnotherJob() {
-    gavel.call("AcquireJob", Client.object().put("job", "keeper").put("driver", "d").put("ttl", HOUR));
-  }
+  private JavaPairRDD<Integer, Integer> written;
+  private Gate readers;
+  private Future<List<Integer>> reading;
 
   void beginWithDefaults() throws Exception {
     // One counted fetch failure ends a job, and comes without delay.
@@ -139,6 +131,25 @@ final class HostCases extends Application {
     awaitRelease(B);
   }
 
+  /** The driver stops at the gate as it takes this in, when the executor that sent it is already idle. */
+  private record SlowResult(Gate gate, String host) implements Serializable {
+    private Object readResolve() throws Exception {
+      gate.passFor(host);
+      return this;
+    }
+  }
+
+  void aDrainWaitsForTheLastResultOfAStage() throws Exception {
+    Gate gate = gate();
+    Future<List<SlowResult>> result = tasks(1).map(one -> new SlowResult(gate, Gate.here())).collectAsync();
+    String host = gate.awaitTask();
+    drain(host);
+    assertHeld(host);
+    gate.open();
+    assertEquals(host, result.get().get(0).host());
+    awaitRelease(host);
+  }
+
   void aDrainWaitsForOutputsThatAreStillToBeRead() throws Exception {
     JavaPairRDD<Integer, Integer> shuffle = shuffle();
     Gate gate = gate();
@@ -206,7 +217,7 @@ final class HostCases extends Application {
     assertEquals(0L, (long) outputs.withMapStatuses(all ->
         Arrays.stream(all).filter(one -> one != null && one.location().equals(ShuffleDirectory.LOCATION)).count()));
     awaitEvents();
-    assertEquals(0, fetchFailures.get());
+    assertEquals(0, fetchFailures.size());
     assertEquals(Set.of(1), Set.copyOf(attempts.values()));
     assertEquals(600, sql.read().json(root + "/out").distinct().count());
   }
@@ -227,7 +238,7 @@ final class HostCases extends Application {
     shuffleServices.stop(B);
     assertEquals(List.of(MAPS, MAPS, MAPS), shuffle.values().collect());
     awaitEvents();
-    assertEquals(0, fetchFailures.get());
+    assertEquals(0, fetchFailures.size());
   }
 
   void aShortNoticeUnregistersOutputsAtOnce() throws Exception {
@@ -276,6 +287,101 @@ final class HostCases extends Application {
       drain(C);
       shuffleServices.stop(B);
     }));
+  }
+
+  void awaitAgent(String host, String state) throws Exception {
+    Await.until(host + "'s agent to be " + state,
+        () -> describe(host).path("agentState").asText().equals("AGENT_STATE_" + state));
+    catchUp();
+  }
+
+  void writeShuffle() throws Exception {
+    written = writtenShuffle();
+  }
+
+  void startReading() throws Exception {
+    readers = gate();
+    reading = behind(readers, shuffle()).collectAsync();
+    readers.awaitTasksOn(A, B, C);
+  }
+
+  void theFailureToReadCounts() throws Exception {
+    readers.open();
+    assertExhausted(reading);
+  }
+
+  void outputsAreRebuiltWithout(String host) throws Exception {
+    Await.until(host + "'s outputs to go", () -> !outputHosts(written).contains(host));
+    assertEquals(2, outputHosts(written).size());
+    assertEquals(List.of(MAPS, MAPS, MAPS), written.values().collect());
+  }
+
+  void outputsAreKept() throws Exception {
+    assertEquals(Set.of(A, B, C), outputHosts(written));
+  }
+
+  void tasksRunOn(String hosts) throws Exception {
+    catchUp();
+    assertEquals(Set.of(hosts.split(",")), hostsUsed());
+  }
+
+  void callHost(String host, String gavelName) {
+    gavelNames.put(host, gavelName);
+  }
+
+  void beginWithDynamicAllocation(String shuffleService) throws Exception {
+    shuffleServices.startAll();
+    startContext("dynamic", Map.of("spark.dynamicAllocation.enabled", "true", "spark.dynamicAllocation.minExecutors", "1",
+        "spark.dynamicAllocation.executorIdleTimeout", "1s", "spark.shuffle.service.enabled", shuffleService,
+        "spark.executor.cores", "1", "spark.stage.maxConsecutiveAttempts", "1", "spark.shuffle.io.maxRetries", "0"));
+  }
+
+  /** One task needs one executor, and Spark has one. */
+  void aBarredExecutorDoesNotStandInForAUsableOne() throws Exception {
+    String first = tasks(1).map(one -> Gate.here()).first();
+    drain(first);
+    assertNotEquals(first, tasks(1).map(one -> Gate.here()).first());
+  }
+
+  /** With the shuffle service the executor has been removed by then. With shuffle tracking it stays, idle. */
+  void anIdleHostsOutputsHoldItsDrainAndGoWithIt() throws Exception {
+    Gate maps = gate();
+    JavaPairRDD<Integer, Integer> shuffle = tasks(3).mapToPair(one -> {
+      maps.pass();
+      return new Tuple2<>(0, one);
+    }).reduceByKey(Integer::sum, REDUCERS);
+    Gate reducer = gate();
+    Future<List<Integer>> sums = behind(reducer, shuffle).takeAsync(1);
+    maps.awaitTasksOn(A, B, C);
+    maps.open();
+    String idle = idleHost(reducer);
+    if (spark.getConf().getBoolean("spark.shuffle.service.enabled", false)) {
+      Await.until("the idle executor's removal", () -> !scheduler().hasExecutorsAliveOnHost(idle));
+    }
+    drain(idle);
+    assertHeld(idle);
+    assertEquals(Set.of(A, B, C), outputHosts(shuffle));
+    decommission(idle, "0s");
+    Await.until("its outputs to go", () -> !outputHosts(shuffle).contains(idle));
+    reducer.open();
+    assertEquals(List.of(3), sums.get());
+    assertEquals(2, readerAttempts());
+    assertFalse(outputHosts(shuffle).contains(idle));
+  }
+
+  void beginAlone() {
+    startContext("crowd", Map.of("spark.master", "local"));
+  }
+
+  /** More than fit in one batch of releases. */
+  void aCrowdOfHostsIsReleased() throws Exception {
+    ObjectNode batch = Client.object();
+    for (int i = 0; i < CROWD; i++) {
+      batch.withArray("calls").addObject().putObject("decommissionHost").put("host", "crowd-" + i).put("timeout", HOUR);
+    }
+    assertEquals(List.of(), gavel.call("Batch", batch).findValues("error"));
+    Await.until("every release", () -> gavel.pages("ListHosts", Client.object().put("job", job)).stream()
+        .flatMap(page -> page.findValues("waitingFor").stream()).noneMatch(waits -> waits.findValuesAsText("job").contains(job)));
   }
 
   void beginWithEmrKeysOff() throws Exception {
@@ -371,48 +477,18 @@ final class HostCases extends Application {
     }
   }
 
-  private void drain(String... hosts) throws Exception {
-    for (String host : hosts) {
-      decommission(host, HOUR);
-    }
-    awaitBarred(true, List.of(hosts));
-  }
-
-  /** By the time the driver releases a new, unused host, it has acted on every earlier change. */
-  private void catchUp() throws Exception {
-    String witness = UUID.randomUUID().toString();
-    decommission(witness, "-1s");
-    awaitRelease(witness);
-  }
-
-  private boolean held(String host) {
-    return describe(host).path("waitingFor").findValuesAsText("job").contains(job);
-  }
-
-  private void awaitRelease(String host) throws Exception {
-    Await.until("the release of " + host, () -> !held(host));
-  }
-
-  private void assertHeld(String host) throws Exception {
-    catchUp();
-    assertTrue(held(host), host + " was released");
-  }
-
   private List<String> executors() {
     return HOSTS.stream().map(host -> scheduler().getExecutorsAliveOnHost(host).toString()).toList();
   }
 
   /** Waits for one task at the gate, and gives a host other than its own. */
   private static String idleHost(Gate gate) throws Exception {
-    Await.until("a task at the gate", () -> gate.directory().list().length > 0);
-    return gate.directory().list()[0].equals(A) ? B : A;
+    return gate.awaitTask().equals(A) ? B : A;
   }
 
-  /** Every map task writes 1 for every reducer. */
   private JavaPairRDD<Integer, Integer> shuffle() throws Exception {
     assertEquals(Set.of(A, B, C), hostsUsed());
-    return tasks(MAPS).flatMap(one -> List.of(0, 1, 2).iterator()).mapToPair(key -> new Tuple2<>(key, 1))
-        .reduceByKey(Integer::sum, REDUCERS);
+    return ones();
   }
 
   private JavaPairRDD<Integer, Integer> writtenShuffle() throws Exception {
@@ -420,14 +496,6 @@ final class HostCases extends Application {
     shuffle.count();
     assertEquals(Set.of(A, B, C), outputHosts(shuffle));
     return shuffle;
-  }
-
-  /** Each reducer stops at the gate before it looks for the outputs. */
-  private JavaRDD<Integer> behind(Gate gate, JavaPairRDD<Integer, Integer> shuffle) {
-    return tasks(REDUCERS).mapPartitions(ones -> {
-      gate.pass();
-      return ones;
-    }).zipPartitions(shuffle.values(), (ones, sums) -> sums);
   }
 
   private interface Step {
@@ -441,23 +509,5 @@ final class HostCases extends Application {
     trouble.run();
     gate.open();
     return sums;
-  }
-
-  private static void assertExhausted(Future<?> job) {
-    String message = assertThrows(ExecutionException.class, job::get).getCause().getMessage();
-    assertTrue(message.contains("maximum allowable number of times: 1"), message);
-  }
-
-  private static int id(JavaPairRDD<?, ?> shuffle) {
-    return ((ShuffleDependency<?, ?, ?>) shuffle.rdd().dependencies().head()).shuffleId();
-  }
-
-  private Set<String> outputHosts(JavaPairRDD<?, ?> shuffle) {
-    return outputHosts(id(shuffle));
-  }
-
-  private Set<String> outputHosts(int shuffle) {
-    return scheduler().mapOutputTracker().shuffleStatuses().apply(shuffle).withMapStatuses(outputs ->
-        Arrays.stream(outputs).filter(Objects::nonNull).map(output -> output.location().host()).collect(toSet()));
   }
 }

@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import gavel.spark.harness.Child;
+import java.io.IOException;
 
 /** The test's end of an {@link Application}. */
 record Remote(Child driver) implements AutoCloseable {
@@ -17,6 +18,10 @@ record Remote(Child driver) implements AutoCloseable {
     assertTrue(passed >= 0, output);
     assertFalse(output.matches("(?s).*ERROR (Hosts|Tap):.*"), output); // The jar only logs its own faults.
     return output.substring(passed + Application.PASSED.length(), output.indexOf(Application.END));
+  }
+
+  String log() throws IOException {
+    return driver.output();
   }
 
   @Override
