@@ -29,7 +29,7 @@ final class YarnMain {
     System.exit(1); // Hadoop's threads would keep the JVM alive.
   }
 
-  private static YarnConfiguration settings() {
+  static YarnConfiguration settings() {
     YarnConfiguration conf = new YarnConfiguration();
     conf.set(YarnConfiguration.RM_BIND_HOST, "127.0.0.1");
     conf.set(YarnConfiguration.NM_BIND_HOST, "127.0.0.1");
