@@ -75,8 +75,9 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	if h.state == lost && !dead {
 		s.becomeActive(h)
 	}
-	// An agent claims its aliases once. So a goodbye that is heard late takes no address from the host that has it now.
-	if agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE && (old.GetName() != agent.GetName() || !slices.Equal(old.GetAliases(), agent.GetAliases())) {
+	// An agent claims its aliases as it comes or returns. So a goodbye that is heard late takes none from the host that has it now.
+	arrives := old.GetName() != agent.GetName() || old.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
+	if agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE && (arrives || !slices.Equal(old.GetAliases(), agent.GetAliases())) {
 		s.claimAliases(h, agent.GetAliases())
 	}
 	s.takeAgentNotices(h, r)

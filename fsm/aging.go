@@ -59,6 +59,9 @@ func (s *State) ageHosts(aging *Aging) {
 			s.hosts.Delete(h.name)
 			s.revision++
 			s.hostForgotten, s.hostsRevision, s.mentioned = s.revision, s.revision, ""
+		} else if h.gone() && len(h.aliases) > 0 && h.idleness.length >= keepAliases {
+			s.setAliases(h, nil)
+			s.hostChanged(h)
 		}
 	}
 }

@@ -96,3 +96,19 @@ func TestHostsAndTheirWithdrawnNoticesAreBounded(t *testing.T) {
 	require.Contains(t, m.try(&gavelv1.DecommissionHostRequest{Host: "one more"}).GetError().GetMessage(), "100000 hosts, which is the limit")
 	m.must(&gavelv1.DecommissionHostRequest{Host: "h"})
 }
+
+func TestGoneHostGivesUpItsAliasesUntilItsAgentReturns(t *testing.T) {
+	m := newMachine(t)
+	report := func(state gavelv1.AgentState) {
+		m.Report(&storedv1.AgentReport{Host: "pod", Agent: &storedv1.Agent{Name: "a", GossipAddress: "unused", State: state, Aliases: []string{"10.0.0.5"}}})
+	}
+	aliases := func() []string { return m.must(&gavelv1.ListHostsRequest{}).GetListHosts().GetHosts()[0].GetAliases() }
+	report(gavelv1.AgentState_AGENT_STATE_ALIVE)
+	report(gavelv1.AgentState_AGENT_STATE_DEAD)
+	m.age(time.Minute, 9*time.Minute)
+	require.NotEmpty(t, aliases())
+	m.age(time.Minute)
+	require.Empty(t, aliases())
+	report(gavelv1.AgentState_AGENT_STATE_ALIVE)
+	require.NotEmpty(t, aliases())
+}

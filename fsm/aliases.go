@@ -2,9 +2,14 @@ package fsm
 
 import (
 	"slices"
+	"time"
 
 	"github.com/gavel/gavel/internal/protocol"
 )
+
+// keepAliases is how long a gone host keeps its aliases once its agent has ended. Drivers have seen it go by then, and
+// the next machine with that address may have no agent to claim it.
+const keepAliases = 10 * time.Minute
 
 // claimAliases gives a host the other names that its agent has reported, and takes each from any host that had it.
 // Addresses are reused, as by a pod that starts after another has gone.
