@@ -25,8 +25,10 @@ type Output struct {
 
 	// S3 is the client for a Dir on S3. Nil means one with the AWS SDK's usual credentials, region and endpoint.
 	S3 *s3.Client
-	// WorkDir is the local directory under which tasks write what is then uploaded to S3. The default is the system's
-	// temporary directory. A stage that is [Stage.OnExecutors] needs one that the executors share with the driver.
+	// WorkDir is the local directory under which tasks write. Their files are then uploaded, moved or, from another file
+	// system, copied. A stage that is [Stage.OnExecutors] needs one that the executors share with the driver.
+	// For S3 the default is the system's temporary directory. Otherwise it is inside Dir, where a reader's pattern such
+	// as **/*.parquet can match the files of a task that is running or was killed.
 	WorkDir string
 }
 

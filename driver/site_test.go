@@ -36,7 +36,7 @@ func (d directory) output(*scriptDriver) driver.Output {
 func (d directory) files() map[string]string { return testcluster.ReadFiles(d.t, d.path) }
 
 func (d directory) lose(job *scriptJob, name string) {
-	paths, _ := filepath.Glob(filepath.Join(d.path, "_gavel/staging/*", fmt.Sprint(job.runID), "*/*", name))
+	paths, _ := filepath.Glob(filepath.Join(d.path, "_gavel/staging/*", fmt.Sprint(job.runID), "*", stagedPattern(name)))
 	for _, path := range paths {
 		// A task's file that goes before the driver has seen it was simply never written.
 		if content, _ := os.ReadFile(path); name == driver.SuccessFile || string(content) == job.won()[name] {

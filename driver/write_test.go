@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,9 +49,13 @@ func checkListing(t *testing.T, files map[string]string) {
 	}
 }
 
+func stagedPattern(name string) string {
+	return fmt.Sprintf("_*-%.16x-*", sha256.Sum256([]byte(name)))
+}
+
 func staged(t *testing.T, dir, name string) string {
 	t.Helper()
-	paths, _ := filepath.Glob(filepath.Join(dir, "_gavel/staging/*/*/*/*", name))
+	paths, _ := filepath.Glob(filepath.Join(dir, "_gavel/staging/*/*/*", stagedPattern(name)))
 	require.Len(t, paths, 1)
 	return paths[0]
 }
@@ -284,5 +289,32 @@ func TestObstaclesAreFoundWhileTheOldOutputIsWhole(t *testing.T) {
 		require.NoError(t, os.Remove(out.Dir+"/link"))
 		require.Equal(t, map[string]string{"_SUCCESS": "", "a": "old", "dir/mine": "", "file": ""}, testcluster.ReadFiles(t, out.Dir))
 		require.Empty(t, testcluster.ReadFiles(t, elsewhere))
+	}
+}
+
+func TestNoReadersPatternMatchesAFileBeforeItIsPublished(t *testing.T) {
+	t.Parallel()
+	// Where there is a /dev/shm, the second is on another file system.
+	for _, workDir := range []string{t.TempDir(), testcluster.MemoryDir(t)} {
+		c, out := newCluster(t), driver.Output{Dir: t.TempDir(), WorkDir: workDir}
+		requireNoMatch := func() {
+			require.NoError(t, filepath.WalkDir(out.Dir, func(path string, _ fs.DirEntry, err error) error {
+				require.NotRegexp(t, `part-|day=|\.parquet`, path)
+				return err
+			}))
+		}
+		stage, task := writing(t, "rows", "part-0.parquet", "day=1/part-1.parquet")
+		_, err := stopAt(t, c, "sealed").Write(stage, out, func(ctx context.Context, attempt driver.Task) error {
+			require.NotContains(t, attempt.Dir, out.Dir)
+			return task(ctx, attempt)
+		})
+		require.ErrorIs(t, err, context.Canceled)
+		requireNoMatch()
+
+		_, err = takeOver(t, c, "j").Write(stage, out, nil)
+		require.NoError(t, err)
+		require.Equal(t, map[string]string{"part-0.parquet": "rows", "day=1/part-1.parquet": "rows"}, published(t, out.Dir))
+		left, _ := os.ReadDir(workDir)
+		require.Empty(t, left)
 	}
 }

@@ -82,7 +82,7 @@ func Open(ctx context.Context, config Config) (_ *Output, err error) {
 		return nil, err
 	}
 	if !o.inBucket() {
-		o.store = &renames{directory: directory(o.dir), steps: o.steps}
+		o.store = &renames{directory: directory(o.dir), steps: o.steps, scratch: newScratch(config.WorkDir)}
 	} else {
 		if config.S3 == nil {
 			if config.S3, err = NewS3Client(ctx); err != nil {

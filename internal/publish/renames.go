@@ -24,14 +24,20 @@ const mkdirTries = 5
 type renames struct {
 	directory
 	steps
-	// attemptDirs flushes the names in staging.
-	attemptDirs durable.SharedSync
+	// scratch has no workDir if attempts write in staging.
+	scratch
+	stagedNames durable.SharedSync
 }
 
 func binOf(p publication) string { return path.Join(p.workDir, "_bin") }
 
 // open syncs every directory above staging, since a late sweep may have removed any, which was then made anew.
 func (r *renames) open(_ context.Context, s staging) (err error) {
+	if r.workDir != "" {
+		if err := r.makeWorkDir(); err != nil {
+			return err
+		}
+	}
 	if err := durable.MkdirAll(r.locate(PrivateDir), 0o777); err != nil {
 		return err
 	}
@@ -45,28 +51,6 @@ func (r *renames) open(_ context.Context, s staging) (err error) {
 		err = durable.Sync(r.locate(dir))
 	}
 	return err
-}
-
-// attemptDir makes no parent: a deposed driver must not bring back a directory that was swept.
-func (r *renames) attemptDir(s staging, attempt string) (string, error) {
-	dir := r.locate(path.Join(s.dir, attempt))
-	return dir, os.Mkdir(dir, 0o777)
-}
-
-func (r *renames) stage(_ context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
-	made := r.attemptDirs.Changed()
-	files, err := scan(dir, true)
-	if err == nil {
-		err = check(files)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return files, r.attemptDirs.Sync(r.locate(s.dir), made)
-}
-
-func (r *renames) isStaged(_ context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error) {
-	return r.isAt(s.source(file), file, byContent)
 }
 
 func (r *renames) place(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
@@ -161,7 +145,7 @@ func (r *renames) move(ctx context.Context, s staging, file *gavelv1.StagedFile)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	source, destination := r.locate(s.source(file)), r.locate(file.GetName())
+	source, destination := r.locate(r.source(s, file)), r.locate(file.GetName())
 	err := os.Rename(source, destination)
 	for tries := 0; err != nil; tries++ {
 		// A directory is made only for a file that is still staged, so that a late driver adds none.
@@ -214,6 +198,9 @@ func (r *renames) giveUp(ctx context.Context, p publication, _ bool) error {
 
 // sweep cannot tell one claim's files from another's, but a writer that lost the output has no use for any.
 func (r *renames) sweep(ctx context.Context, s staging, beforeClaim int64) error {
+	if err := r.removeScratch(s, func(claim int64, _ string) bool { return claim < beforeClaim }); err != nil {
+		r.logger.Warn("cannot remove what tasks left in the work directory", "error", err)
+	}
 	if beforeClaim != allClaims {
 		return r.sweepRival(ctx, s)
 	}
@@ -252,5 +239,3 @@ func (r *renames) removeEmpty(dir string) {
 		}
 	}
 }
-
-func (*renames) close(staging) error { return nil }

@@ -3,36 +3,32 @@ package publish
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
-	"github.com/gavel/gavel/internal/durable"
 )
 
-// scan lists and hashes the files that an attempt wrote, and syncs them if they are to stay where they are.
-func scan(dir string, sync bool) ([]*gavelv1.StagedFile, error) {
+// scan lists and hashes the files that an attempt wrote.
+func scan(dir string) ([]*gavelv1.StagedFile, error) {
 	var files []*gavelv1.StagedFile
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
 		if entry.IsDir() {
-			if err = makeWritable(path, entry); err == nil && sync {
-				err = durable.Sync(path)
-			}
-			return err
+			return makeWritable(path, entry)
 		}
 		name, _ := filepath.Rel(dir, path) // Both are absolute.
 		file := &gavelv1.StagedFile{Name: filepath.ToSlash(name)}
 		if !entry.Type().IsRegular() {
 			return UnfitError{fmt.Errorf("%q is a link or a special file, and only regular files are published", file.GetName())}
 		}
-		file.Size, file.Sha256, err = hashFile(path, sync)
+		file.Size, file.Sha256, err = hashFile(path)
 		files = append(files, file)
 		return err
 	})
@@ -48,19 +44,22 @@ func makeWritable(path string, dir fs.DirEntry) error {
 	return os.Chmod(path, info.Mode()|0o700)
 }
 
-func hashFile(path string, sync bool) (size int64, sum string, err error) {
+func hashFile(path string) (size int64, sum string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return 0, "", err
 	}
-	if size, sum, err = hashAll(file); err == nil && sync {
-		err = file.Sync()
-	}
-	return size, sum, errors.Join(err, file.Close())
+	defer file.Close()
+	return hashAll(file)
 }
 
+type hashBuffer [64 << 10]byte
+
+var hashBuffers = sync.Pool{New: func() any { return new(hashBuffer) }}
+
 func hashAll(content io.Reader) (size int64, sum string, err error) {
-	hash := sha256.New()
-	size, err = io.Copy(hash, content)
+	hash, buffer := sha256.New(), hashBuffers.Get().(*hashBuffer)
+	defer hashBuffers.Put(buffer)
+	size, err = io.CopyBuffer(hash, struct{ io.Reader }{content}, buffer[:]) // A file's WriteTo would make a buffer of its own.
 	return size, hex.EncodeToString(hash.Sum(nil)), err
 }

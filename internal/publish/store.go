@@ -94,11 +94,6 @@ func stagingOf(w *gavelv1.Writer) staging {
 	return staging{dir: path.Join(stagingRoot, pathSegment(w.GetCluster()), strconv.FormatUint(w.GetRunId(), 10), pathSegment(w.GetStage()))}
 }
 
-// source is where a file waits on a file system.
-func (s staging) source(file *gavelv1.StagedFile) string {
-	return path.Join(s.dir, file.GetAttempt(), file.GetName())
-}
-
 var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,63}$`)
 
 // pathSegment maps names to single file names, one to one even where the file system ignores case.

@@ -40,9 +40,7 @@ const (
 type uploads struct {
 	bucket
 	steps
-	workDir string
-	// driver is in the names of the local directories in which this driver's attempts write.
-	driver string
+	scratch
 	probed bool
 	parts  *semaphore.Weighted
 	// spent has the nonces of the uploads that this driver saw completed, which a sweep need not abort.
@@ -50,20 +48,14 @@ type uploads struct {
 }
 
 func newUploads(b bucket, workDir string, s steps) *uploads {
-	return &uploads{bucket: b, steps: s, workDir: cmp.Or(workDir, os.TempDir()), driver: newNonce()[:8], parts: semaphore.NewWeighted(partsInFlight)}
+	return &uploads{bucket: b, steps: s, scratch: newScratch(cmp.Or(workDir, os.TempDir())), parts: semaphore.NewWeighted(partsInFlight)}
 }
-
-// scratchPrefix is followed by CLAIM-DRIVER, so that a sweep finds what a driver that was killed has left.
-func scratchPrefix(s staging) string { return "gavel-" + hashBytes([]byte(s.dir))[:16] + "-" }
 
 func (u *uploads) open(ctx context.Context, s staging) (err error) {
 	if u.probed {
 		return nil
 	}
-	if u.workDir, err = filepath.Abs(u.workDir); err == nil {
-		err = os.MkdirAll(u.workDir, 0o777)
-	}
-	if err != nil {
+	if err := u.makeWorkDir(); err != nil {
 		return err
 	}
 	// A late sweep can delete a probe's object, which looks like an ignored condition.
@@ -76,18 +68,8 @@ func (u *uploads) open(ctx context.Context, s staging) (err error) {
 	return err
 }
 
-func (u *uploads) attemptDir(s staging, attempt string) (string, error) {
-	scratch := filepath.Join(u.workDir, fmt.Sprint(scratchPrefix(s), s.claim, "-", u.driver))
-	// The work directory may be one that all users share.
-	if err := os.MkdirAll(scratch, 0o700); err != nil {
-		return "", err
-	}
-	dir := filepath.Join(scratch, attempt)
-	return dir, os.Mkdir(dir, 0o777)
-}
-
 func (u *uploads) stage(ctx context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
-	files, err := scan(dir, false)
+	files, err := scan(dir)
 	if err == nil {
 		err = check(files)
 	}
@@ -312,22 +294,5 @@ func (u *uploads) abortRecorded(ctx context.Context, record string) error {
 	return u.abort(ctx, file)
 }
 
-func (u *uploads) removeScratch(s staging, chosen func(claim int64, driver string) bool) error {
-	entries, err := os.ReadDir(u.workDir)
-	if absent(err) {
-		return nil
-	}
-	for _, entry := range entries {
-		if claim, driver, ok := parseClaimed(entry.Name(), scratchPrefix(s)); ok && chosen(claim, driver) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(u.workDir, entry.Name())))
-		}
-	}
-	return err
-}
-
 // sweepRival leaves another job's uploads to that job. The log keeps it from completing them.
 func (*uploads) sweepRival(context.Context, staging) error { return nil }
-
-func (u *uploads) close(s staging) error {
-	return u.removeScratch(s, func(_ int64, driver string) bool { return driver == u.driver })
-}

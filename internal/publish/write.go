@@ -55,7 +55,7 @@ func (o *Output) NewWrite(self *gavelv1.Writer, stage Stage) *Write {
 func (w *Write) AttemptDir(attempt string) (string, error) {
 	dir, err := w.store.attemptDir(w.staging, attempt)
 	if absent(err) {
-		return "", UnfitError{fmt.Errorf("the staging directory is gone: %w", err)}
+		return "", errStagingGone(err)
 	}
 	return dir, err
 }

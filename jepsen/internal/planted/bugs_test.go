@@ -167,8 +167,12 @@ var driverBugs = []bug{
 	}},
 	{"publish-by-listing", "published files", []edit{
 		{publish + "renames.go", `r.step("moved all")`, `if PLANTED {
-		sources, _ := filepath.Glob(r.locate(p.staging.dir + "/p*-e*/*"))
-		for _, source := range sources { _ = os.Rename(source, r.locate(filepath.Base(source))) }
+		sources, _ := filepath.Glob(r.locate(p.staging.dir + "/_p*-e*"))
+		for _, source := range sources {
+		for _, file := range p.GetFiles() {
+		if strings.Contains(source, hashBytes([]byte(file.GetName()))[:32]) { _ = os.Rename(source, r.locate(file.GetName())) }
+		}
+		}
 		}
 		r.step("moved all")`},
 	}},

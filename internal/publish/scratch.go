@@ -1,0 +1,54 @@
+package publish
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// scratch is the local directories, outside the output, in which attempts write.
+type scratch struct {
+	workDir string
+	// driver is in the names of this driver's directories.
+	driver string
+}
+
+func newScratch(workDir string) scratch { return scratch{workDir: workDir, driver: newNonce()[:8]} }
+
+// scratchPrefix is followed by CLAIM-DRIVER, so that a sweep finds what a driver that was killed has left.
+func scratchPrefix(s staging) string { return ".gavel-tasks-" + hashBytes([]byte(s.dir))[:16] + "-" }
+
+func (c *scratch) makeWorkDir() (err error) {
+	if c.workDir, err = filepath.Abs(c.workDir); err != nil {
+		return err
+	}
+	return os.MkdirAll(c.workDir, 0o777)
+}
+
+func (c *scratch) attemptDir(s staging, attempt string) (string, error) {
+	own := filepath.Join(c.workDir, fmt.Sprint(scratchPrefix(s), s.claim, "-", c.driver))
+	// The work directory may be one that all users share.
+	if err := os.MkdirAll(own, 0o700); err != nil {
+		return "", err
+	}
+	dir := filepath.Join(own, attempt)
+	return dir, os.Mkdir(dir, 0o777)
+}
+
+func (c *scratch) removeScratch(s staging, chosen func(claim int64, driver string) bool) error {
+	entries, err := os.ReadDir(c.workDir)
+	if absent(err) {
+		return nil
+	}
+	for _, entry := range entries {
+		if claim, driver, ok := parseClaimed(entry.Name(), scratchPrefix(s)); ok && chosen(claim, driver) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(c.workDir, entry.Name())))
+		}
+	}
+	return err
+}
+
+func (c *scratch) close(s staging) error {
+	return c.removeScratch(s, func(_ int64, driver string) bool { return driver == c.driver })
+}

@@ -1,0 +1,99 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"syscall"
+
+	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/internal/durable"
+)
+
+// stagedName has nothing of the file's own name, so that no reader's pattern, such as **/*.parquet, matches it.
+func stagedName(attempt string, file *gavelv1.StagedFile) string {
+	return fmt.Sprintf("_%s-%.32s-%.16s", attempt, hashBytes([]byte(file.GetName())), file.GetSha256())
+}
+
+// source is where a file waits. The first release left it under its own name, in its attempt's directory.
+func (d directory) source(s staging, file *gavelv1.StagedFile) string {
+	first := path.Join(s.dir, file.GetAttempt(), file.GetName())
+	if info, err := os.Lstat(d.locate(first)); err == nil && info.Mode().IsRegular() {
+		return first
+	}
+	return path.Join(s.dir, stagedName(file.GetAttempt(), file))
+}
+
+// attemptDir makes no parent in staging: a deposed driver must not bring back a directory that was swept.
+func (r *renames) attemptDir(s staging, attempt string) (string, error) {
+	if r.workDir != "" {
+		return r.scratch.attemptDir(s, attempt)
+	}
+	dir := r.locate(path.Join(s.dir, attempt))
+	return dir, os.Mkdir(dir, 0o777)
+}
+
+// stage puts the files of all attempts in one directory, so that one sync of that serves many.
+func (r *renames) stage(_ context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
+	files, err := scan(dir)
+	if err == nil {
+		err = check(files)
+	}
+	if err != nil {
+		return nil, err
+	}
+	staged := make([]string, len(files))
+	for i, file := range files {
+		staged[i] = r.locate(path.Join(s.dir, stagedName(filepath.Base(dir), file)))
+		if err := moveFile(filepath.Join(dir, file.GetName()), staged[i]); err != nil {
+			if _, gone := os.Stat(r.locate(s.dir)); absent(gone) {
+				return nil, errStagingGone(gone)
+			}
+			return nil, err
+		}
+	}
+	moved := r.stagedNames.Changed()
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
+	}
+	for _, file := range staged {
+		if err := durable.Sync(file); err != nil {
+			return nil, err
+		}
+	}
+	return files, r.stagedNames.Sync(r.locate(s.dir), moved)
+}
+
+func errStagingGone(cause error) error {
+	return UnfitError{fmt.Errorf("the staging directory is gone: %w", cause)}
+}
+
+// moveFile copies if the work directory is on another file system.
+func moveFile(from, to string) error {
+	if err := os.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
+		return err
+	}
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	destination, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode())
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(destination, source)
+	return errors.Join(err, destination.Close())
+}
+
+func (r *renames) isStaged(_ context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error) {
+	return r.isAt(r.source(s, file), file, byContent)
+}
