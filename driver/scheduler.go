@@ -46,6 +46,8 @@ type scheduler struct {
 	// awaited is the attempt that was last reported as the oldest, and starved is set while none can start.
 	awaited *attemptRun
 	starved bool
+	// givenUp has the tasks that failed for good in a stage that keeps going.
+	givenUp []*TaskError
 }
 
 type task struct {
@@ -91,6 +93,8 @@ func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work
 	switch {
 	case j.ctx.Err() != nil || s.failure != nil:
 		return cmp.Or(context.Cause(j.ctx), s.failure)
+	case len(s.givenUp) > 0:
+		return s.givenUp[0]
 	case s.committed < stage.Partitions:
 		return errRoundCut
 	}
@@ -108,7 +112,7 @@ func (s *scheduler) run(ctx context.Context) {
 		if s.stage.OnExecutors {
 			hostsChanged = s.job.hosts.Changed()
 		}
-		going := s.failure == nil && s.round.intact.Err() == nil && s.committed < s.stage.Partitions
+		going := s.failure == nil && s.round.intact.Err() == nil && s.committed+len(s.givenUp) < s.stage.Partitions
 		// Finished work that waits for its commit is bounded too, since a crash would lose it.
 		for going && s.working < s.stage.Parallel && s.inFlight/2 < s.stage.Parallel && s.launchNext(ctx) {
 			s.starved = false
@@ -238,7 +242,10 @@ func (s *scheduler) failed(t *task, a *attemptRun, err error) {
 	}
 	_, permanent := errors.AsType[permanentError](err)
 	failure := &TaskError{Attempt: a.Attempt, Failures: t.failures, Err: err}
-	if failure.Final = permanent || len(t.running) == 0 && t.failures >= s.stage.MaxAttempts; failure.Final {
+	if failure.Final = permanent || len(t.running) == 0 && t.failures >= s.stage.MaxAttempts; failure.Final && s.stage.KeepGoing {
+		t.cancel()
+		s.givenUp = append(s.givenUp, failure)
+	} else if failure.Final {
 		t.cancel()
 		s.failure = cmp.Or(s.failure, error(failure))
 	} else {

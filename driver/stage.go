@@ -33,6 +33,8 @@ type Stage struct {
 	// MaxAttempts is how often one task may fail in one attempt at the stage. After that no new task starts, and those that are
 	// running finish and commit.
 	MaxAttempts int
+	// KeepGoing starts the other tasks even after one has failed for good. The stage then fails with the first such error.
+	KeepGoing bool
 	// Speculate gives a slow task a second attempt once no other task is waiting. The first to commit wins.
 	Speculate bool
 
