@@ -20,6 +20,11 @@ type Output struct {
 	// an earlier Gavel job published there unless it was changed since, and leaves the rest.
 	// Nothing is touched until every task has committed, except to finish an earlier job's publish that was cut short.
 	Overwrite bool
+	// Update is a narrower Overwrite, for a Dir that a job and stage of the same names last wrote. It replaces only files
+	// that Gavel published, and fails with [ErrOccupied] where Overwrite would replace another file, or keep an edited one.
+	Update bool
+	// EmptySuccess makes SuccessFile empty, for readers that take every other file for data. It is refused on S3.
+	EmptySuccess bool
 	// Input, if set, describes a partition's input for SuccessFile.
 	Input func(partition int) string
 
@@ -33,7 +38,9 @@ type Output struct {
 }
 
 func (o Output) open(ctx context.Context, logger hclog.Logger) (*publish.Output, error) {
-	return publish.Open(ctx, publish.Config{Dir: o.Dir, Overwrite: o.Overwrite, S3: o.S3, WorkDir: o.WorkDir, Logger: logger})
+	return publish.Open(ctx, publish.Config{
+		Dir: o.Dir, Overwrite: o.Overwrite, Update: o.Update, EmptySuccess: o.EmptySuccess, S3: o.S3, WorkDir: o.WorkDir, Logger: logger,
+	})
 }
 
 // Check tells, without holding the job or changing anything, whether [Job.Write] would fail at its start: with
@@ -63,7 +70,7 @@ func checkOutput(ctx context.Context, output *publish.Output, c *client.Client, 
 		self := &gavelv1.Writer{Cluster: c.ClusterID(), Job: job, RunId: found.GetRunId(), Stage: stage.Name}
 		switch {
 		case found.GetState() == gavelv1.StageState_STAGE_STATE_PUBLISHED:
-			files, err := exported(output.PublishedFiles(ctx, found.GetResult()))
+			files, err := exported(output.PublishedFiles(ctx, self, found.GetResult()))
 			return files, err == nil, err
 		case found.GetState() == gavelv1.StageState_STAGE_STATE_SEALED:
 			return nil, false, output.CheckOwned(ctx, self)

@@ -42,7 +42,7 @@ func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, t
 	}
 	j.reporter.setOutput(opened.Location())
 	self := &gavelv1.Writer{Cluster: j.client.ClusterID(), Job: j.name, RunId: j.runID, Stage: stage.Name}
-	w := &writer{job: j, stage: stage, task: task, output: opened.NewWrite(self, stageCalls{j, stage})}
+	w := &writer{job: j, self: self, stage: stage, task: task, output: opened.NewWrite(self, stageCalls{j, stage})}
 	defer w.output.Close()
 	files, err := w.write()
 	if err != nil {
@@ -58,6 +58,7 @@ func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, t
 // writer joins the scheduler to an output.
 type writer struct {
 	job    *Job
+	self   *gavelv1.Writer
 	stage  Stage
 	task   func(context.Context, Task) error
 	output *publish.Write
@@ -73,7 +74,7 @@ func (w *writer) write() ([]File, error) {
 	if err != nil {
 		return nil, err
 	} else if found.GetState() == gavelv1.StageState_STAGE_STATE_PUBLISHED {
-		return exported(w.output.PublishedFiles(ctx, found.GetResult()))
+		return exported(w.output.PublishedFiles(ctx, w.self, found.GetResult()))
 	}
 	sealed := found.GetState() == gavelv1.StageState_STAGE_STATE_SEALED
 	if err = w.output.Claim(ctx, sealed); err == nil && !sealed {
@@ -83,7 +84,7 @@ func (w *writer) write() ([]File, error) {
 		return nil, err
 	}
 	w.job.reporter.setWait(w.stage.Name, wait{text: fmt.Sprintf("stage %q to be published", w.stage.Name), since: time.Now()})
-	return exported(w.output.Publish(ctx, !sealed))
+	return exported(w.output.Publish(ctx, w.stage.Fingerprint, !sealed))
 }
 
 // giveUp finds the cause of an error, since files vanish under a driver that has lost its job or its output. Such a

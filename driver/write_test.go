@@ -318,3 +318,57 @@ func TestNoReadersPatternMatchesAFileBeforeItIsPublished(t *testing.T) {
 		require.Empty(t, left)
 	}
 }
+
+func TestEmptySuccessStillVouchesOnlyForItsOwnJobsFiles(t *testing.T) {
+	t.Parallel()
+	c, out := newCluster(t), driver.Output{Dir: t.TempDir(), Overwrite: true, EmptySuccess: true}
+	stage, task := writing(t, "old", "a", "b")
+	_, err := stopAt(t, c, "logged the mark").Write(stage, out, task)
+	require.ErrorIs(t, err, context.Canceled)
+	files, err := takeOver(t, c, "j").Write(stage, out, nil)
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"a": "old", "b": "old", "_SUCCESS": ""}, testcluster.ReadFiles(t, out.Dir))
+	checked, _, err := out.Check(t.Context(), c, "j", stage)
+	require.NoError(t, err)
+	require.Len(t, checked, 2)
+	require.Equal(t, files, checked)
+
+	_, task = writing(t, "new", "a", "b")
+	_, err = takeOver(t, c, "same sizes").Write(stage, out, task)
+	require.NoError(t, err)
+	_, _, err = out.Check(t.Context(), c, "j", stage)
+	require.ErrorIs(t, err, driver.ErrOutputMissing)
+
+	stage, task = writing(t, "last", "c")
+	_, err = takeOver(t, c, "other names").Write(stage, out, task)
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"c": "last", "_SUCCESS": ""}, testcluster.ReadFiles(t, out.Dir))
+
+	_, err = takeOver(t, c, "on S3").Write(stage, driver.Output{Dir: "s3://bucket/out", S3: offline, EmptySuccess: true}, task)
+	require.ErrorContains(t, err, "cannot be empty")
+}
+
+func TestUpdateReplacesOnlyWhatAJobOfItsNamePublished(t *testing.T) {
+	t.Parallel()
+	c, out := newCluster(t), driver.Output{Dir: t.TempDir(), Update: true}
+	update := func(name, content string, names ...string) error {
+		job := takeOver(t, c, name)
+		defer func() { require.NoError(t, job.Discard("test")) }()
+		stage, task := writing(t, content, names...)
+		_, err := job.Write(stage, out, task)
+		return err
+	}
+	testcluster.WriteFiles(t, out.Dir, map[string]string{"notes": "mine"})
+	require.ErrorContains(t, update("j", "old", "a"), "holds other files")
+	require.NoError(t, os.Remove(out.Dir+"/notes"))
+	require.NoError(t, update("j", "old", "a", "b", "c"))
+
+	testcluster.WriteFiles(t, out.Dir, map[string]string{"notes": "mine", "b": "edited"})
+	before := testcluster.ReadFiles(t, out.Dir)
+	require.ErrorContains(t, update("other", "new", "a", "b"), `belongs to stage "s" of job "j"`)
+	require.ErrorContains(t, update("j", "new", "b", "notes"), "would be replaced")
+	require.ErrorContains(t, update("j", "new", "a"), "was edited after it was published")
+	require.Equal(t, before, testcluster.ReadFiles(t, out.Dir))
+	require.NoError(t, update("j", "new", "a", "b"))
+	require.Equal(t, map[string]string{"a": "new", "b": "new", "notes": "mine"}, published(t, out.Dir))
+}

@@ -79,13 +79,21 @@ func (b bucket) about(name string, err error) error {
 	return fmt.Errorf("%s: %w", b.locate(name), err)
 }
 
-func (b bucket) read(ctx context.Context, name string) ([]byte, error) {
+func (b bucket) openFile(ctx context.Context, name string) (io.ReadCloser, error) {
 	object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: b.name, Key: b.key(name)})
 	if err != nil {
 		return nil, b.about(name, err)
 	}
-	defer object.Body.Close()
-	data, err := io.ReadAll(object.Body)
+	return object.Body, nil
+}
+
+func (b bucket) read(ctx context.Context, name string) ([]byte, error) {
+	content, err := b.openFile(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	data, err := io.ReadAll(content)
 	return data, b.about(name, err)
 }
 
@@ -226,24 +234,24 @@ func (b bucket) holds(ctx context.Context, file *gavelv1.StagedFile, byContent b
 		return true, nil
 	}
 	// A copy may have lost the metadata.
-	content, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: b.name, Key: b.key(file.GetName())})
+	content, err := b.openFile(ctx, file.GetName())
 	if err != nil {
-		return false, b.about(file.GetName(), err)
+		return false, err
 	}
-	defer content.Body.Close()
-	_, sum, err := hashAll(content.Body)
+	defer content.Close()
+	_, sum, err := hashAll(content)
 	return sum == file.GetSha256(), b.about(file.GetName(), err)
 }
 
 // checkWay implements store. A key can be both a file and a prefix, so only permission matters.
-func (b bucket) checkWay(ctx context.Context, published names, _ map[string]bool, overwrite bool) error {
+func (b bucket) checkWay(ctx context.Context, published names, removed map[string]bool, overwrite bool) error {
 	if overwrite {
 		return nil
 	}
 	for name, err := range b.walk(ctx, "", noLimit) {
 		if err != nil {
 			return err
-		} else if published.hasFile(name) {
+		} else if published.hasFile(name) && !removed[name] {
 			return errAppeared(b.locate(name))
 		}
 	}

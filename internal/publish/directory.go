@@ -1,9 +1,11 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,6 +39,14 @@ func (d directory) read(_ context.Context, name string) ([]byte, error) {
 		return nil, fmt.Errorf("%w: %w", fs.ErrNotExist, err)
 	}
 	return data, err
+}
+
+// openFile opens only a regular file, since a pipe could block for ever.
+func (d directory) openFile(_ context.Context, name string) (io.ReadCloser, error) {
+	if info, err := os.Lstat(d.locate(name)); err != nil || !info.Mode().IsRegular() {
+		return nil, cmp.Or(err, fs.ErrNotExist)
+	}
+	return os.Open(d.locate(name))
 }
 
 func (d directory) write(_ context.Context, name string, data []byte) error {

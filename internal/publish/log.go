@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -125,6 +126,37 @@ func (l log) publication(ctx context.Context, e entry) (publication, error) {
 		return p, errDamaged(l.files, l.changesFile(e))
 	}
 	return p, nil
+}
+
+func (l log) listingFile(e entry) string {
+	return path.Join(l.workDir(e), "_listing")
+}
+
+// writeListing precedes the append of a publish. It lists the files even if SuccessFile is empty.
+func (l log) writeListing(ctx context.Context, e entry, content listing) error {
+	data, err := content.encode()
+	if err != nil {
+		return err
+	}
+	return l.files.write(ctx, l.listingFile(e), data)
+}
+
+// listing fails with ErrMissing once a later publish has been marked.
+func (l log) listing(ctx context.Context, e entry) (found listing, _ error) {
+	data, err := l.files.read(ctx, l.listingFile(e))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (json.Unmarshal(data, &found) != nil || found.Format != successFormat) {
+		return found, fmt.Errorf("%w: %q is gone or altered", ErrMissing, l.files.locate(l.listingFile(e)))
+	}
+	return found, err
+}
+
+// lastPublish looks back from an entry. If there is no publish, it gives the log's first entry.
+func (l log) lastPublish(ctx context.Context, from entry) (found entry, err error) {
+	err = l.walkBack(ctx, from, func(e entry) (bool, error) {
+		found = e
+		return !e.is(kindPublish), nil
+	})
+	return found, err
 }
 
 // walkBack visits an entry and those before it, until told to stop, or until the rest have been deleted.

@@ -54,20 +54,22 @@ func InBucket(dir string) bool {
 
 // Config has the fields of driver.Output, which explains them.
 type Config struct {
-	Dir       string
-	Overwrite bool
-	S3        *s3.Client
-	WorkDir   string
-	Logger    hclog.Logger
+	Dir          string
+	Overwrite    bool
+	Update       bool
+	EmptySuccess bool
+	S3           *s3.Client
+	WorkDir      string
+	Logger       hclog.Logger
 }
 
 // Output is a directory, or a prefix in a bucket. Its own methods change nothing there.
 type Output struct {
 	steps
-	dir       string
-	overwrite bool
-	store     store
-	log       log
+	dir                             string
+	overwrite, update, emptySuccess bool
+	store                           store
+	log                             log
 }
 
 // Location is the output's name, as [Resolve] gives it.
@@ -77,12 +79,14 @@ func (o *Output) Location() string {
 
 // Open makes no request.
 func Open(ctx context.Context, config Config) (_ *Output, err error) {
-	o := &Output{steps: steps{cmp.Or(config.Logger, hclog.NewNullLogger())}, overwrite: config.Overwrite}
+	o := &Output{steps: steps{cmp.Or(config.Logger, hclog.NewNullLogger())}, overwrite: config.Overwrite, update: config.Update, emptySuccess: config.EmptySuccess}
 	if o.dir, err = Resolve(config.Dir); err != nil {
 		return nil, err
 	}
 	if !o.inBucket() {
 		o.store = &renames{directory: directory(o.dir), steps: o.steps, scratch: newScratch(config.WorkDir)}
+	} else if o.emptySuccess {
+		return nil, fmt.Errorf("on S3, %s cannot be empty: its content is what keeps a paused driver from deleting a later job's", SuccessFile)
 	} else {
 		if config.S3 == nil {
 			if config.S3, err = NewS3Client(ctx); err != nil {
@@ -97,13 +101,17 @@ func Open(ctx context.Context, config Config) (_ *Output, err error) {
 
 func (o *Output) inBucket() bool { return InBucket(o.dir) }
 
-// CheckEmpty fails with ErrOccupied if the output holds anything but Gavel's own, unless it may be overwritten.
+// CheckEmpty fails with ErrOccupied if the output holds anything but Gavel's own, unless it may be overwritten or updated.
 func (o *Output) CheckEmpty(ctx context.Context) error {
 	name, err := o.store.anyFile(ctx)
 	if err != nil {
 		return fmt.Errorf("the output directory: %w", err)
 	} else if name == "" || o.overwrite {
 		return nil
+	} else if o.update {
+		if owner, err := o.currentOwner(ctx); err != nil || owner != nil {
+			return err
+		}
 	}
 	return fmt.Errorf("%w: %q holds other files, such as %q", ErrOccupied, o.dir, name)
 }
@@ -143,7 +151,8 @@ func (o *Output) currentOwner(ctx context.Context) (*gavelv1.Writer, error) {
 
 // checkClaimable fails if the output is another job's. A job may follow its own deleted run.
 func (o *Output) checkClaimable(owner, self *gavelv1.Writer) error {
-	if owner == nil || o.overwrite || sameJob(owner, self) && owner.GetStage() == self.GetStage() {
+	sameNames := owner.GetJob() == self.GetJob() && owner.GetStage() == self.GetStage()
+	if owner == nil || o.overwrite || sameNames && (o.update || sameJob(owner, self)) {
 		return nil
 	}
 	return o.checkOwner(owner, self)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -16,13 +17,19 @@ var wholeOutput = &gavelv1.Scope{Directories: []string{""}, Exclusive: true}
 
 // plan also finds what would stop the publish, while the old output is still whole.
 func (w *Write) plan(ctx context.Context) ([]byte, error) {
-	stale, err := w.staleFiles(ctx)
+	earlier, err := w.earlierOutput(ctx)
 	if err != nil {
 		return nil, err
 	}
+	stale, err := w.staleFiles(ctx, earlier)
+	if err != nil {
+		return nil, err
+	}
+	going := w.replaceable(earlier)
+	maps.Copy(going, stale)
 	published := maps.Clone(w.names)
 	published[SuccessFile] = nameUse{}
-	if err := w.store.checkWay(ctx, published, stale, w.overwrite); err != nil {
+	if err := w.store.checkWay(ctx, published, going, w.overwrite); err != nil {
 		return nil, err
 	}
 	return w.payloads.encodePlan(ctx, &gavelv1.Plan{
@@ -30,9 +37,9 @@ func (w *Write) plan(ctx context.Context) ([]byte, error) {
 	})
 }
 
-// staleFiles are those that earlier jobs published, that are still as they left them, and that no new file will replace.
-func (w *Write) staleFiles(ctx context.Context) (map[string]bool, error) {
-	if !w.overwrite {
+// earlierOutput is what earlier jobs published, if this writer may replace it.
+func (w *Write) earlierOutput(ctx context.Context) (map[File]bool, error) {
+	if !w.overwrite && !w.update {
 		return nil, nil
 	}
 	earlier, err := w.listedFiles(ctx)
@@ -42,11 +49,28 @@ func (w *Write) staleFiles(ctx context.Context) (map[string]bool, error) {
 	for _, file := range w.earlierFiles {
 		earlier[File{Name: file.GetName(), Size: file.GetSize(), SHA256: file.GetSha256()}] = true
 	}
+	return earlier, nil
+}
+
+// replaceable are the earlier files that an update may put new ones over. An overwrite needs no such permission.
+func (w *Write) replaceable(earlier map[File]bool) map[string]bool {
+	allowed := map[string]bool{}
+	if w.update && !w.overwrite {
+		allowed[SuccessFile] = true
+		for file := range earlier {
+			allowed[file.Name] = w.names.hasFile(file.Name)
+		}
+	}
+	return allowed
+}
+
+// staleFiles are the earlier files that are still as they were published, and that no new file will replace.
+func (w *Write) staleFiles(ctx context.Context, earlier map[File]bool) (map[string]bool, error) {
 	candidates := slices.DeleteFunc(slices.Collect(maps.Keys(earlier)), func(file File) bool {
 		return w.names.hasFile(file.Name) || CheckName(file.Name) != nil
 	})
 	unchanged := make([]bool, len(candidates))
-	err = inParallel(ctx, w.store.workers(), candidates, func(i int, file File) (err error) {
+	err := inParallel(ctx, w.store.workers(), candidates, func(i int, file File) (err error) {
 		unchanged[i], err = w.store.holds(ctx, file.record(), true)
 		return err
 	})
@@ -63,7 +87,9 @@ func (w *Write) staleFiles(ctx context.Context) (map[string]bool, error) {
 	}
 	return stale, inParallel(ctx, w.store.workers(), slices.Collect(maps.Keys(others)), func(_ int, name string) error {
 		there, err := w.store.hasFile(ctx, name)
-		if there && !stale[name] {
+		if there && !stale[name] && !w.overwrite {
+			return fmt.Errorf("%w: %q is no longer part of the output, but was edited after it was published, so it is not removed", ErrOccupied, w.store.locate(name))
+		} else if there && !stale[name] {
 			w.logger.Warn("keeping a file of an earlier job, since it was changed afterwards", "file", name)
 		}
 		return err

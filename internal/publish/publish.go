@@ -14,8 +14,9 @@ import (
 // publisher takes a sealed stage through the log's last two entries: publish, and mark.
 type publisher struct {
 	*Write
-	plan  *gavelv1.Plan
-	files []*gavelv1.StagedFile
+	fingerprint string
+	plan        *gavelv1.Plan
+	files       []*gavelv1.StagedFile
 	// listed is the same files, as SuccessFile has them.
 	listed []File
 	// justChecked is set while this driver's check of the winners, before its seal, still holds.
@@ -24,8 +25,8 @@ type publisher struct {
 
 // Publish seals the stage if it is open, and ends it once its files are in place. It may find any part already done.
 // An open stage must just have passed [Write.CheckWinners].
-func (w *Write) Publish(ctx context.Context, open bool) ([]File, error) {
-	p := &publisher{Write: w, listed: []File{}, justChecked: open}
+func (w *Write) Publish(ctx context.Context, fingerprint string, open bool) ([]File, error) {
+	p := &publisher{Write: w, fingerprint: fingerprint, listed: []File{}, justChecked: open}
 	if err := p.seal(ctx, open); err != nil {
 		return nil, err
 	}
@@ -129,6 +130,9 @@ func (p *publisher) publish(ctx context.Context, last entry) (_ entry, err error
 	if err := p.store.prepare(ctx, work); err != nil {
 		return entry{}, err
 	}
+	if err := p.log.writeListing(ctx, e, listing{Format: successFormat, Files: p.listed, Fingerprint: p.fingerprint}); err != nil {
+		return entry{}, err
+	}
 	if err := p.log.writeChanges(ctx, e, work.Changes); err != nil {
 		return entry{}, err
 	}
@@ -151,7 +155,11 @@ func (p *publisher) checkNothingAppeared(ctx context.Context, staged []*gavelv1.
 	if !p.markedByFirstRelease(ctx) {
 		coming[SuccessFile] = nameUse{}
 	}
-	return p.store.checkWay(ctx, coming, nil, false)
+	earlier, err := p.earlierOutput(ctx)
+	if err != nil {
+		return err
+	}
+	return p.store.checkWay(ctx, coming, p.replaceable(earlier), false)
 }
 
 // markedByFirstRelease tells whether that release's driver got as far as to write this stage's SuccessFile.
@@ -174,6 +182,8 @@ func (p *publisher) mark(ctx context.Context, last entry) (entry, error) {
 	data, err := content.encode()
 	if err != nil {
 		return entry{}, err
+	} else if p.emptySuccess {
+		data = nil
 	}
 	attempt := "mark-" + e.GetNonce()
 	dir, err := p.store.attemptDir(p.staging, attempt)
@@ -212,11 +222,7 @@ func (p *publisher) append(ctx context.Context, e entry) error {
 
 // forgetEarlierPublishes keeps this publish's changes, which tell the next job what to remove.
 func (p *publisher) forgetEarlierPublishes(ctx context.Context, mark entry) error {
-	var own entry
-	err := p.log.walkBack(ctx, mark, func(e entry) (bool, error) {
-		own = e
-		return !e.is(kindPublish), nil
-	})
+	own, err := p.log.lastPublish(ctx, mark)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"io"
 	"math"
 	"path"
 	"regexp"
@@ -54,6 +55,7 @@ type tree interface {
 
 	// read fails with fs.ErrNotExist if there is no such file.
 	read(ctx context.Context, name string) ([]byte, error)
+	openFile(ctx context.Context, name string) (io.ReadCloser, error)
 	// write is durable, and makes any missing directory.
 	write(ctx context.Context, name string, data []byte) error
 	// create adds a file with a directory of its own, in one step, or fails with fs.ErrExist. It may use the directory draft.

@@ -2,11 +2,7 @@ package publish
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
@@ -35,12 +31,14 @@ func (f File) record() *gavelv1.StagedFile {
 	return &gavelv1.StagedFile{Name: f.Name, Size: f.Size, Sha256: f.SHA256}
 }
 
-// listing is the content of SuccessFile.
+// listing is the content of SuccessFile, and of the copy that the log keeps.
 type listing struct {
 	Format int    `json:"format"`
 	Files  []File `json:"files"`
 	// Nonce is set on S3. A rerun writes the same list, and its ETag must differ from the one that an old entry deletes.
 	Nonce string `json:"nonce,omitempty"`
+	// Fingerprint is the stage's. Only the log's copy has it.
+	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
 func (l listing) encode() ([]byte, error) {
@@ -64,35 +62,4 @@ func resultOf(marker *gavelv1.StagedFile) ([]byte, error) {
 	r := result{Format: successFormat}
 	r.Value.SuccessSHA256 = marker.GetSha256()
 	return json.Marshal(r)
-}
-
-// PublishedFiles checks the output against its stage's result: SuccessFile by content, the rest by size.
-func (o *Output) PublishedFiles(ctx context.Context, stageResult []byte) ([]File, error) {
-	var recorded result
-	if json.Unmarshal(stageResult, &recorded) != nil || recorded.Format != successFormat {
-		return nil, fmt.Errorf("the stage's result: %w", errForeign(stageResult))
-	}
-	missing := func(name string) error {
-		return fmt.Errorf("%w: it is recorded as published, but %q is gone or altered", ErrMissing, o.store.locate(name))
-	}
-	data, err := o.store.read(ctx, SuccessFile)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && hashBytes(data) != recorded.Value.SuccessSHA256 {
-		return nil, missing(SuccessFile)
-	} else if err != nil {
-		return nil, err
-	}
-	var published listing
-	if err := json.Unmarshal(data, &published); err != nil {
-		return nil, err
-	}
-	err = inParallel(ctx, o.store.workers(), published.Files, func(_ int, file File) error {
-		if there, err := o.store.holds(ctx, file.record(), false); err != nil || there {
-			return err
-		}
-		return missing(file.Name)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return published.Files, nil
 }
