@@ -31,6 +31,9 @@ const drainTimeout = 250 * time.Millisecond
 // ErrLocked means that another node has the data directory open.
 var ErrLocked = datadir.ErrLocked
 
+// DamageError has the File in a data directory that cannot be used, and the Cause. Its text advises a server's operator.
+type DamageError = datadir.DamageError
+
 var errClosed = errors.New("the node was closed")
 
 // Node is one server. Any number may run in one process.

@@ -40,9 +40,21 @@ func unusable(file string, cause error) error {
 	if errors.Is(cause, fsm.ErrNewer) {
 		return fmt.Errorf("%s: %w", file, cause)
 	}
-	return fmt.Errorf(`%s: %w. Remove this server with "gavel member remove", and start it on an empty directory. `+
-		`If no other server has the data, use "gavel snapshot restore"`, file, cause)
+	return &DamageError{File: file, Cause: cause}
 }
+
+// DamageError is a file of a data directory that cannot be used.
+type DamageError struct {
+	File  string
+	Cause error
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf(`%s: %v. Remove this server with "gavel member remove", and start it on an empty directory. `+
+		`If no other server has the data, use "gavel snapshot restore"`, e.File, e.Cause)
+}
+
+func (e *DamageError) Unwrap() error { return e.Cause }
 
 // files is the real [Disk].
 type files struct {
