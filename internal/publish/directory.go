@@ -124,7 +124,7 @@ func (d directory) isAt(name string, file *gavelv1.StagedFile, byContent bool) (
 	}
 	sum := file.GetSha256()
 	if err == nil && byContent && sum != "" {
-		_, sum, err = hashFile(d.locate(name))
+		_, sum, err = HashFile(d.locate(name))
 	}
 	if absent(err) {
 		return false, nil

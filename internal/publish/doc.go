@@ -21,6 +21,8 @@ var (
 	ErrOccupied = errors.New("the output directory is in use")
 	// ErrMissing means that a file is gone or altered.
 	ErrMissing = errors.New("the job's output is missing")
+	// ErrEmptySuccessOnS3 refuses Config.EmptySuccess there.
+	ErrEmptySuccessOnS3 = errors.New("on S3, _SUCCESS cannot be empty: its content is what keeps a paused driver from deleting a later job's")
 )
 
 // UnfitError is a file that can never be published, so another attempt would only repeat it.

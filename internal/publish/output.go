@@ -47,6 +47,14 @@ func Resolve(dir string) (string, error) {
 	return bucketScheme + location, nil
 }
 
+// CheckLocation finds the mistakes of [Resolve] that need no look at the disk.
+func CheckLocation(dir string) (err error) {
+	if urlStart.MatchString(dir) {
+		_, err = Resolve(dir)
+	}
+	return err
+}
+
 // InBucket tells whether an output is on S3.
 func InBucket(dir string) bool {
 	return len(dir) >= len(bucketScheme) && strings.EqualFold(dir[:len(bucketScheme)], bucketScheme)
@@ -86,7 +94,7 @@ func Open(ctx context.Context, config Config) (_ *Output, err error) {
 	if !o.inBucket() {
 		o.store = &renames{directory: directory(o.dir), steps: o.steps, scratch: newScratch(config.WorkDir)}
 	} else if o.emptySuccess {
-		return nil, fmt.Errorf("on S3, %s cannot be empty: its content is what keeps a paused driver from deleting a later job's", SuccessFile)
+		return nil, ErrEmptySuccessOnS3
 	} else {
 		if config.S3 == nil {
 			if config.S3, err = NewS3Client(ctx); err != nil {

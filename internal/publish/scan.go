@@ -28,7 +28,7 @@ func scan(dir string) ([]*gavelv1.StagedFile, error) {
 		if !entry.Type().IsRegular() {
 			return UnfitError{fmt.Errorf("%q is a link or a special file, and only regular files are published", file.GetName())}
 		}
-		file.Size, file.Sha256, err = hashFile(path)
+		file.Size, file.Sha256, err = HashFile(path)
 		files = append(files, file)
 		return err
 	})
@@ -44,7 +44,8 @@ func makeWritable(path string, dir fs.DirEntry) error {
 	return os.Chmod(path, info.Mode()|0o700)
 }
 
-func hashFile(path string) (size int64, sum string, err error) {
+// HashFile gives the SHA-256 in hex.
+func HashFile(path string) (size int64, sum string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return 0, "", err

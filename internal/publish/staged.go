@@ -5,18 +5,36 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/internal/durable"
 )
 
+// StagedDigits is how many digits of a file's SHA-256 its name in staging ends with.
+const StagedDigits = 16
+
+// StagedFiles gives the paths of the files that any writer has staged on a file system, by those digits.
+func (o *Output) StagedFiles() (map[string]string, error) {
+	if o.inBucket() {
+		return nil, nil
+	}
+	found, err := fs.Glob(os.DirFS(o.dir), stagingRoot+"/*/*/*/_*-"+strings.Repeat("?", StagedDigits))
+	paths := make(map[string]string, len(found))
+	for _, name := range found {
+		paths[name[len(name)-StagedDigits:]] = o.store.locate(name)
+	}
+	return paths, err
+}
+
 // stagedName has nothing of the file's own name, so that no reader's pattern, such as **/*.parquet, matches it.
 func stagedName(attempt string, file *gavelv1.StagedFile) string {
-	return fmt.Sprintf("_%s-%.32s-%.16s", attempt, hashBytes([]byte(file.GetName())), file.GetSha256())
+	return fmt.Sprintf("_%s-%.32s-%.*s", attempt, hashBytes([]byte(file.GetName())), StagedDigits, file.GetSha256())
 }
 
 // source is where a file waits. The first release left it under its own name, in its attempt's directory.
