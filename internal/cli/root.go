@@ -48,6 +48,7 @@ func (p Program) Run(args []string) int {
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
 	command, err := root.ExecuteContextC(ctx)
+	stderr := newImpatientWriter(ctx, p.Stderr)
 	_, isUsage := errors.AsType[usageError](err)
 	switch {
 	case err == nil:
@@ -55,13 +56,13 @@ func (p Program) Run(args []string) int {
 	case errors.Is(err, errLogged):
 		return exitFailure
 	case ctx.Err() != nil:
-		fmt.Fprintln(p.Stderr, "gavel: interrupted")
+		fmt.Fprintln(stderr, "gavel: interrupted")
 		return exitInterrupted
 	case isUsage || command.CalledAs() == "":
-		fmt.Fprintf(p.Stderr, "gavel: %s\nSee '%s --help'.\n", printable(err.Error()), command.CommandPath())
+		fmt.Fprintf(stderr, "gavel: %s\nSee '%s --help'.\n", printable(err.Error()), command.CommandPath())
 		return exitUsage
 	default:
-		fmt.Fprintf(p.Stderr, "gavel: %s\n", printable(err.Error()))
+		fmt.Fprintf(stderr, "gavel: %s\n", printable(err.Error()))
 		return exitFailure
 	}
 }
