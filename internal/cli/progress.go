@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +18,9 @@ import (
 )
 
 const (
-	lineInterval = 2 * time.Second
+	// The time between two lines of progress doubles, so that a long run does not fill a log.
+	firstLineInterval = 2 * time.Second
+	maxLineInterval   = time.Minute
 	// How much of a failed task's stderr is shown.
 	shownStderrLines = 20
 	shownStderrBytes = 4 << 10
@@ -25,17 +28,43 @@ const (
 
 // progress prints a run: a bar on a terminal, plain lines elsewhere.
 type progress struct {
-	to io.Writer
+	to         io.Writer
+	toTerminal bool
 
 	mu  sync.Mutex
 	bar *progressbar.ProgressBar
-	// committed is -1 until it is known. ran counts the commits of this process.
-	committed, ran int
-	lastLine       time.Time
+	// nextLine is set while lines are due.
+	nextLine *time.Timer
+	tally
 }
 
-func newProgress(to io.Writer) *progress {
-	return &progress{to: to, committed: -1}
+// tally is how far the tasks have got.
+type tally struct {
+	// started is zero until the earlier commits are known.
+	started                  time.Time
+	committed, failed, total int
+	// commits counts those of this process.
+	commits int
+}
+
+// line takes the tasks that are left to go at the pace of those so far.
+func (t tally) line(now time.Time) string {
+	line := fmt.Sprintf("%d/%d tasks committed", t.committed, t.total)
+	if t.failed > 0 {
+		line += fmt.Sprintf(", %d failed", t.failed)
+	}
+	if ended, left := t.commits+t.failed, t.total-t.committed-t.failed; ended > 0 && left > 0 {
+		estimate := now.Sub(t.started) / time.Duration(ended) * time.Duration(left)
+		line += fmt.Sprintf(", about %v left", max(estimate.Round(time.Second), time.Second))
+	}
+	return line
+}
+
+func newProgress(ctx context.Context, to io.Writer) *progress {
+	if file, ok := to.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return &progress{to: file, toTerminal: true}
+	}
+	return &progress{to: newImpatientWriter(ctx, to)}
 }
 
 // Write prints above the bar.
@@ -50,7 +79,9 @@ func (p *progress) Write(text []byte) (int, error) {
 }
 
 func (p *progress) close() {
-	if p.bar != nil {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.nextLine = nil; p.bar != nil {
 		_ = p.bar.Clear()
 	}
 }
@@ -59,26 +90,25 @@ func (p *progress) Standby(job, current string) {
 	fmt.Fprintf(p, "Waiting as standby: job %q is held by %q. --takeover replaces it at once.\n", job, current)
 }
 
-func (p *progress) Restarting(why string) {
-	fmt.Fprintf(p, "Starting again, as --overwrite allows: %s.\n", printable(why))
-	p.committed, p.ran = -1, 0
+func (p *progress) Restarting(flag, why string) {
+	fmt.Fprintf(p, "Starting again, as %s allows: %s.\n", flag, printable(why))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tally, p.nextLine = tally{}, nil
 }
 
 func (p *progress) Progress(committed, total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.committed < 0 {
+	if p.started.IsZero() {
 		p.start(committed, total)
 	} else if committed > p.committed {
-		p.ran++
+		p.commits++
 	}
-	p.committed = committed
-	switch {
-	case p.bar != nil:
+	if p.committed = committed; p.bar != nil {
 		_ = p.bar.Set(committed)
-	case committed == total || time.Since(p.lastLine) >= lineInterval:
-		p.lastLine = time.Now()
-		fmt.Fprintf(p.to, "%d/%d tasks committed\n", committed, total)
+	} else if committed == total {
+		fmt.Fprintln(p.to, p.line(time.Now()))
 	}
 }
 
@@ -86,12 +116,30 @@ func (p *progress) start(committed, total int) {
 	if committed > 0 {
 		fmt.Fprintf(p.to, "Resuming: %d of %s were committed earlier.\n", committed, count(total, "task"))
 	}
-	p.lastLine = time.Now()
-	if file, ok := p.to.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.to), progressbar.OptionShowCount(),
-			progressbar.OptionSetDescription("committed"), progressbar.OptionFullWidth(), progressbar.OptionClearOnFinish(),
-			progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionSetRenderBlankState(true))
+	p.started, p.total = time.Now(), total
+	if !p.toTerminal {
+		p.printLineAfter(firstLineInterval)
+		return
 	}
+	p.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(p.to), progressbar.OptionShowCount(),
+		progressbar.OptionSetDescription("committed"), progressbar.OptionFullWidth(), progressbar.OptionClearOnFinish(),
+		progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionSetRenderBlankState(true))
+}
+
+// printLineAfter goes by the clock and not by commits, so that a run which is stuck says so too.
+func (p *progress) printLineAfter(interval time.Duration) {
+	var timer *time.Timer
+	timer = time.AfterFunc(interval, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.nextLine != timer {
+			return
+		} else if p.committed < p.total {
+			fmt.Fprintln(p.to, p.line(time.Now()))
+		}
+		p.printLineAfter(min(2*interval, maxLineInterval))
+	})
+	p.nextLine = timer
 }
 
 func (p *progress) Failed(input string, failure *driver.TaskError) {
@@ -100,6 +148,9 @@ func (p *progress) Failed(input string, failure *driver.TaskError) {
 		fmt.Fprintf(p, "The task for %q failed on attempt %d (%s), and will be tried again.\n", input, failure.Failures, cause)
 		return
 	}
+	p.mu.Lock()
+	p.failed++
+	p.mu.Unlock()
 	report := fmt.Appendf(nil, "The task for %q failed on attempt %d, its last: %s\n", input, failure.Failures, cause)
 	if command, ok := errors.AsType[*run.CommandError](failure.Err); ok && len(command.Stderr) > 0 {
 		report = append(report, "The end of its stderr:\n"...)

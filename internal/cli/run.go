@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -16,7 +17,7 @@ import (
 
 func newRunCommand() *cobra.Command {
 	var spec run.Spec
-	var list string
+	var lists []string
 	command := &cobra.Command{
 		Use:   "run --out DIR [flags] INPUT... -- COMMAND [ARG...]",
 		Short: "Run a command once for each input, with exactly-once output",
@@ -26,7 +27,8 @@ func newRunCommand() *cobra.Command {
 Standard output becomes DIR/part-00000 and so on, in input order. Files written under $GAVEL_TASK_DIR are
 published too. DIR/_SUCCESS comes last, and lists every file.
 
-Killed at any moment, the same command resumes, and runs no committed task again.`,
+Killed at any moment, the same command resumes, and runs no committed task again. With --incremental,
+inputs may also be added, edited or dropped, and only the new and the edited ones run.`,
 		Example: `  gavel run --out counts docs/*.md -- wc -w
   gavel run --out packed --name '{name}.gz' logs/*.log -- gzip -c {}
   gavel run --out s3://bucket/counts docs/*.md -- wc -w
@@ -35,11 +37,15 @@ Killed at any moment, the same command resumes, and runs no committed task again
 	}
 	flags := command.Flags()
 	flags.StringVar(&spec.Out, "out", "", "the output `DIR`ectory, or s3://BUCKET/PREFIX (required)")
-	flags.StringVar(&spec.WorkDir, "work-dir", "", "for S3: the local `DIR` for tasks' files and, without --servers, the commits (default: gavel in your cache directory)")
-	flags.StringVar(&list, "inputs", "", "read more inputs from `FILE`, one to a line; - is standard input")
+	flags.StringVar(&spec.WorkDir, "work-dir", "", "the local `DIR` in which tasks write; for S3 without --servers, the commits are kept there too")
+	flags.StringArrayVar(&lists, "inputs", nil, "read more inputs from `FILE`, one to a line; - is standard input (repeatable)")
 	flags.StringVar(&spec.Name, "name", run.DefaultName, "`TEMPLATE` for the name of each standard output: {index}, {name}, {stem}, {path}")
 	flags.IntVar(&spec.Parallel, "parallel", runtime.GOMAXPROCS(0), "tasks to run at once")
 	flags.IntVar(&spec.Attempts, "attempts", driver.DefaultMaxAttempts, "how often a task may fail before the run stops")
+	flags.DurationVar(&spec.Timeout, "timeout", 0, "end an attempt that has run this long, and count it as failed")
+	flags.BoolVar(&spec.KeepGoing, "keep-going", false, "try every input even after a task has failed, and list the failures")
+	flags.BoolVar(&spec.Incremental, "incremental", false, "update an earlier run's output, and keep the results of unchanged inputs")
+	flags.BoolVar(&spec.EmptySuccess, "empty-success", false, "leave _SUCCESS empty, for readers that take it for data")
 	flags.BoolVar(&spec.Speculate, "speculate", false, "near the end, give slow tasks a second attempt")
 	flags.BoolVar(&spec.Overwrite, "overwrite", false, "discard an earlier run that differs, and allow a DIR with other files")
 	flags.Var(&addressList{addresses: &spec.Servers}, "servers", "keep the commits on these servers, not under DIR/_gavel")
@@ -63,33 +69,45 @@ Killed at any moment, the same command resumes, and runs no committed task again
 			return usagef("--job is empty")
 		case spec.Parallel < 1 || spec.Attempts < 1:
 			return usagef("--parallel and --attempts must be at least 1")
+		case spec.Timeout < 0:
+			return usagef("--timeout cannot be negative")
 		case spec.TTL < minTTL || spec.ConnectTimeout <= 0:
 			return usagef("--ttl must be at least %v, and --connect-timeout must be positive", minTTL)
 		}
-		listed, err := readList(list)
-		if err != nil {
-			return fmt.Errorf("--inputs: %w", err)
+		spec.Inputs, spec.Command = args[:dash:dash], args[dash:]
+		for _, list := range lists {
+			// A pipe may never end, and a signal must.
+			listed, err := untilDone(command.Context(), func() ([]string, error) { return readList(list) })
+			if err != nil {
+				return fmt.Errorf("--inputs: %w", err)
+			}
+			spec.Inputs = append(spec.Inputs, listed...)
 		}
-		spec.Inputs, spec.Command = append(args[:dash:dash], listed...), args[dash:]
 		if len(spec.Inputs) == 0 {
 			return usagef("there are no inputs: give them before --, or with --inputs")
 		}
-
-		progress := newProgress(command.ErrOrStderr())
-		summary, err := run.Run(command.Context(), spec, progress, logs.logger(progress))
-		progress.close()
-		switch {
-		case err != nil:
-			return err
-		case summary.AlreadyDone:
-			fmt.Fprintf(command.OutOrStdout(), "Already done, nothing to do: %s has its %s.\n", cell(spec.Out), count(len(summary.Files), "file"))
-		default:
-			fmt.Fprintf(command.OutOrStdout(), "Published %s in %s: %s ran now, %d earlier.\n", count(len(summary.Files), "file"),
-				cell(spec.Out), count(progress.ran, "task"), max(0, summary.Tasks-progress.ran))
-		}
-		return nil
+		return runAndReport(command, spec, logs)
 	}
 	return command
+}
+
+func runAndReport(command *cobra.Command, spec run.Spec, logs *logging) error {
+	ctx := command.Context()
+	progress := newProgress(ctx, command.ErrOrStderr())
+	summary, err := run.Run(ctx, spec, progress, logs.logger(progress))
+	progress.close()
+	if _, mistake := errors.AsType[run.UsageError](err); mistake {
+		return usageError{err}
+	} else if err != nil {
+		return err
+	}
+	stdout, files, ran := newImpatientWriter(ctx, command.OutOrStdout()), count(len(summary.Files), "file"), max(0, progress.commits-summary.Reused)
+	if summary.AlreadyDone {
+		fmt.Fprintf(stdout, "Already done, nothing to do: %s has its %s.\n", cell(spec.Out), files)
+	} else {
+		fmt.Fprintf(stdout, "Published %s in %s: %s ran now, %d earlier.\n", files, cell(spec.Out), count(ran, "task"), max(0, summary.Tasks-ran))
+	}
+	return nil
 }
 
 const minTTL = 100 * time.Millisecond

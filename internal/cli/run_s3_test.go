@@ -36,7 +36,7 @@ func newBucketRun(t *testing.T, server *s3test.Server, flags ...string) *bucketR
 
 func (r *bucketRun) start(environment []string, args string) *testcluster.Process {
 	return testcluster.Start(r.t, r.dir, append(r.server.Env(r.server.Endpoint), environment...),
-		slices.Concat(r.flags, strings.Fields(args), []string{"--", "sh", "-c", `echo "$GAVEL_TASK_INDEX" >> ran; exec cat`})...)
+		slices.Concat(r.flags, strings.Fields(args), []string{"--", "sh", "-c", `echo "$GAVEL_TASK_INPUT" >> ran; exec cat`})...)
 }
 
 func (r *bucketRun) run(wantStatus int, args string, environment ...string) (printed string) {
@@ -65,7 +65,7 @@ func (r *bucketRun) requireOutput(want map[string]string) {
 	require.Empty(r.t, uploads)
 	kept, _ := fs.Glob(os.DirFS(r.dir), "work/*/_gavel/*")
 	for _, path := range kept {
-		require.Contains(r.t, []string{"run.json", "node"}, filepath.Base(path))
+		require.Contains(r.t, []string{"_run", "_results", "node"}, filepath.Base(path))
 	}
 	require.NotEmpty(r.t, kept)
 }
@@ -87,6 +87,10 @@ func TestRunOnS3(t *testing.T) {
 			})
 		}
 	}
+	t.Run("incremental", func(t *testing.T) {
+		t.Parallel()
+		testIncremental(newBucketRun(t, server, "--incremental"))
+	})
 	t.Run("mistakes", func(t *testing.T) {
 		t.Parallel()
 		r := newBucketRun(t, server)
@@ -115,4 +119,20 @@ func testKillAndResume(r *bucketRun, holdAt string) {
 	require.Contains(r.t, r.run(0, "a b"), "nothing to do")
 	require.Empty(r.t, r.ran())
 	r.requireOutput(map[string]string{"part-00000": "apple\n", "part-00001": "banana\n"})
+}
+
+// testIncremental reuses one result that was published, and one that was only uploaded.
+func testIncremental(r *bucketRun) {
+	r.run(0, "c")
+	first := r.start([]string{holdVariable + "=1 publishing: sealed"}, "b c")
+	first.WaitForText(heldMark)
+	first.Kill()
+	require.Equal(r.t, []string{"c", "b"}, r.ran())
+	r.run(0, "a b c")
+	require.Equal(r.t, []string{"a"}, r.ran())
+	require.NoError(r.t, r.server.Bucket.Put(r.t.Context(), r.prefix, map[string]string{"part-00001": "BANANA\n"}))
+	r.run(0, "c b")
+	require.Equal(r.t, []string{"b"}, r.ran())
+	r.requireOutput(map[string]string{"part-00000": "cherry\n", "part-00001": "banana\n"})
+	require.Contains(r.t, r.run(0, "--work-dir elsewhere c b"), "nothing to do")
 }

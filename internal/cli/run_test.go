@@ -85,18 +85,21 @@ func TestMistakesAreNamedAndLeaveNothingBehind(t *testing.T) {
 		{exitFailure, ". -- ls {}", "holds the output directory"},
 		{exitFailure, "--inputs nope -- cat", "--inputs: open nope"},
 		{exitFailure, "a -- no-such-program", `cannot run "no-such-program"`},
-		{exitFailure, "--name ../{name} a -- cat", "not a plain path"},
-		{exitFailure, "--name same a b -- cat", `gives "same" for both`},
-		{exitFailure, "--name {title} a -- cat", "has no field"},
-		{exitFailure, "--name _SUCCESS a -- cat", "Gavel's own"},
-		{exitFailure, "--job " + strings.Repeat("n", 513) + " a -- cat", "the limit is 512"},
-		{exitFailure, "--servers nowhere a -- cat", "is not HOST:PORT"},
+		{exitUsage, "--name ../{name} a -- cat", "not a plain path"},
+		{exitUsage, "--name same a b -- cat", `gives "same" for both`},
+		{exitUsage, "--name {title} a -- cat", "has no field"},
+		{exitUsage, "--name _SUCCESS a -- cat", "Gavel's own"},
+		{exitUsage, "--job " + strings.Repeat("n", 513) + " a -- cat", "the limit is 512"},
+		{exitUsage, "--servers nowhere a -- cat", "is not HOST:PORT"},
 		{exitFailure, "--connect-timeout 200ms --servers " + testcluster.Addresses(t, 1)[0] + " a -- cat", "cannot reach the cluster"},
-		{exitFailure, "--out gs://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
-		{exitFailure, "--out s3a://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
-		{exitFailure, "--out file:///out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
-		{exitFailure, "--out s3:/bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
-		{exitFailure, "--out s3:// --work-dir work a -- touch ran", "names no bucket"},
+		{exitUsage, "--out gs://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitUsage, "--out s3a://bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitUsage, "--out file:///out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitUsage, "--out s3:/bucket/out a -- touch ran", "give a path, or s3://BUCKET/PREFIX"},
+		{exitUsage, "--out s3:// --work-dir work a -- touch ran", "names no bucket"},
+		{exitUsage, "--out s3://bucket/out --empty-success a -- cat", "cannot be empty"},
+		{exitUsage, "--timeout -1s a -- cat", "cannot be negative"},
+		{exitFailure, "--inputs /dev/zero -- cat", "the limit of 256 MiB"},
 		{exitFailure, "--out a b -- cat", "not a directory"},
 		{exitFailure, "--out . --overwrite a -- cat", "inside the output directory"},
 	} {
@@ -136,6 +139,7 @@ func TestChangesAreRefusedUntilOverwrite(t *testing.T) {
 			{"a c -- cat", `"b" is no longer among them`, nil},
 			{"c b a -- cat", "the order or number of the inputs", nil},
 			{"--name {name} a b c -- cat", `\(--name\) have changed`, nil},
+			{"--empty-success a b c -- cat", "has --empty-success", nil},
 			{"--job other a b c -- cat", "the output directory is in use", nil},
 			{"a b c -- cat", `the content of input "b" has changed`, func(dir string) error { return os.WriteFile(dir+"/b", []byte("BANANA\n"), 0o666) }},
 			{"a b c -- cat", `recorded as published, but ".*out/part-00001" is gone`, func(dir string) error { return os.Remove(dir + "/out/part-00001") }},
@@ -206,10 +210,7 @@ func TestEmbeddedRunOpensNoSocketKeepsATwinOutAndEndsItsTasksWhenInterrupted(t *
 
 	p.Signal(syscall.SIGINT)
 	require.Equal(t, exitInterrupted, p.Wait())
-	testcluster.WaitFor(t, "the task's child to end", func() bool {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pidIn("pid")))
-		return syscall.Kill(pidIn("pid"), 0) != nil || strings.Contains(string(stat), ") Z ")
-	})
+	waitForEnd(t, waitForFile(t, dir+"/pid"))
 }
 
 func TestSpeculationFinishesARunWithAStuckTask(t *testing.T) {
@@ -232,7 +233,7 @@ func TestPatternThatComesToMatchTheOutputDirectoryStillResumes(t *testing.T) {
 	t.Parallel()
 	dir := workspace(t)
 	gavel(t, dir, 0, "run", "--out", "out", "a", "b", "--", "cat")
-	require.Contains(t, gavel(t, dir, 0, "run", "--out", "out", "a", "out", "b", "out/_gavel/run.json", "--", "cat"), "nothing to do")
+	require.Contains(t, gavel(t, dir, 0, "run", "--out", "out", "a", "out", "b", "out/_gavel/_run", "--", "cat"), "nothing to do")
 }
 
 func TestParentOfALinkedWorkingDirectoryIsTheRealOne(t *testing.T) {

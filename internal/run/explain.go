@@ -1,103 +1,110 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
+	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/driver"
 )
 
-// conflict tells whether an error is a clash with an earlier run or with other files.
-func conflict(err error) bool {
-	for _, kind := range []error{driver.ErrChanged, driver.ErrOccupied, driver.ErrOutputMissing, driver.ErrStageStopped, driver.ErrAlreadyFailed} {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
+// conflict is a clash with an earlier run of the job.
+type conflict struct {
+	why string
+	// sameOutput is set unless that run was another program's, or for another directory.
+	sameOutput bool
 }
 
-func (r *runner) overwrites(err error) bool {
-	return r.Overwrite && conflict(err)
+func (c conflict) Error() string { return c.why }
+
+// diagnose makes a conflict of an error that is one.
+func (r *runner) diagnose(ctx context.Context, err error) error {
+	kinds := []error{driver.ErrChanged, driver.ErrOutputMissing, driver.ErrStageStopped, driver.ErrAlreadyFailed}
+	if !slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }) {
+		return err
+	}
+	found := conflict{why: err.Error()}
+	stage, failed := r.client.GetStage(ctx, &gavelv1.GetStageRequest{Job: r.Job, Stage: stageName, PageSize: 1})
+	if failed != nil {
+		found.sameOutput = !errors.Is(err, driver.ErrChanged)
+		return found
+	}
+	then, _ := parseFingerprint(stage.GetFingerprint())
+	if found.sameOutput = then.out == hashOf(r.work.sharedOut); errors.Is(err, driver.ErrChanged) {
+		found.why = r.work.changeSince(stage.GetFingerprint(), loadWork(r.localDir))
+	}
+	return found
+}
+
+// restartFlag gives the flag that allows the earlier run to be discarded after an error, or "".
+func (r *runner) restartFlag(err error) string {
+	switch clash, isConflict := errors.AsType[conflict](err); {
+	case r.Incremental && clash.sameOutput:
+		return "--incremental"
+	case r.Overwrite && (isConflict || errors.Is(err, driver.ErrOccupied)):
+		return "--overwrite"
+	}
+	return ""
 }
 
 // explain adds what the user can do about an error.
-func (r *runner) explain(ctx context.Context, err error) error {
-	failure, taskFailed := errors.AsType[*driver.TaskError](err)
-	switch {
-	case taskFailed:
-		advice := ""
-		if _, exited := errors.AsType[*CommandError](err); exited {
-			advice = "\nFinished tasks stay committed: run the same command again to resume"
-		}
-		return fmt.Errorf("the task for %q failed: %w%s", r.inputPath(failure.Attempt.Partition), failure.Err, advice)
+func (r *runner) explain(err error) error {
+	if failure, ok := errors.AsType[*driver.TaskError](err); ok {
+		return r.explainFailure(failure)
+	}
+	if damage, ok := errors.AsType[*cluster.DamageError](err); ok {
+		return fmt.Errorf("the record of this job's commits is unusable: %s: %w\nRemove %q, and run again with --overwrite. "+
+			"With --incremental instead, finished tasks do not run again", damage.File, damage.Cause, r.nodeDir())
+	}
+	switch clash, isConflict := errors.AsType[conflict](err); {
 	case errors.Is(err, driver.ErrOccupied):
-		return fmt.Errorf("%w\nGive another directory, or pass --overwrite: it replaces files of the same names and "+
-			"earlier Gavel output, and keeps the rest", err)
-	case conflict(err):
-		return fmt.Errorf("%s\nPass --overwrite to discard that run and start again", r.cause(ctx, err))
+		return r.explainOccupied(err)
+	case clash.sameOutput:
+		return fmt.Errorf("%w\n%s", err, restartAdvice)
+	case isConflict:
+		return fmt.Errorf("%w\nPass --overwrite to discard that run and start again", err)
 	}
 	return err
 }
 
-func (r *runner) cause(ctx context.Context, err error) string {
-	if errors.Is(err, driver.ErrChanged) {
-		if stage, failed := r.client.GetStage(ctx, &gavelv1.GetStageRequest{Job: r.Job, Stage: stageName, PageSize: 1}); failed == nil {
-			return r.work.changeSince(stage.GetFingerprint(), loadWork(r.localDir))
+const restartAdvice = "Pass --overwrite to discard that run and start again, or --incremental to keep the results that still hold"
+
+func (r *runner) explainFailure(failure *driver.TaskError) error {
+	advice := ""
+	if _, exited := errors.AsType[*CommandError](failure); exited || r.KeepGoing {
+		advice = "\nFinished tasks stay committed: run the same command again to resume"
+		if !r.Incremental {
+			advice += ". If you fix or drop an input, add --incremental"
 		}
 	}
-	return err.Error()
-}
-
-func parseFingerprint(text string) (f fingerprint, err error) {
-	_, err = fmt.Sscanf(text, fingerprintFormat, &f.command, &f.inputs, &f.names, &f.out)
-	return f, err
-}
-
-// changeSince says how this work differs from that of a run with the given fingerprint.
-func (w *work) changeSince(started string, saved *work) string {
-	now, _ := parseFingerprint(w.Fingerprint)
-	then, err := parseFingerprint(started)
-	detailed := saved.Fingerprint == started
-	switch {
-	case err != nil:
-		return "the job was started by another program, or another version of this one"
-	case then.out != now.out:
-		return "the job was started with another output directory; to write to this one as well, give another --job"
-	case then.command != now.command && detailed:
-		return fmt.Sprintf("the command has changed since the earlier run: it was %q", saved.Command)
-	case then.command != now.command:
-		return "the command has changed since the earlier run"
-	case then.inputs != now.inputs && detailed:
-		return changeOfInputs(saved.Inputs, w.Inputs)
-	case then.inputs != now.inputs:
-		return "the inputs have changed since the earlier run"
-	default:
-		return "the output names (--name) have changed since the earlier run"
+	if !r.KeepGoing {
+		return fmt.Errorf("the task for %q failed: %w%s", r.inputPath(failure.Attempt.Partition), failure.Err, advice)
 	}
-}
-
-func changeOfInputs(then, now []input) string {
-	for i := range max(len(then), len(now)) {
-		switch {
-		case i < len(then) && i < len(now) && then[i].Path == now[i].Path:
-			if then[i].SHA256 != now[i].SHA256 {
-				return fmt.Sprintf("the content of input %q has changed since the earlier run", now[i].Path)
-			}
-		case i < len(now) && !hasPath(then, now[i].Path):
-			return fmt.Sprintf("the inputs have changed since the earlier run: %q is new", now[i].Path)
-		case i < len(then) && !hasPath(now, then[i].Path):
-			return fmt.Sprintf("the inputs have changed since the earlier run: %q is no longer among them", then[i].Path)
-		default:
-			return "the order or number of the inputs has changed since the earlier run"
-		}
+	slices.SortFunc(r.givenUp, func(a, b *driver.TaskError) int { return cmp.Compare(a.Attempt.Partition, b.Attempt.Partition) })
+	var list strings.Builder
+	for _, failure := range r.givenUp {
+		fmt.Fprintf(&list, "\n  %q: %v", r.inputPath(failure.Attempt.Partition), failure.Err)
 	}
-	return "the inputs have changed since the earlier run"
+	return fmt.Errorf("nothing is published, since the tasks for %d of %d inputs failed:%s%s", len(r.givenUp), len(r.work.Inputs), &list, advice)
 }
 
-func hasPath(inputs []input, path string) bool {
-	return slices.ContainsFunc(inputs, func(in input) bool { return in.Path == path })
+// explainOccupied first looks for an earlier run whose commits are kept elsewhere.
+func (r *runner) explainOccupied(err error) error {
+	saved := loadWork(r.localDir)
+	switch then, unknown := parseFingerprint(saved.Fingerprint); {
+	case unknown != nil:
+	case then.embedded() && len(r.Servers) > 0:
+		return fmt.Errorf("%w\nThe earlier run there had no servers. To resume it, leave out --servers, and unset GAVEL_SERVERS", err)
+	case !then.embedded() && len(r.Servers) == 0:
+		return fmt.Errorf("%w\nThe earlier run there had servers. To resume it, give the same --servers or GAVEL_SERVERS", err)
+	case saved.Fingerprint != r.work.Fingerprint && !r.Incremental:
+		return fmt.Errorf("%w\nAlso, %s\n%s", err, r.work.changeSince(saved.Fingerprint, saved), restartAdvice)
+	}
+	return fmt.Errorf("%w\nGive another directory, or pass --overwrite: it replaces files of the same names and "+
+		"earlier Gavel output, and keeps the rest", err)
 }

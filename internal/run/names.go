@@ -6,6 +6,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,13 +18,25 @@ const DefaultName = "part-{index}"
 
 var templateField = regexp.MustCompile(`\{[^{}]*\}`)
 
+// checkTemplate finds the mistakes that no input could make good.
+func checkTemplate(template string) error {
+	for _, field := range templateField.FindAllString(template, -1) {
+		if !slices.Contains([]string{"{index}", "{name}", "{stem}", "{path}", placeholder}, field) {
+			return fmt.Errorf("--name has no field %q: use {index}, {name}, {stem} or {path}", field)
+		}
+	}
+	if err := driver.CheckName(template); err != nil {
+		return fmt.Errorf("--name: %w", err)
+	}
+	return nil
+}
+
 // outputNames fills in a template for each input.
 func outputNames(template string, inputs []string) ([]string, error) {
 	width := max(5, len(strconv.Itoa(len(inputs)-1))) // So that the names sort in input order.
 	names := make([]string, len(inputs))
 	firstUser := make(map[string]string, len(inputs))
 	for i, input := range inputs {
-		var unknown string
 		names[i] = templateField.ReplaceAllStringFunc(template, func(field string) string {
 			base := filepath.Base(input)
 			switch field {
@@ -33,15 +46,10 @@ func outputNames(template string, inputs []string) ([]string, error) {
 				return base
 			case "{stem}":
 				return cmp.Or(strings.TrimSuffix(base, filepath.Ext(base)), base)
-			case "{path}", placeholder:
+			default:
 				return strings.TrimPrefix(path.Clean(input), "/")
 			}
-			unknown = field
-			return field
 		})
-		if unknown != "" {
-			return nil, fmt.Errorf("--name has no field %q: use {index}, {name}, {stem} or {path}", unknown)
-		}
 		if err := driver.CheckName(names[i]); err != nil {
 			return nil, fmt.Errorf("--name, for input %q: %w", input, err)
 		}

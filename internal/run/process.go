@@ -22,9 +22,18 @@ const (
 	lingerNotice = 5 * time.Second
 )
 
+var errTimedOut = errors.New("timed out")
+
+// processEvents are the moments in a command's life that its caller acts on.
+type processEvents struct {
+	started func(group int)
+	// lingering is called if the command has exited, and others keep its output open.
+	lingering func()
+}
+
 // CommandError is a command that ended badly.
 type CommandError struct {
-	// Err gives the exit status or the signal.
+	// Err gives the exit status, the signal or the timeout.
 	Err error
 	// Stderr is the end of what it wrote there.
 	Stderr []byte
@@ -38,7 +47,7 @@ func (e *CommandError) Detail() string { return string(e.Stderr) }
 // execute runs a command in a session of its own, and returns the end of its stderr. Like a shell's $(...), it waits
 // for every process that shares the command's output, since one in the background may still be writing. It then kills
 // the rest of the command's process group. Standard output goes through a pipe, so a failed write cannot go unnoticed.
-func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, lingering func()) ([]byte, error) {
+func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, events processEvents) ([]byte, error) {
 	outReader, outWriter, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -53,6 +62,7 @@ func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, lingering
 	if err := errors.Join(command.Start(), outWriter.Close(), errWriter.Close()); err != nil {
 		return nil, err
 	}
+	events.started(command.Process.Pid)
 
 	var stderr []byte
 	var copyErr error
@@ -84,10 +94,10 @@ func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, lingering
 	if exitErr != nil {
 		stop()
 	}
-	notice := time.AfterFunc(lingerNotice, lingering)
+	notice := time.AfterFunc(lingerNotice, events.lingering)
 	readers.Wait()
 	notice.Stop()
-	interrupted := ctx.Err()
+	interrupted := context.Cause(ctx)
 	close(ended)
 	stop()
 	<-stopped
@@ -95,6 +105,8 @@ func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, lingering
 	switch {
 	case copyErr != nil && !errors.Is(copyErr, os.ErrClosed):
 		return stderr, fmt.Errorf("saving its output: %w", copyErr)
+	case errors.Is(interrupted, errTimedOut):
+		return stderr, &CommandError{Err: interrupted, Stderr: stderr}
 	case exitErr != nil:
 		return stderr, &CommandError{Err: exitErr, Stderr: stderr}
 	}

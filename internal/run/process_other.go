@@ -2,9 +2,17 @@
 
 package run
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
-// processAttributes gives a task its own session. One that outlives a killed driver can never commit.
+// processAttributes gives a task its own session, in which a prompt for a password fails instead of hanging unseen.
 func processAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setsid: true}
 }
+
+func ownProgram() (string, error) { return os.Executable() }
+
+// killHoldersOf needs Linux's /proc. Elsewhere, a process that has left its task's group lives on, but can never commit.
+func killHoldersOf(map[string]bool) {}

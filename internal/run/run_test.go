@@ -96,3 +96,43 @@ func TestOnlyTheEndOfStderrIsKept(t *testing.T) {
 	require.Equal(t, "abcd", string(readEnd(strings.NewReader("abcd"), 4)))
 	require.Equal(t, "[6 earlier bytes are left out]\nghij", string(readEnd(iotest.OneByteReader(strings.NewReader("abcdefghij")), 4)))
 }
+
+func TestFilesThatACommandNames(t *testing.T) {
+	t.Chdir(t.TempDir())
+	testcluster.WriteFiles(t, ".", map[string]string{"a.awk": "", "my rules": "", "conf/b.yaml": "", "log": "", "bin/tool": ""})
+	require.NoError(t, os.Chmod("bin/tool", 0o777))
+	tool, _ := filepath.Abs("bin/tool")
+	t.Setenv("PATH", filepath.Dir(tool))
+	for arg, want := range map[string][]string{
+		"my rules":                        {"my rules"},
+		"--rules=my rules":                {"my rules"},
+		`tool -f a.awk "my rules" >> log`: {"my rules", tool, "a.awk"},
+		"x<conf/b.yaml 2>log;./a.awk":     {"conf/b.yaml", "./a.awk"},
+		"conf":                            nil,
+	} {
+		require.Equal(t, want, namedFiles("", []string{arg}), arg)
+	}
+}
+
+func TestDamagedLineOfTheJournalIsNoResult(t *testing.T) {
+	whole := result{Key: "k", Files: []resultFile{{Name: "a", SHA256: "12", Mode: 0o644}}}
+	parsed, ok := parseResult(whole.line())
+	require.True(t, ok)
+	require.Equal(t, whole, parsed)
+	line := string(whole.line())
+	for _, damaged := range []string{line[:len(line)-2], strings.Replace(line, `"a"`, `"b"`, 1), "", string(result{Files: []resultFile{{Name: "../a"}}}.line())} {
+		_, ok := parseResult([]byte(damaged))
+		require.False(t, ok, damaged)
+	}
+}
+
+func TestWorkDirMustGiveFilesTheOutputsGroup(t *testing.T) {
+	plain, shared := t.TempDir(), t.TempDir()
+	require.True(t, canStandIn(plain, shared))
+	require.False(t, canStandIn(plain+"/absent", shared))
+	if os.Chown(shared, -1, os.Getgid()+1) != nil {
+		t.Skip("this user has no other group to give a directory")
+	}
+	require.NoError(t, os.Chmod(shared, 0o777|os.ModeSetgid))
+	require.False(t, canStandIn(plain, shared))
+}

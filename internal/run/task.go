@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -12,66 +13,156 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/publish"
 )
 
-const placeholder = "{}"
+const (
+	placeholder   = "{}"
+	dirVariable   = "GAVEL_TASK_DIR"
+	indexVariable = "GAVEL_TASK_INDEX"
+)
 
 func takesPath(command []string) bool {
 	return slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, placeholder) })
 }
 
-func (r *runner) runTask(ctx context.Context, task driver.Task) error {
-	in := r.work.Inputs[task.Partition]
-	command := r.commandFor(in.Path, task)
-	if !takesPath(r.Command) {
-		stdin, err := os.Open(in.Path)
+// tasks makes the files of one driver's attempts.
+type tasks struct {
+	spec     Spec
+	work     *work
+	reporter Reporter
+	logger   hclog.Logger
+	results  *results
+	guard    *guard
+	scripts  scriptWatch
+}
+
+func (t *tasks) run(ctx context.Context, task driver.Task) error {
+	key, err := t.reuse(ctx, task)
+	reused := key != ""
+	if err == nil && !reused {
+		key, err = t.work.keyOf(task.Partition, !t.spec.Incremental), t.runCommand(ctx, task)
+	}
+	if err != nil {
+		return err
+	}
+	in, name := t.work.Inputs[task.Partition], t.work.names[task.Partition]
+	if after, err := readInput(ctx, in.Path, in); err != nil {
+		return fmt.Errorf("cannot check that the input is unchanged: %w", err)
+	} else if after.SHA256 != in.SHA256 {
+		return driver.Permanent(errors.New("its input changed while the job was running"))
+	}
+	if err := keepStdout(task, name); err != nil {
+		return err
+	}
+	switch edited, err := t.scripts.editedScript(ctx); {
+	case edited != "" && t.spec.Incremental:
+		return driver.Permanent(fmt.Errorf("%q, which the command names, changed while the job was running. "+
+			"If the tasks write it, give them its name in a variable, where --incremental does not look", edited))
+	case edited != "" || err != nil:
+		return err
+	}
+	return t.record(key, task, reused)
+}
+
+// reuse gives the key of the result that it restored, or "". One whose task knew its index is good only at that index.
+func (t *tasks) reuse(ctx context.Context, task driver.Task) (key string, _ error) {
+	if !t.spec.Incremental {
+		return "", nil
+	}
+	earlier := slices.Concat(t.results.earlier[t.work.keyOf(task.Partition, false)], t.results.earlier[t.work.keyOf(task.Partition, true)])
+	for _, r := range earlier {
+		if restored, err := t.results.restore(ctx, r, task); restored || err != nil {
+			return r.Key, err
+		}
+	}
+	if len(earlier) > 0 {
+		t.logger.Warn("a task's earlier files are gone or altered, so it runs again", "input", t.work.Inputs[task.Partition].Path)
+	}
+	return "", nil
+}
+
+// record notes a reused result too, since its standard output may have a new name.
+func (t *tasks) record(key string, task driver.Task, reused bool) error {
+	r, ok := describeResult(key, task.Dir, t.work.names[task.Partition])
+	if !ok {
+		return nil
+	}
+	if reused {
+		t.results.reused.Store(task.Partition, true)
+	} else if t.spec.Incremental && publish.InBucket(t.spec.Out) { // A pending upload cannot be read back.
+		files := map[string]string{}
+		for _, file := range r.Files {
+			files[file.SHA256] = filepath.Join(task.Dir, file.Name)
+		}
+		if err := keep(t.results.keptDir, files); err != nil {
+			return err
+		}
+	}
+	return t.results.journal.add(r)
+}
+
+// runCommand leaves standard output beside the task's directory, so that the command finds that empty.
+func (t *tasks) runCommand(ctx context.Context, task driver.Task) error {
+	path := t.work.Inputs[task.Partition].Path
+	command := t.commandFor(path, task)
+	if !takesPath(t.spec.Command) {
+		stdin, err := os.Open(path)
 		if err != nil {
 			return err
 		}
 		defer stdin.Close()
 		command.Stdin = stdin
 	}
-	// Beside the task's directory, so that the command finds that empty and may do as it likes there.
 	stdout, err := os.OpenFile(task.TempPath(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	stderr, err := execute(ctx, command, stdout, func() {
-		r.logger.Warn("a task has exited, but left a process that holds its output open; waiting for that", "input", in.Path)
+	if t.spec.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, t.spec.Timeout, fmt.Errorf("%w after %v", errTimedOut, t.spec.Timeout))
+		defer cancel()
+	}
+	t.guard.note(guardNote{Dir: task.Dir})
+	defer t.guard.note(guardNote{Dir: task.Dir, Ended: true})
+	stderr, err := execute(ctx, command, stdout, processEvents{
+		started: func(group int) { t.guard.note(guardNote{Dir: task.Dir, Group: group}) },
+		lingering: func() {
+			t.logger.Warn("a task has exited, but left a process that holds its output open; waiting for that", "input", path)
+		},
 	})
 	if err := cmp.Or(err, stdout.Close()); err != nil {
 		return err
 	}
 	if len(stderr) > 0 {
-		r.reporter.Stderr(stderr)
+		t.reporter.Stderr(stderr)
 	}
-
-	if after, err := readInput(ctx, in.Path, in); err != nil {
-		return fmt.Errorf("cannot check that the input is unchanged: %w", err)
-	} else if after.SHA256 != in.SHA256 {
-		return driver.Permanent(errors.New("its input changed while the job was running"))
-	}
-	return keepStdout(task, r.work.names[task.Partition])
+	return nil
 }
 
-func (r *runner) commandFor(path string, task driver.Task) *exec.Cmd {
+func (t *tasks) commandFor(path string, task driver.Task) *exec.Cmd {
 	// A leading dash would make the path an option, and a bare name would be looked up as a program.
-	if strings.HasPrefix(path, "-") || r.Command[0] == placeholder && !strings.Contains(path, "/") {
+	if strings.HasPrefix(path, "-") || t.spec.Command[0] == placeholder && !strings.Contains(path, "/") {
 		path = "./" + path
 	}
-	args := make([]string, len(r.Command))
-	for i, arg := range r.Command {
+	args := make([]string, len(t.spec.Command))
+	for i, arg := range t.spec.Command {
 		args[i] = strings.ReplaceAll(arg, placeholder, path)
 	}
-	command := exec.Command(cmp.Or(r.work.program, args[0]))
+	command := exec.Command(cmp.Or(t.work.program, args[0]))
 	command.Args = args
-	command.Env = append(os.Environ(),
-		"GAVEL_TASK_DIR="+task.Dir,
-		"GAVEL_TASK_INPUT="+path,
-		"GAVEL_TASK_INDEX="+strconv.Itoa(task.Partition),
-		"GAVEL_TASK_ATTEMPT="+task.String(),
-	)
+	// This run may itself be another's task.
+	command.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, indexVariable+"=") })
+	attempt := task.String()
+	if t.spec.Incremental { // The usual name gives the index away, and a reused file could have it from an earlier run.
+		attempt = strings.ToLower(rand.Text())
+	} else {
+		command.Env = append(command.Env, indexVariable+"="+strconv.Itoa(task.Partition))
+	}
+	command.Env = append(command.Env, dirVariable+"="+task.Dir, "GAVEL_TASK_INPUT="+path, "GAVEL_TASK_ATTEMPT="+attempt)
 	return command
 }
 

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -34,18 +35,11 @@ type work struct {
 	program       string
 	names         []string
 	editedScripts []string
+	// taskKeys has a hash of all that each task is given, but for its index.
+	taskKeys []string
 	// sharedOut is the output directory's real path, if servers are used. An embedded node moves with its directory.
 	sharedOut string
 }
-
-// fingerprint has a hash for each thing that can change. Its text is stored by servers: keep it as it is.
-type fingerprint struct {
-	command, inputs, names, out string
-}
-
-const maxScriptBytes = 64 << 20
-
-const fingerprintFormat = "gavel-run/1 command=%s inputs=%s names=%s out=%s"
 
 func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err error) {
 	if len(spec.Inputs) > fsm.MaxPartitions {
@@ -64,17 +58,28 @@ func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err
 	if err := w.readInputs(ctx, spec, localDir, saved); err != nil {
 		return nil, err
 	}
-	w.readScripts(ctx, saved)
-
-	inputPaths := make([]string, len(w.Inputs))
-	identities := make([]string, 0, 2*len(w.Inputs))
-	for i, in := range w.Inputs {
-		inputPaths[i], identities = in.Path, append(identities, in.Path, in.SHA256)
-	}
-	if w.names, err = outputNames(spec.Name, inputPaths); err != nil {
+	if err := w.readScripts(ctx, saved, spec.Incremental); err != nil {
 		return nil, err
 	}
-	w.Fingerprint = fmt.Sprintf(fingerprintFormat, hashOf(w.Command...), hashOf(identities...), hashOf(w.names...), hashOf(w.sharedOut))
+	inputPaths := make([]string, len(w.Inputs))
+	for i, in := range w.Inputs {
+		inputPaths[i] = in.Path
+	}
+	if w.names, err = outputNames(spec.Name, inputPaths); err != nil {
+		return nil, UsageError{err}
+	}
+	f := fingerprint{
+		command: hashOf(w.Command...), inputs: hashOfInputs(w.Inputs), names: hashOf(w.names...), out: hashOf(w.sharedOut),
+		emptySuccess: spec.EmptySuccess,
+	}
+	if spec.Incremental {
+		if err := w.checkIndexIsUnused(); err != nil {
+			return nil, err
+		}
+		f.scripts = hashOfInputs(w.Scripts)
+	}
+	w.Fingerprint = f.String()
+	w.makeKeys()
 	if saved.Fingerprint != w.Fingerprint {
 		w.editedScripts = nil
 	}
@@ -106,21 +111,37 @@ func (w *work) readInputs(ctx context.Context, spec Spec, localDir string, saved
 	return nil
 }
 
-// readScripts notes the program, and the small files that its arguments name. Fixing a script and resuming is the
-// usual way on after a failure, so an edit gets a warning and is not a change.
-func (w *work) readScripts(ctx context.Context, saved *work) {
-	known := byPath(saved.Scripts)
-	for _, path := range append([]string{w.program}, w.Command[1:]...) {
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptBytes {
-			continue
-		}
-		if script, err := readInput(ctx, path, known[path]); err == nil {
-			w.Scripts = append(w.Scripts, script)
-			if earlier, ok := known[path]; ok && earlier.SHA256 != script.SHA256 {
-				w.editedScripts = append(w.editedScripts, path)
-			}
-		}
+func hashOfInputs(inputs []input) string {
+	identities := make([]string, 0, 2*len(inputs))
+	for _, in := range inputs {
+		identities = append(identities, in.Path, in.SHA256)
 	}
+	return hashOf(identities...)
+}
+
+// makeKeys counts the repeats of an input, since a command that samples or shuffles gives each its own result.
+func (w *work) makeKeys() {
+	command, scripts, repeats := hashOf(w.Command...), hashOfInputs(w.Scripts), map[string]int{}
+	for _, in := range w.Inputs {
+		w.taskKeys = append(w.taskKeys, hashOf(command, scripts, in.Path, in.SHA256, strconv.Itoa(repeats[in.Path])))
+		repeats[in.Path]++
+	}
+}
+
+// keyOf is equal for two tasks only if they were given the same things.
+func (w *work) keyOf(partition int, givenIndex bool) string {
+	if givenIndex {
+		return w.taskKeys[partition] + "@" + strconv.Itoa(partition)
+	}
+	return w.taskKeys[partition]
+}
+
+func (w *work) keys() map[string]bool {
+	all := make(map[string]bool, 2*len(w.Inputs))
+	for partition := range w.Inputs {
+		all[w.keyOf(partition, false)], all[w.keyOf(partition, true)] = true, true
+	}
+	return all
 }
 
 func byPath(inputs []input) map[string]input {
@@ -152,26 +173,27 @@ func (w *work) defaultJob() string {
 	}
 }
 
-func workPath(out string) string {
-	return filepath.Join(out, driver.PrivateDir, "run.json")
-}
+const (
+	// workFile has no extension for a reader's pattern to match, as the first release's had.
+	workFile      = driver.PrivateDir + "/_run"
+	firstWorkFile = driver.PrivateDir + "/run.json"
+)
 
 func (w *work) save(out string) error {
 	data, err := json.Marshal(w)
 	if err != nil {
 		return err
 	}
-	if err := durable.MkdirAll(filepath.Dir(workPath(out)), 0o777); err != nil {
-		return err
-	}
-	return durable.WriteFile(workPath(out), data)
+	return errors.Join(durable.WriteFile(filepath.Join(out, workFile), data), os.RemoveAll(filepath.Join(out, firstWorkFile)))
 }
 
 // loadWork gives an empty work if none can be read.
 func loadWork(out string) *work {
-	saved := &work{}
-	if data, err := os.ReadFile(workPath(out)); err != nil || json.Unmarshal(data, saved) != nil {
-		return &work{}
+	for _, name := range []string{workFile, firstWorkFile} {
+		saved := &work{}
+		if data, err := os.ReadFile(filepath.Join(out, name)); err == nil && json.Unmarshal(data, saved) == nil {
+			return saved
+		}
 	}
-	return saved
+	return &work{}
 }

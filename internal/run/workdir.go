@@ -1,0 +1,81 @@
+package run
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/paths"
+	"github.com/gavel/gavel/internal/publish"
+)
+
+func (r *runner) privateDir() string { return filepath.Join(r.localDir, driver.PrivateDir) }
+
+// dirMode leaves it to the umask who may read an output. What stands in for one on S3 is the user's alone.
+func (r *runner) dirMode() fs.FileMode {
+	if publish.InBucket(r.Out) {
+		return 0o700
+	}
+	return 0o777
+}
+
+func (r *runner) useBucket(ctx context.Context) (err error) {
+	if r.WorkDir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return fmt.Errorf("an output on S3 needs a --work-dir: %w", err)
+		}
+		r.WorkDir = filepath.Join(cache, "gavel")
+	}
+	if r.localDir, err = paths.Real(filepath.Join(r.WorkDir, hashOf(r.Out))); err != nil {
+		return fmt.Errorf("the work directory: %w", err)
+	}
+	r.output.WorkDir = r.privateDir()
+	r.output.S3, err = publish.NewS3Client(ctx)
+	return err
+}
+
+// findWorkDir looks for a place outside the output, where no reader's pattern finds the files of a running task.
+// It gives "" if there is none, and tasks then write in staging.
+func (r *runner) findWorkDir() string {
+	cache, _ := os.UserCacheDir()
+	for _, dir := range []string{os.TempDir(), cache, filepath.Dir(r.Out)} {
+		if resolved, err := paths.Real(dir); dir != "" && err == nil && !paths.Within(resolved, r.Out) && canStandIn(resolved, r.privateDir()) {
+			return resolved
+		}
+	}
+	return ""
+}
+
+// canStandIn tells whether a file that is made in one directory can be renamed into another, and is then as if made there.
+func canStandIn(dir, target string) bool {
+	name := ".gavel-probe-" + rand.Text()
+	outside, inside := filepath.Join(dir, name), filepath.Join(target, name)
+	defer func() { _, _ = os.Remove(outside), os.Remove(inside) }()
+	got, failed := accessOfNewFile(outside)
+	want, err := accessOfNewFile(inside)
+	return errors.Join(failed, err) == nil && got == want && os.Rename(outside, inside) == nil
+}
+
+// access is what a file inherits from a directory that is setgid, or has a default ACL.
+type access struct {
+	group, mode uint64
+	acl         [1024]byte
+}
+
+func accessOfNewFile(path string) (found access, _ error) {
+	var stat unix.Stat_t
+	if err := errors.Join(os.WriteFile(path, nil, 0o666), unix.Stat(path, &stat)); err != nil {
+		return found, err
+	}
+	found.group, found.mode = uint64(stat.Gid), uint64(stat.Mode)
+	_, _ = unix.Getxattr(path, "system.posix_acl_access", found.acl[:]) // Most files have none.
+	return found, nil
+}
