@@ -93,6 +93,8 @@ inputs may also be added, edited or dropped, and only the new and the edited one
 
 func runAndReport(command *cobra.Command, spec run.Spec, logs *logging) error {
 	ctx := command.Context()
+	addProcessors(spec.Parallel)
+	go tuneCollector(ctx)
 	progress := newProgress(ctx, command.ErrOrStderr())
 	summary, err := run.Run(ctx, spec, progress, logs.logger(progress))
 	progress.close()
@@ -109,6 +111,16 @@ func runAndReport(command *cobra.Command, spec run.Spec, logs *logging) error {
 	}
 	return nil
 }
+
+// addProcessors allows for threads that hold one of Go's processors while they wait: each start of a command does until
+// the kernel has run the child, and so does each short wait for the disk.
+func addProcessors(parallel int) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + min(parallel, maxExtraProcs))
+	}
+}
+
+const maxExtraProcs = 16
 
 const minTTL = 100 * time.Millisecond
 

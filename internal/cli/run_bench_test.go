@@ -15,6 +15,9 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
+// cost includes that of the tasks.
+type cost struct{ elapsed, cpu time.Duration }
+
 // BenchmarkRunAgainstXargs runs 2,000 tasks of 10 ms under "xargs -P" and under "gavel run", in turns. Each input is
 // named 0.01, and so on with more digits, so that both run the very same "sleep" with no shell.
 func BenchmarkRunAgainstXargs(b *testing.B) {
@@ -30,25 +33,28 @@ func BenchmarkRunAgainstXargs(b *testing.B) {
 	binary := filepath.Join(b.TempDir(), "gavel")
 	require.NoError(b, exec.Command("go", "build", "-o", binary, "../../cmd/gavel").Run())
 
-	timed := func(args ...string) time.Duration {
+	timed := func(total *cost, args ...string) {
 		var stderr bytes.Buffer
 		command := exec.Command(args[0], args[1:]...)
 		command.Dir, command.Stdin, command.Stderr = dir, strings.NewReader(list.String()), &stderr
 		started := time.Now()
 		require.NoError(b, command.Run(), stderr.String())
-		return time.Since(started)
+		total.elapsed += time.Since(started)
+		total.cpu += command.ProcessState.UserTime() + command.ProcessState.SystemTime()
 	}
 	for _, parallel := range []int{2, 4, 8, 16} {
 		b.Run(fmt.Sprint("parallel=", parallel), func(b *testing.B) {
-			var xargs, gavel time.Duration
+			var xargs, gavel cost
 			for b.Loop() {
-				xargs += timed("xargs", "-P", strconv.Itoa(parallel), "-n", "1", "sleep")
-				gavel += timed(binary, "run", "--out", b.TempDir(), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
+				timed(&xargs, "xargs", "-P", strconv.Itoa(parallel), "-n", "1", "sleep")
+				timed(&gavel, binary, "run", "--out", b.TempDir(), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(xargs.Seconds()/float64(b.N), "xargs-s")
-			b.ReportMetric(gavel.Seconds()/float64(b.N), "gavel-s")
-			b.ReportMetric(float64(gavel)/float64(xargs), "ratio")
+			b.ReportMetric(xargs.elapsed.Seconds()/float64(b.N), "xargs-s")
+			b.ReportMetric(gavel.elapsed.Seconds()/float64(b.N), "gavel-s")
+			b.ReportMetric(xargs.cpu.Seconds()/float64(b.N), "xargs-cpu-s")
+			b.ReportMetric(gavel.cpu.Seconds()/float64(b.N), "gavel-cpu-s")
+			b.ReportMetric(float64(gavel.elapsed)/float64(xargs.elapsed), "ratio")
 		})
 	}
 }

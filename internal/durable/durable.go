@@ -10,11 +10,13 @@ import (
 	"sync/atomic"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/gavel/gavel/internal/fileio"
 )
 
 // Sync flushes a file, or the names in a directory.
 func Sync(path string) error {
-	file, err := os.Open(path)
+	file, err := fileio.Open(path)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package publish
 import (
 	"context"
 	"fmt"
-	"path"
 	"slices"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
@@ -56,5 +55,5 @@ func checkPlaced(ctx context.Context, files tree, s staging, file *gavelv1.Stage
 		return fmt.Errorf("%w: it was being published, and the upload of %q is gone without having put it there. "+
 			"A lifecycle rule or another program may have aborted it, or written to that key", ErrMissing, files.locate(file.GetName()))
 	}
-	return fmt.Errorf("%w: it was being published, and %q is neither staged at %q nor in place", ErrMissing, file.GetName(), files.locate(path.Join(s.dir, stagedName(file.GetAttempt(), file))))
+	return fmt.Errorf("%w: it was being published, and %q is neither staged at %q nor in place", ErrMissing, file.GetName(), files.locate(s.sources(file)[0]))
 }

@@ -145,21 +145,29 @@ func (r *renames) move(ctx context.Context, s staging, file *gavelv1.StagedFile)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	source, destination := r.locate(r.source(s, file)), r.locate(file.GetName())
+	for _, source := range s.sources(file) {
+		if found, err := moveStaged(r.locate(source), r.locate(file.GetName())); found {
+			return err
+		}
+	}
+	return checkPlaced(ctx, r, s, file)
+}
+
+func moveStaged(source, destination string) (found bool, _ error) {
 	err := os.Rename(source, destination)
 	for tries := 0; err != nil; tries++ {
 		// A directory is made only for a file that is still staged, so that a late driver adds none.
 		if _, gone := os.Lstat(source); absent(gone) {
-			return checkPlaced(ctx, r, s, file)
+			return false, nil
 		}
 		if !absent(err) || tries == mkdirTries {
-			return fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
+			return true, fmt.Errorf("cannot publish %q; clear the way and run again: %w", destination, err)
 		}
 		if err = os.MkdirAll(filepath.Dir(destination), 0o777); err == nil {
 			err = os.Rename(source, destination)
 		}
 	}
-	return nil
+	return true, nil
 }
 
 // checkInPlace keeps SuccessFile true where names are not what they seem, as on a file system that ignores case.

@@ -1,14 +1,10 @@
 package publish
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
@@ -42,25 +38,4 @@ func makeWritable(path string, dir fs.DirEntry) error {
 		return err
 	}
 	return os.Chmod(path, info.Mode()|0o700)
-}
-
-// HashFile gives the SHA-256 in hex.
-func HashFile(path string) (size int64, sum string, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, "", err
-	}
-	defer file.Close()
-	return hashAll(file)
-}
-
-type hashBuffer [64 << 10]byte
-
-var hashBuffers = sync.Pool{New: func() any { return new(hashBuffer) }}
-
-func hashAll(content io.Reader) (size int64, sum string, err error) {
-	hash, buffer := sha256.New(), hashBuffers.Get().(*hashBuffer)
-	defer hashBuffers.Put(buffer)
-	size, err = io.CopyBuffer(hash, struct{ io.Reader }{content}, buffer[:]) // A file's WriteTo would make a buffer of its own.
-	return size, hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -37,13 +37,9 @@ func stagedName(attempt string, file *gavelv1.StagedFile) string {
 	return fmt.Sprintf("_%s-%.32s-%.*s", attempt, hashBytes([]byte(file.GetName())), StagedDigits, file.GetSha256())
 }
 
-// source is where a file waits. The first release left it under its own name, in its attempt's directory.
-func (d directory) source(s staging, file *gavelv1.StagedFile) string {
-	first := path.Join(s.dir, file.GetAttempt(), file.GetName())
-	if info, err := os.Lstat(d.locate(first)); err == nil && info.Mode().IsRegular() {
-		return first
-	}
-	return path.Join(s.dir, stagedName(file.GetAttempt(), file))
+// sources are where a file may wait. The first release left it under its own name, in its attempt's directory.
+func (s staging) sources(file *gavelv1.StagedFile) []string {
+	return []string{path.Join(s.dir, stagedName(file.GetAttempt(), file)), path.Join(s.dir, file.GetAttempt(), file.GetName())}
 }
 
 // attemptDir makes no parent in staging: a deposed driver must not bring back a directory that was swept.
@@ -113,5 +109,10 @@ func moveFile(from, to string) error {
 }
 
 func (r *renames) isStaged(_ context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error) {
-	return r.isAt(r.source(s, file), file, byContent)
+	for _, source := range s.sources(file) {
+		if there, err := r.isAt(source, file, byContent); there || err != nil {
+			return there, err
+		}
+	}
+	return false, nil
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/fileio"
 	"github.com/gavel/gavel/internal/paths"
 )
 
@@ -116,13 +117,13 @@ func hashEntry(ctx context.Context, path string, kind fs.FileMode) (string, erro
 	} else if !kind.IsRegular() {
 		return "", nil
 	}
-	file, err := os.Open(path)
+	file, err := fileio.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	hash := sha256.New()
-	_, err = io.Copy(hash, file)
+	_, err = fileio.Copy(hash, file)
 	return string(hash.Sum(nil)), err
 }

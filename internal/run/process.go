@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gavel/gavel/internal/fileio"
 )
 
 const (
@@ -69,7 +71,7 @@ func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, events pr
 	var readers sync.WaitGroup
 	readers.Go(func() { stderr = readEnd(errReader, keptStderrBytes) })
 	readers.Go(func() {
-		if _, copyErr = io.Copy(stdout, outReader); copyErr != nil {
+		if _, copyErr = fileio.Copy(stdout, outReader); copyErr != nil {
 			_ = outReader.Close() // Or the command would wait for a reader for ever.
 		}
 	})
