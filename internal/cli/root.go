@@ -97,10 +97,16 @@ func newGroup(use, short string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: usage(cobra.NoArgs), RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
 }
 
+// ownVariable annotates a flag with its variable, where the usual one means something else to another command.
+const ownVariable = "variable"
+
 // ReadEnvironment sets the flags that were not given from their GAVEL_ variables.
 func ReadEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "GAVEL_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if own := flag.Annotations[ownVariable]; own != nil {
+			name = own[0]
+		}
 		_, isCobras := flag.Annotations[cobra.FlagSetByCobraAnnotation]
 		if value := os.Getenv(name); value != "" && !flag.Changed && !isCobras {
 			if invalid := flags.Set(flag.Name, value); invalid != nil {

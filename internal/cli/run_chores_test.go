@@ -89,7 +89,7 @@ func TestKeepGoingListsEveryFailureAndATimeoutIsOne(t *testing.T) {
 	dir := workspace(t)
 	args := strings.Fields("run --out out --keep-going --parallel 1 --attempts 1 a b c -- sh -c")
 	args = append(args, `test -e fixed || case {} in a) exit 7;; b) trap 'exit 0' TERM; echo stuck >&2; sleep 1000 & wait;; esac; cat {}`)
-	p := testcluster.Start(t, dir, []string{"GAVEL_TIMEOUT=2500ms"}, args...)
+	p := testcluster.Start(t, dir, []string{"GAVEL_ATTEMPT_TIMEOUT=2500ms", "GAVEL_TIMEOUT=never"}, args...)
 	require.Equal(t, exitFailure, p.Wait())
 	require.Contains(t, p.Stderr(), "2 of 3 inputs failed:\n  \"a\": exit status 7\n  \"b\": timed out after 2.5s\n")
 	require.Contains(t, p.Stderr(), "  | stuck\n")
