@@ -47,7 +47,8 @@ func startGuard() (*guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	process := &exec.Cmd{Path: program, Args: []string{guardName}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	// If this run is another's task, that one's guard would know this one by its environment, and kill it.
+	process := &exec.Cmd{Path: program, Args: []string{guardName}, Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	pipe, err := process.StdinPipe()
 	if err != nil {
 		return nil, err
