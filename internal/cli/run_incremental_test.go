@@ -263,3 +263,13 @@ func TestIncrementalRunsWithRandomChangesAndKillsGiveWhatAFreshRunDoes(t *testin
 		})
 	}
 }
+
+func TestFileThatIsNamedForOneInputCountsForThatInput(t *testing.T) {
+	t.Parallel()
+	dir, args := workspace(t), []string{"run", "--out", "out", "--incremental", "a", "b", "c", "--", "sh", "-c", `cat {} {}.meta || true`}
+	testcluster.WriteFiles(t, dir, map[string]string{"a.meta": "red\n", "b.meta": "green\n"})
+	gavel(t, dir, 0, args...)
+	testcluster.WriteFiles(t, dir, map[string]string{"b.meta": "yellow\n", "c.meta": "dark\n"})
+	require.Contains(t, gavel(t, dir, 0, args...), "2 tasks ran now, 1 earlier")
+	require.Equal(t, map[string]string{"part-00000": "apple\nred\n", "part-00001": "banana\nyellow\n", "part-00002": "cherry\ndark\n"}, output(t, dir))
+}

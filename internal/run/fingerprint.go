@@ -55,8 +55,8 @@ func (w *work) changeSince(started string, saved *work) string {
 		return fmt.Sprintf("the command has changed since the earlier run: it was %q", saved.Command)
 	case then.command != now.command:
 		return "the command has changed since the earlier run"
-	case then.scripts != now.scripts && then.scripts != "" && now.scripts != "":
-		return changeOfScripts(saved.Scripts, w.Scripts, detailed)
+	case then.scripts != now.scripts && then.scripts != "" && now.scripts != "" && then.inputs == now.inputs:
+		return changeOfScripts(saved.allNamedFiles(), w.allNamedFiles(), detailed)
 	case then.inputs != now.inputs && detailed:
 		return changeOfInputs(saved.Inputs, w.Inputs)
 	case then.inputs != now.inputs:

@@ -27,31 +27,63 @@ var (
 	quotedText = regexp.MustCompile(`"[^"]*"|'[^']*'`)
 )
 
-// namedFiles are the program, and the files and programs that its arguments name, except to redirect output there.
-func namedFiles(program string, args []string) (found []string) {
-	add := func(path string) {
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !slices.Contains(found, path) {
-			found = append(found, path)
-		}
-	}
-	add(program)
+// possibleNames are the parts of the arguments that could name a file, except to redirect output there.
+func possibleNames(args []string) (names []string) {
 	for _, arg := range args {
-		add(arg)
-		if _, value, isOption := strings.Cut(arg, "="); isOption {
-			add(value)
-		}
+		_, value, _ := strings.Cut(arg, "=")
+		names = append(names, arg, value)
 		arg = redirection.ReplaceAllString(arg, " ")
 		for _, text := range quotedText.FindAllString(arg, -1) {
-			add(text[1 : len(text)-1])
+			names = append(names, text[1:len(text)-1])
 		}
-		for _, name := range word.FindAllString(arg, -1) {
-			add(name)
-			if path, err := exec.LookPath(name); err == nil {
-				add(path)
-			}
+		names = append(names, word.FindAllString(arg, -1)...)
+	}
+	return names
+}
+
+func addIfFile(files []string, path string) []string {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !slices.Contains(files, path) {
+		return append(files, path)
+	}
+	return files
+}
+
+// namedFiles are the program, and the files and programs that its arguments name.
+func namedFiles(program string, args []string) []string {
+	found := addIfFile(nil, program)
+	for _, name := range possibleNames(args) {
+		found = addIfFile(found, name)
+		if path, err := exec.LookPath(name); err == nil {
+			found = addIfFile(found, path)
 		}
 	}
 	return found
+}
+
+// readSidecars hashes the files that the command names for one input alone, as in {}.meta.
+func (w *work) readSidecars(ctx context.Context, saved *work) error {
+	templates := slices.DeleteFunc(possibleNames(w.Command), func(name string) bool { return !strings.Contains(name, placeholder) })
+	w.Sidecars = map[string][]input{}
+	for _, in := range w.Inputs {
+		var paths []string
+		for _, template := range templates {
+			if template != placeholder && w.Sidecars[in.Path] == nil {
+				paths = addIfFile(paths, strings.ReplaceAll(template, placeholder, in.Path))
+			}
+		}
+		for _, path := range paths {
+			sidecar, err := readInput(ctx, path, byPath(saved.Sidecars[in.Path])[path])
+			if err != nil {
+				return errUnreadable(path, err)
+			}
+			w.Sidecars[in.Path] = append(w.Sidecars[in.Path], sidecar)
+		}
+	}
+	return nil
+}
+
+func errUnreadable(path string, cause error) error {
+	return fmt.Errorf("--incremental cannot tell whether %q, which the command names, has changed: %w", path, cause)
 }
 
 // readScripts hashes the files that the command line names. Unless the run is incremental, an edit gets a warning and
@@ -64,7 +96,7 @@ func (w *work) readScripts(ctx context.Context, saved *work, incremental bool) e
 		}
 		script, err := readInput(ctx, path, known[path])
 		if err != nil && incremental {
-			return fmt.Errorf("--incremental cannot tell whether %q, which the command names, has changed: %w", path, err)
+			return errUnreadable(path, err)
 		} else if err != nil {
 			continue
 		}

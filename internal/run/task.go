@@ -58,7 +58,11 @@ func (t *tasks) run(ctx context.Context, task driver.Task) error {
 	if err := keepStdout(task, name); err != nil {
 		return err
 	}
-	switch edited, err := t.scripts.editedScript(ctx); {
+	edited, err := t.scripts.editedScript(ctx)
+	if edited == "" && err == nil {
+		edited, err = (&scriptWatch{scripts: slices.Clone(t.work.Sidecars[in.Path])}).editedScript(ctx)
+	}
+	switch {
 	case edited != "" && t.spec.Incremental:
 		return driver.Permanent(fmt.Errorf("%q, which the command names, changed while the job was running. "+
 			"If the tasks write it, give them its name in a variable, where --incremental does not look", edited))

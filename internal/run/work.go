@@ -30,6 +30,8 @@ type work struct {
 	Command     []string `json:"command"`
 	Inputs      []input  `json:"inputs"`
 	Scripts     []input  `json:"scripts"`
+	// Sidecars is by input, and only for an incremental run.
+	Sidecars map[string][]input `json:"sidecars,omitempty"`
 
 	// program is the command's path, unless that depends on the input.
 	program       string
@@ -76,7 +78,10 @@ func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err
 		if err := w.checkIndexIsUnused(); err != nil {
 			return nil, err
 		}
-		f.scripts = hashOfInputs(w.Scripts)
+		if err := w.readSidecars(ctx, saved); err != nil {
+			return nil, err
+		}
+		f.scripts = hashOfInputs(w.allNamedFiles())
 	}
 	w.Fingerprint = f.String()
 	w.makeKeys()
@@ -111,6 +116,14 @@ func (w *work) readInputs(ctx context.Context, spec Spec, localDir string, saved
 	return nil
 }
 
+func (w *work) allNamedFiles() []input {
+	all := slices.Clone(w.Scripts)
+	for _, in := range w.Inputs {
+		all = append(all, w.Sidecars[in.Path]...)
+	}
+	return all
+}
+
 func hashOfInputs(inputs []input) string {
 	identities := make([]string, 0, 2*len(inputs))
 	for _, in := range inputs {
@@ -123,7 +136,7 @@ func hashOfInputs(inputs []input) string {
 func (w *work) makeKeys() {
 	command, scripts, repeats := hashOf(w.Command...), hashOfInputs(w.Scripts), map[string]int{}
 	for _, in := range w.Inputs {
-		w.taskKeys = append(w.taskKeys, hashOf(command, scripts, in.Path, in.SHA256, strconv.Itoa(repeats[in.Path])))
+		w.taskKeys = append(w.taskKeys, hashOf(command, scripts, in.Path, in.SHA256, hashOfInputs(w.Sidecars[in.Path]), strconv.Itoa(repeats[in.Path])))
 		repeats[in.Path]++
 	}
 }
