@@ -93,6 +93,15 @@ func TestUpgradeFromEachStepOfTheFirstReleasesPublishing(t *testing.T) {
 		}
 	}
 
+	// This has its own directory, since the first release cannot open a node whose feature level has been raised.
+	t.Run("finished", func(t *testing.T) {
+		u := upgraded{t: t, release: release, dir: workspace(t)}
+		u.startRelease("", "a c")
+		require.Contains(t, u.run("a c"), "nothing to do")
+		require.Contains(t, u.run("--incremental a b"), "2 tasks ran now")
+		require.Equal(t, map[string]string{"a": "apple\n", "b": "banana\n"}, output(t, u.dir))
+		require.NoFileExists(t, filepath.Join(u.dir, "out/_gavel/run.json"))
+	})
 	atEachStep("resumed in a new directory", false, func(u upgraded, holdAt string) {
 		if strings.HasSuffix(holdAt, "removed") {
 			u.t.Skip("there is nothing to remove")
@@ -104,7 +113,6 @@ func TestUpgradeFromEachStepOfTheFirstReleasesPublishing(t *testing.T) {
 	})
 	atEachStep("resumed over an old output", false, func(u upgraded, holdAt string) {
 		u.startRelease("", "a c")
-		require.Contains(u.t, u.run("a c"), "nothing to do")
 		u.startRelease(holdAt, "--overwrite a b").Kill()
 		require.NotContains(u.t, u.run("--overwrite a b"), " 0 earlier")
 		u.requireOutput("a", "b")
