@@ -273,3 +273,13 @@ func TestFileThatIsNamedForOneInputCountsForThatInput(t *testing.T) {
 	require.Contains(t, gavel(t, dir, 0, args...), "2 tasks ran now, 1 earlier")
 	require.Equal(t, map[string]string{"part-00000": "apple\nred\n", "part-00001": "banana\nyellow\n", "part-00002": "cherry\ndark\n"}, output(t, dir))
 }
+
+func TestEditOfOneResultDoesNotCostAnEqualOneThatHadItsName(t *testing.T) {
+	t.Parallel()
+	c := newChore(t, "--incremental")
+	c.write(map[string]string{"b": "apple\n"})
+	c.run(0, "a b", "a b")
+	c.run(0, "b a", "")
+	c.write(map[string]string{"out/part-00000": "APPLE\n"})
+	c.run(0, "b a", "b")
+}

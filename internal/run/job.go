@@ -100,7 +100,7 @@ func (r *runner) write(job *driver.Job) (summary Summary, err error) {
 	for range t.results.reused.Range {
 		summary.Reused++
 	}
-	r.warnOfJournal(t.results.forgetAllBut(r.work.keys(), summary.Files))
+	r.warnOfJournal(t.results.forgetAllBut(r.work.partitionsByKey(), summary.Files))
 	return summary, job.Finish()
 }
 

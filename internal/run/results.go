@@ -149,13 +149,16 @@ func copyIntact(ctx context.Context, open func() (io.ReadCloser, error), to stri
 	return err == nil && sum == file.SHA256 && (file.Stdout || os.Chmod(to, file.Mode) == nil)
 }
 
-// forgetAllBut drops what is of no use once these files, of tasks with these keys, are published.
-func (s *results) forgetAllBut(keys map[string]bool, files []driver.File) error {
-	published := make(map[string]string, len(files))
+// forgetAllBut drops what is of no use once these files are published: all but each task's result, under its present names.
+func (s *results) forgetAllBut(partitionsByKey map[string]int, files []driver.File) error {
+	published := make(map[string]driver.File, len(files))
 	for _, file := range files {
-		published[file.Name] = file.SHA256
+		published[file.Name] = file
 	}
 	return errors.Join(os.RemoveAll(s.keptDir), s.journal.compact(func(r result) bool {
-		return keys[r.Key] && !slices.ContainsFunc(r.Files, func(f resultFile) bool { return published[f.Name] != f.SHA256 })
+		partition, current := partitionsByKey[r.Key]
+		return current && !slices.ContainsFunc(r.Files, func(f resultFile) bool {
+			return published[f.Name].SHA256 != f.SHA256 || published[f.Name].Partition != partition
+		})
 	}))
 }

@@ -149,10 +149,10 @@ func (w *work) keyOf(partition int, givenIndex bool) string {
 	return w.taskKeys[partition]
 }
 
-func (w *work) keys() map[string]bool {
-	all := make(map[string]bool, 2*len(w.Inputs))
+func (w *work) partitionsByKey() map[string]int {
+	all := make(map[string]int, 2*len(w.Inputs))
 	for partition := range w.Inputs {
-		all[w.keyOf(partition, false)], all[w.keyOf(partition, true)] = true, true
+		all[w.keyOf(partition, false)], all[w.keyOf(partition, true)] = partition, partition
 	}
 	return all
 }
