@@ -134,6 +134,12 @@ func (c *Client) ClusterID() string {
 	return protocol.Lineage(c.backend.ClusterID())
 }
 
+// EpochFloor is 0, unless the cluster that has answered was restored or recovered. Epochs and run ids up to it were then
+// given before that, and the cluster may have lost their jobs.
+func (c *Client) EpochFloor() uint64 {
+	return protocol.Floor(c.backend.ClusterID())
+}
+
 func call[Response proto.Message](ctx context.Context, c *Client, request proto.Message) (none Response, _ error) {
 	result, err := c.answer(ctx, protocol.NewCall(proto.Clone(request)))
 	if err != nil {

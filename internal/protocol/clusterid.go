@@ -21,10 +21,11 @@ func Successor(clusterID string, floor uint64) string {
 
 // Replaces tells whether one cluster was rebuilt in place of another.
 func Replaces(later, earlier string) bool {
-	return Lineage(later) == Lineage(earlier) && floorOf(later) > floorOf(earlier)
+	return Lineage(later) == Lineage(earlier) && Floor(later) > Floor(earlier)
 }
 
-func floorOf(clusterID string) uint64 {
+// Floor is what all the epochs that a cluster has given itself are above. It is 0 unless the cluster was rebuilt.
+func Floor(clusterID string) uint64 {
 	_, text, _ := strings.Cut(clusterID, "-")
 	floor, _ := strconv.ParseUint(text, 10, 64)
 	return floor
