@@ -79,7 +79,7 @@ func (p Program) newRoot() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return ReadEnvironment(command.Flags()) },
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(newAgentCommand(), newHostCommand(), newCredentialsCommand(), newMemberCommand(), newSnapshotCommand(), newRecoverCommand(), newBenchCommand())
+	root.AddCommand(newAgentCommand(), newHostCommand(), newCredentialsCommand(), newMemberCommand(), newSnapshotCommand(), newRecoverCommand(), newBenchCommand(), newCleanCommand())
 	root.AddCommand(newRunCommand(), newServerCommand(p.Clock), newDevCommand(), newStatusCommand(), newJobCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",

@@ -77,6 +77,7 @@ func TestRunOnS3(t *testing.T) {
 	t.Cleanup(func() { require.NoError(t, server.Close()) })
 	address := testcluster.Addresses(t, 1)[0]
 	testcluster.Open(t, cluster.Config{DataDir: testcluster.MemoryDir(t), Bind: address})
+	t.Run("clean", func(t *testing.T) { testCleanOnS3(t, server, address) })
 
 	for name, flags := range map[string][]string{"embedded": nil, "with servers": {"--servers", address, "--takeover"}} {
 		// At these, no upload is between its start and its record.

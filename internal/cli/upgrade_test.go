@@ -79,6 +79,7 @@ func (u upgraded) requireNoLeftovers() {
 func TestUpgradeFromEachStepOfTheFirstReleasesPublishing(t *testing.T) {
 	release, address := buildFirstRelease(t), testcluster.Addresses(t, 1)[0]
 	testcluster.Open(t, cluster.Config{DataDir: testcluster.MemoryDir(t), Bind: address})
+	t.Run("clean", func(t *testing.T) { testCleanAfterTheFirstRelease(t, release, address) })
 	atEachStep := func(name string, servers bool, test func(u upgraded, holdAt string)) {
 		for _, holdAt := range firstReleaseSteps {
 			t.Run(name+"/"+holdAt, func(t *testing.T) {
