@@ -1,5 +1,6 @@
 package gavel.spark.shuffle;
 
+import gavel.spark.publish.Owner;
 import gavel.spark.rule.Digest;
 import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Parts;
@@ -34,6 +35,7 @@ public final class ShuffleDirectory implements AutoCloseable {
   private final MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
   private final Parts parts;
   private final Path path;
+  private final Configuration conf;
   private final Broadcast<SerializableConfiguration> hadoop;
   private final Set<String> unusable;
   private final Set<Integer> shuffleIds = new HashSet<>();
@@ -45,6 +47,7 @@ public final class ShuffleDirectory implements AutoCloseable {
   public ShuffleDirectory(SparkContext spark, Parts parts, Path root, Configuration conf, Set<String> unusable) {
     this.parts = parts;
     this.path = new Path(root, PREFIX + parts.tag());
+    this.conf = conf;
     this.hadoop = "file".equals(root.toUri().getScheme()) ? null
         : spark.broadcast(new SerializableConfiguration(conf), ClassTag$.MODULE$.apply(SerializableConfiguration.class));
     this.unusable = unusable;
@@ -97,6 +100,9 @@ public final class ShuffleDirectory implements AutoCloseable {
     String name = "shuffle-" + Digest.of(path + " " + key);
     // The fingerprint tells a later driver what to delete, whatever its own setting is.
     Ballot ballot = parts.open(name, shuffle.rdd().getNumPartitions(), path.toString());
+    if (shuffleIds.isEmpty()) {
+      Owner.recordShuffles(parts.write(), Store.of(path, conf), path.toUri().getPath());
+    }
     SavedShuffle saved = new SavedShuffle(parts.stage(name), ballot, shuffle);
     keptTasks += saved.adopt(new Path(path, name), hadoop, unusable, exchange, retriesMaySkip);
     tasks += shuffle.rdd().getNumPartitions();

@@ -26,6 +26,10 @@ public final class Parts {
     this.ballots = ballots;
   }
 
+  public Stage write() {
+    return write;
+  }
+
   public String tag() {
     return write.tag();
   }

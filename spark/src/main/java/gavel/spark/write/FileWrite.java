@@ -4,6 +4,7 @@ import gavel.spark.client.Journal;
 import gavel.spark.plan.Scope;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
+import gavel.spark.publish.Owner;
 import gavel.spark.publish.Plan;
 import gavel.spark.publish.Publisher;
 import gavel.spark.publish.Turns;
@@ -174,6 +175,7 @@ final class FileWrite {
   void write(SparkPlan writeFiles, WriteFilesSpec spec) throws IOException {
     Layout layout = layout();
     destination.open(layout);
+    Owner.recordStaging(entry.stage, destination);
     Set<Integer> generated = variation.generatedColumns();
     Tasks tasks = new Tasks(job.run(), entry, destination, layout, resumption);
     Staged staged = Staged.of(tasks.complete(writeFiles, generated, spec), layout, generated.isEmpty());

@@ -3,6 +3,7 @@ package gavel.spark.write;
 import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
 import gavel.spark.publish.Manifest;
+import gavel.spark.publish.Owner;
 import gavel.spark.publish.Plan;
 import gavel.spark.publish.Publisher;
 import gavel.spark.publish.Scope;
@@ -69,6 +70,7 @@ final class RddSave {
     Entry entry = run.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd", true);
     // Only tasks are told how many partitions there are. Until the first starts the stage again, it has none.
     entry.start(run.ballot(entry.stage).stageAttempt(), 0, "", true);
+    Owner.recordStaging(entry.stage, destination);
     RddTask task = new RddTask(run.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
     writes.spark().setLocalProperty(RddTask.PROPERTY, task.encode());
     CURRENT.set(new RddSave(run, entry, destination, logPosition));

@@ -64,7 +64,7 @@ abstract class Interruptions extends OneJvm {
 
   List<Path> savedFiles() throws IOException {
     try (Stream<Path> files = Files.walk(root.resolve("shuffles"))) {
-      return files.filter(Files::isRegularFile).sorted().toList();
+      return files.filter(file -> Files.isRegularFile(file) && !file.endsWith("_owner")).sorted().toList();
     }
   }
 }

@@ -6,7 +6,10 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
 import gavel.spark.shuffle.ShuffleDirectory;
+import gavel.spark.stage.Stage;
 import gavel.spark.write.Driver.Call;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -122,6 +125,9 @@ class ShufflesIT extends Interruptions {
   void theNextDriverDeletesWhatAPublishedWriteLeft() throws Exception {
     driver.write(write(GROUPS), FAIL, "Moving part-00002").fails("stopped by the gate");
     assertFalse(savedFiles().isEmpty());
+    String tag = root.resolve("shuffles").toFile().list()[0].substring(".gavel-shuffles-".length());
+    assertOwnerRecord("shuffles/.gavel-shuffles-", tag, null);
+    assertOwnerRecord(".gavel-", tag, "out");
     submit(ShuffleDirectory.KEY, "");
     assertArrayEquals(new String[0], root.resolve("shuffles").toFile().list());
     assertEquals(List.of(), progress().stages(".*", true));
@@ -146,5 +152,13 @@ class ShufflesIT extends Interruptions {
       driver.write(write(GROUPS)).fails(error.getValue());
       assertFalse(Files.exists(root.resolve("out")));
     }
+  }
+
+  /** Reads it as "gavel clean" does. */
+  private void assertOwnerRecord(String prefix, String tag, String output) throws Exception {
+    JsonNode owner = new ObjectMapper().readTree(root.resolve(prefix + tag + "/_owner").toFile());
+    JsonNode writer = owner.path("writer");
+    assertEquals(tag, Stage.tag(writer.path("cluster").asText(), writer.path("runId").asLong(), writer.path("stage").asText()));
+    assertEquals(output, owner.path("output").textValue());
   }
 }
