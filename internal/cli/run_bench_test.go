@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -42,12 +43,14 @@ func BenchmarkRunAgainstXargs(b *testing.B) {
 		total.elapsed += time.Since(started)
 		total.cpu += command.ProcessState.UserTime() + command.ProcessState.SystemTime()
 	}
+	// All are removed together at the end, since ext4 with no journal is slow to make files just after many were deleted.
+	outputs := b.TempDir()
 	for _, parallel := range []int{2, 4, 8, 16} {
 		b.Run(fmt.Sprint("parallel=", parallel), func(b *testing.B) {
 			var xargs, gavel cost
 			for b.Loop() {
 				timed(&xargs, "xargs", "-P", strconv.Itoa(parallel), "-n", "1", "sleep")
-				timed(&gavel, binary, "run", "--out", b.TempDir(), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
+				timed(&gavel, binary, "run", "--out", filepath.Join(outputs, rand.Text()), "--parallel", strconv.Itoa(parallel), "--inputs", "-", "--", "sleep", "{}")
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(xargs.elapsed.Seconds()/float64(b.N), "xargs-s")
