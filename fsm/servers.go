@@ -72,6 +72,11 @@ func (s *State) Level() uint32 {
 	return max(s.level, firstLevel)
 }
 
+// Blank tells whether the cluster has never had a job or a host.
+func (s *State) Blank() bool {
+	return s.revision == 0
+}
+
 // WasRemoved tells whether a server may never be a member again.
 func (s *State) WasRemoved(id string) bool {
 	return s.removedServers.Contains(id)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/brief"
 	"github.com/gavel/gavel/internal/run"
 )
 
@@ -88,6 +89,10 @@ func (p *progress) close() {
 
 func (p *progress) Standby(job, current string) {
 	fmt.Fprintf(p, "Waiting as standby: job %q is held by %q. --takeover replaces it at once.\n", job, current)
+}
+
+func (p *progress) Watching(paths []string) {
+	fmt.Fprintf(p, "A result is kept unless its input changes, or one of these: %s. Add others with --depends-on.\n", printable(brief.List(paths, ", ", 20)))
 }
 
 func (p *progress) Restarting(flag, why string) {

@@ -46,6 +46,7 @@ inputs may also be added, edited or dropped, and only the new and the edited one
 	_ = flags.SetAnnotation("timeout", ownVariable, []string{"GAVEL_ATTEMPT_TIMEOUT"})
 	flags.BoolVar(&spec.KeepGoing, "keep-going", false, "try every input even after a task has failed, and list the failures")
 	flags.BoolVar(&spec.Incremental, "incremental", false, "update an earlier run's output, and keep the results of unchanged inputs")
+	flags.StringArrayVar(&spec.DependsOn, "depends-on", nil, "a file or directory whose edit makes --incremental run tasks again; {} in the `PATH` is the input's (repeatable)")
 	flags.BoolVar(&spec.EmptySuccess, "empty-success", false, "leave _SUCCESS empty, for readers that take it for data")
 	flags.BoolVar(&spec.Speculate, "speculate", false, "near the end, give slow tasks a second attempt")
 	flags.BoolVar(&spec.Overwrite, "overwrite", false, "discard an earlier run that differs, and allow a DIR with other files")

@@ -274,6 +274,59 @@ func TestFileThatIsNamedForOneInputCountsForThatInput(t *testing.T) {
 	require.Equal(t, map[string]string{"part-00000": "apple\nred\n", "part-00001": "banana\nyellow\n", "part-00002": "cherry\ndark\n"}, output(t, dir))
 }
 
+func TestChangeOfWhatAResultDependsOnRunsItsTaskAgain(t *testing.T) {
+	t.Parallel()
+	write := func(name string) func(dir string) error {
+		return func(dir string) error { return os.WriteFile(filepath.Join(dir, name), []byte("new\n"), 0o666) }
+	}
+	for name, c := range map[string]struct {
+		flags, script string
+		change        func(dir string) error
+		want          string
+	}{
+		"a sidecar that is removed": {"", `cat "$1" "$1.meta"; true`, func(dir string) error { return os.Remove(dir + "/a.meta") }, "apple\n"},
+		"a declared directory":      {"--depends-on lib", `cat lib/*`, write("lib/x"), "new\n"},
+		"a declared sidecar":        {"--depends-on {}.meta", `cat "${1%.txt}.meta"`, write("a.meta"), "new\n"},
+		"the input's permissions":   {"", `ls -l "$1" | cut -c1-10`, func(dir string) error { return os.Chmod(dir+"/a", 0o600) }, "-rw-------\n"},
+		"a variable":                {"", `echo "${COLOUR:-none}"`, nil, "blue\n"},
+	} {
+		for _, first := range []string{"--incremental=false", "--incremental"} {
+			t.Run(name+" "+first, func(t *testing.T) {
+				t.Parallel()
+				dir, colour := workspace(t), "COLOUR=red"
+				testcluster.WriteFiles(t, dir, map[string]string{"a.meta": "old\n", "lib/x": "old\n"})
+				run := func(flag string) {
+					args := slices.Concat([]string{"run", "--out", "out", flag}, strings.Fields(c.flags), []string{"a", "--", "sh", "-c", c.script, "sh", "{}"})
+					require.Zero(t, testcluster.Start(t, dir, []string{colour}, args...).Wait())
+				}
+				if run(first); c.change == nil {
+					colour = "COLOUR=blue"
+				} else {
+					require.NoError(t, c.change(dir))
+				}
+				run("--incremental")
+				require.Equal(t, c.want, output(t, dir)["part-00000"])
+			})
+		}
+	}
+}
+
+func TestIncrementalRunRefusesWhatItCannotWatchAndAnotherJobsOutput(t *testing.T) {
+	t.Parallel()
+	dir := workspace(t)
+	run := func(status int, args string) string {
+		return gavel(t, dir, status, strings.Fields("run --out out "+args)...)
+	}
+	testcluster.WriteFiles(t, dir, map[string]string{"tree/f": "", "real/f": ""})
+	require.NoError(t, os.Symlink("../real", dir+"/tree/sub"))
+	require.Contains(t, run(exitFailure, "--incremental tree -- ls {}"), "a link to a directory")
+	require.Contains(t, run(exitFailure, "--incremental --depends-on typo a -- cat"), `"typo", which the tasks depend on`)
+
+	require.Regexp(t, `or one of these: /.*/cat, real\. Add others`, run(0, "--incremental --depends-on real a b -- cat"))
+	require.Contains(t, run(exitFailure, "--incremental c -- wc"), "another command")
+	require.Len(t, output(t, dir), 2)
+}
+
 func TestEditOfOneResultDoesNotCostAnEqualOneThatHadItsName(t *testing.T) {
 	t.Parallel()
 	c := newChore(t, "--incremental")

@@ -136,7 +136,7 @@ func (c *cleaner) complete(ctx context.Context, dir *publish.Output, g *group) e
 	if err != nil {
 		return err
 	}
-	return addScratch(ctx, g, private, c.WorkDir, os.TempDir())
+	return addScratch(ctx, g, private, filepath.Dir(filepath.Dir(private)), c.WorkDir, os.TempDir())
 }
 
 // privateDir is where "gavel run" keeps a Go output's local files.

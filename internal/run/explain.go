@@ -11,13 +11,14 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/publish"
 )
 
 // conflict is a clash with an earlier run of the job.
 type conflict struct {
 	why string
-	// sameOutput is set unless that run was another program's, or for another directory.
-	sameOutput bool
+	// updatable is set if --incremental may replace that run: it was for this directory, and its commits can be kept.
+	updatable bool
 }
 
 func (c conflict) Error() string { return c.why }
@@ -31,20 +32,30 @@ func (r *runner) diagnose(ctx context.Context, err error) error {
 	found := conflict{why: err.Error()}
 	stage, failed := r.client.GetStage(ctx, &gavelv1.GetStageRequest{Job: r.Job, Stage: stageName, PageSize: 1})
 	if failed != nil {
-		found.sameOutput = !errors.Is(err, driver.ErrChanged)
+		found.updatable = !errors.Is(err, driver.ErrChanged)
 		return found
 	}
 	then, _ := parseFingerprint(stage.GetFingerprint())
-	if found.sameOutput = then.out == hashOf(r.work.sharedOut); errors.Is(err, driver.ErrChanged) {
-		found.why = r.work.changeSince(stage.GetFingerprint(), loadWork(r.localDir))
+	saved := loadWork(r.localDir)
+	if errors.Is(err, driver.ErrChanged) {
+		found.why = r.work.changeSince(stage.GetFingerprint(), saved)
 	}
+	related := saved.Command != nil || then.command == hashOf(r.Command...) // Otherwise checkRelated had nothing to go by.
+	unpublished := stage.GetState() == gavelv1.StageState_STAGE_STATE_OPEN && stage.GetCommitted() > 0
+	found.updatable = then.out == hashOf(r.work.sharedOut) && related && (!unpublished || r.keptResults(then))
 	return found
+}
+
+// keptResults tells whether a run left what --incremental needs to keep its unpublished results. The first release did
+// not, and a pending upload cannot be read back.
+func (r *runner) keptResults(f fingerprint) bool {
+	return exists(journalDir(r.privateDir())) && (f.scripts != "" || !publish.InBucket(r.Out))
 }
 
 // restartFlag gives the flag that allows the earlier run to be discarded after an error, or "".
 func (r *runner) restartFlag(err error) string {
 	switch clash, isConflict := errors.AsType[conflict](err); {
-	case r.Incremental && clash.sameOutput:
+	case r.Incremental && clash.updatable:
 		return "--incremental"
 	case r.Overwrite && (isConflict || errors.Is(err, driver.ErrOccupied)):
 		return "--overwrite"
@@ -64,7 +75,7 @@ func (r *runner) explain(err error) error {
 	switch clash, isConflict := errors.AsType[conflict](err); {
 	case errors.Is(err, driver.ErrOccupied):
 		return r.explainOccupied(err)
-	case clash.sameOutput:
+	case clash.updatable:
 		return fmt.Errorf("%w\n%s", err, restartAdvice)
 	case isConflict:
 		return fmt.Errorf("%w\nPass --overwrite to discard that run and start again", err)
@@ -78,7 +89,7 @@ func (r *runner) explainFailure(failure *driver.TaskError) error {
 	advice := ""
 	if _, exited := errors.AsType[*CommandError](failure); exited || r.KeepGoing {
 		advice = "\nFinished tasks stay committed: run the same command again to resume"
-		if !r.Incremental {
+		if !r.Incremental && !publish.InBucket(r.Out) {
 			advice += ". If you fix or drop an input, add --incremental"
 		}
 	}

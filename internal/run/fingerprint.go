@@ -79,7 +79,7 @@ func changeOfScripts(then, now []input, detailed bool) string {
 			return fmt.Sprintf("%q, which the command names, has changed since the earlier run", script.Path)
 		}
 	}
-	return "the files that the command names have changed since the earlier run"
+	return "a file or a variable that the command names, an input's permissions or the working directory have changed since the earlier run"
 }
 
 func changeOfInputs(then, now []input) string {

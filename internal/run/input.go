@@ -29,6 +29,17 @@ type input struct {
 	SHA256 string `json:"sha256"`
 	// Stamp stands for its sizes, times and inodes. It is empty if they cannot vouch for the content.
 	Stamp string `json:"stamp"`
+	// Modes is a hash of its files' permissions, which a task may copy.
+	Modes string `json:"modes,omitempty"`
+	// LinkedDir is a link in it to a directory, whose content SHA256 does not cover.
+	LinkedDir string `json:"linkedDir,omitempty"`
+}
+
+func (in input) checkWhollyRead() error {
+	if in.LinkedDir != "" {
+		return fmt.Errorf("%q is a link to a directory, in which Gavel would miss a change", in.LinkedDir)
+	}
+	return nil
 }
 
 // errIsOutput marks an input that is the output directory, or Gavel's part of it. A pattern such as * matches those
@@ -61,16 +72,23 @@ func checkInput(path, out string, directoryAllowed bool) error {
 // readInput hashes an input, unless it is untouched since it was known.
 func readInput(ctx context.Context, path string, known input) (input, error) {
 	stamp, err := stampOf(path)
-	if err != nil || stamp != "" && stamp == known.Stamp {
+	if err != nil || stamp != "" && stamp == known.Stamp && known.Modes != "" {
 		return known, err
 	}
-	hash := sha256.New()
+	read, hash, modes := input{Path: path, Stamp: stamp}, sha256.New(), sha256.New()
 	err = walk(path, func(name, file string, kind fs.FileMode) error {
+		if target, err := os.Stat(file); err == nil { // A link may dangle.
+			_, _ = fmt.Fprintln(modes, target.Mode())
+			if target.IsDir() && kind&fs.ModeSymlink != 0 {
+				read.LinkedDir = file
+			}
+		}
 		content, err := hashEntry(ctx, file, kind)
 		_, _ = io.WriteString(hash, hashOf(name, kind.String(), content))
 		return err
 	})
-	return input{Path: path, SHA256: hex.EncodeToString(hash.Sum(nil)), Stamp: stamp}, err
+	read.SHA256, read.Modes = hex.EncodeToString(hash.Sum(nil)), hex.EncodeToString(modes.Sum(nil)[:8])
+	return read, err
 }
 
 func stampOf(path string) (string, error) {

@@ -33,7 +33,7 @@ type results struct {
 
 func openResults(privateDir string, output *publish.Output, incremental bool) (_ *results, err error) {
 	s := &results{output: output, keptDir: keptDir(privateDir), earlier: map[string][]result{}}
-	if s.journal, err = openJournal(filepath.Join(privateDir, "_results")); err != nil || !incremental {
+	if s.journal, err = openJournal(journalDir(privateDir)); err != nil || !incremental {
 		return s, err
 	}
 	all, _, err := s.journal.read()
@@ -45,6 +45,8 @@ func openResults(privateDir string, output *publish.Output, incremental bool) (_
 	}
 	return s, nil
 }
+
+func journalDir(privateDir string) string { return filepath.Join(privateDir, "_results") }
 
 func keptDir(privateDir string) string { return filepath.Join(privateDir, "_kept") }
 

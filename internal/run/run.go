@@ -22,6 +22,8 @@ type Reporter interface {
 	Standby(job, driver string)
 	// Restarting is told the flag that allows it.
 	Restarting(flag, why string)
+	// Watching is told what an incremental run takes its results to depend on, beside each input.
+	Watching(paths []string)
 	Progress(committed, total int)
 	Failed(input string, failure *driver.TaskError)
 	// Stderr gets what a successful attempt wrote there.
@@ -89,6 +91,9 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	}
 	if r.work, err = describeWork(ctx, r.Spec, r.localDir); err != nil {
 		return err
+	}
+	if r.Incremental {
+		r.reporter.Watching(r.work.watched(r.Spec))
 	}
 	r.Job = cmp.Or(r.Job, r.work.defaultJob())
 	r.stage = driver.Stage{

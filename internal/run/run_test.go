@@ -103,15 +103,23 @@ func TestFilesThatACommandNames(t *testing.T) {
 	require.NoError(t, os.Chmod("bin/tool", 0o777))
 	tool, _ := filepath.Abs("bin/tool")
 	t.Setenv("PATH", filepath.Dir(tool))
+	t.Setenv("HOME", ".")
+	t.Setenv("CONF", "conf")
 	for arg, want := range map[string][]string{
-		"my rules":                        {"my rules"},
-		"--rules=my rules":                {"my rules"},
-		`tool -f a.awk "my rules" >> log`: {"my rules", tool, "a.awk"},
-		"x<conf/b.yaml 2>log;./a.awk":     {"conf/b.yaml", "./a.awk"},
-		"conf":                            nil,
+		"my rules":                          {"my rules"},
+		"--rules=my rules":                  {"my rules"},
+		`tool -f a.awk "my rules" >> log`:   {"my rules", tool, "a.awk"},
+		"x<conf/b.yaml 2>log;./a.awk":       {"conf/b.yaml", "./a.awk"},
+		"conf":                              nil,
+		`awk -fa.awk >"log"`:                {"a.awk"},
+		`grep -c \> log`:                    {"log"},
+		`awk -f ~/a.awk "$CONF/b.yaml"`:     {"conf/b.yaml", "./a.awk"},
+		"cd conf && awk -f ../a.awk b.yaml": {"a.awk", "conf/b.yaml"},
 	} {
 		require.Equal(t, want, namedFiles("", []string{arg}), arg)
 	}
+	require.Contains(t, possibleNames([]string{"-c", `cat "$1.meta"`, "sh", "{}"}), "{}.meta")
+	require.Contains(t, possibleNames([]string{"-c", `cat "${GAVEL_TASK_INPUT}.meta"`}), "{}.meta")
 }
 
 func TestDamagedLineOfTheJournalIsNoResult(t *testing.T) {

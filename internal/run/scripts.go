@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -19,85 +17,18 @@ const (
 	maxSourceBytes = 1 << 20
 )
 
-var (
-	redirection = regexp.MustCompile(`>+\s*[^\s;&|()]+`)
-	// word finds a path inside an argument, as in --config=a.yaml or sh -c './convert | gzip'.
-	word = regexp.MustCompile("[^\\s=;&|()<>'\"`,:@]+")
-	// quotedText finds one with spaces in it.
-	quotedText = regexp.MustCompile(`"[^"]*"|'[^']*'`)
-)
+func isTemplate(name string) bool { return strings.Contains(name, placeholder) && name != placeholder }
 
-// possibleNames are the parts of the arguments that could name a file, except to redirect output there.
-func possibleNames(args []string) (names []string) {
-	for _, arg := range args {
-		_, value, _ := strings.Cut(arg, "=")
-		names = append(names, arg, value)
-		arg = redirection.ReplaceAllString(arg, " ")
-		for _, text := range quotedText.FindAllString(arg, -1) {
-			names = append(names, text[1:len(text)-1])
-		}
-		names = append(names, word.FindAllString(arg, -1)...)
-	}
-	return names
-}
-
-func addIfFile(files []string, path string) []string {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !slices.Contains(files, path) {
-		return append(files, path)
-	}
-	return files
-}
-
-// namedFiles are the program, and the files and programs that its arguments name.
-func namedFiles(program string, args []string) []string {
-	found := addIfFile(nil, program)
-	for _, name := range possibleNames(args) {
-		found = addIfFile(found, name)
-		if path, err := exec.LookPath(name); err == nil {
-			found = addIfFile(found, path)
-		}
-	}
-	return found
-}
-
-// readSidecars hashes the files that the command names for one input alone, as in {}.meta.
-func (w *work) readSidecars(ctx context.Context, saved *work) error {
-	templates := slices.DeleteFunc(possibleNames(w.Command), func(name string) bool { return !strings.Contains(name, placeholder) })
-	w.Sidecars = map[string][]input{}
-	for _, in := range w.Inputs {
-		var paths []string
-		for _, template := range templates {
-			if template != placeholder && w.Sidecars[in.Path] == nil {
-				paths = addIfFile(paths, strings.ReplaceAll(template, placeholder, in.Path))
-			}
-		}
-		for _, path := range paths {
-			sidecar, err := readInput(ctx, path, byPath(saved.Sidecars[in.Path])[path])
-			if err != nil {
-				return errUnreadable(path, err)
-			}
-			w.Sidecars[in.Path] = append(w.Sidecars[in.Path], sidecar)
-		}
-	}
-	return nil
-}
-
-func errUnreadable(path string, cause error) error {
-	return fmt.Errorf("--incremental cannot tell whether %q, which the command names, has changed: %w", path, cause)
-}
-
-// readScripts hashes the files that the command line names. Unless the run is incremental, an edit gets a warning and
-// is not a change, since fixing a script and resuming is the usual way on after a failure.
-func (w *work) readScripts(ctx context.Context, saved *work, incremental bool) error {
+// readScripts hashes what every task depends on. Unless the run is incremental, an edit gets a warning and is not a
+// change, since fixing a script and resuming is the usual way on after a failure.
+func (w *work) readScripts(ctx context.Context, spec Spec, saved *work) error {
 	known := byPath(saved.Scripts)
-	for _, path := range namedFiles(w.program, w.Command[1:]) {
-		if info, err := os.Stat(path); !incremental && (err != nil || info.Size() > maxScriptBytes) {
-			continue
-		}
-		script, err := readInput(ctx, path, known[path])
-		if err != nil && incremental {
-			return errUnreadable(path, err)
-		} else if err != nil {
+	declared := slices.DeleteFunc(slices.Clone(spec.DependsOn), func(path string) bool { return strings.Contains(path, placeholder) })
+	for _, path := range append(namedFiles(w.program, w.Command[1:]), declared...) {
+		script, ok, err := w.readNamed(ctx, spec, path, known[path])
+		if err != nil {
+			return err
+		} else if !ok {
 			continue
 		}
 		w.Scripts = append(w.Scripts, script)
@@ -106,6 +37,69 @@ func (w *work) readScripts(ctx context.Context, saved *work, incremental bool) e
 		}
 	}
 	return nil
+}
+
+// readSidecars hashes what one input's task alone depends on, as {}.meta names. It need not exist.
+func (w *work) readSidecars(ctx context.Context, spec Spec, saved *work) error {
+	notTemplate := func(name string) bool { return !isTemplate(name) }
+	named, declared := slices.DeleteFunc(possibleNames(w.Command), notTemplate), slices.DeleteFunc(slices.Clone(spec.DependsOn), notTemplate)
+	w.Sidecars = map[string][]input{}
+	for _, in := range w.Inputs {
+		if w.Sidecars[in.Path] != nil {
+			continue
+		}
+		var paths []string
+		for _, template := range named {
+			paths = addIfFile(paths, strings.ReplaceAll(template, placeholder, in.Path))
+		}
+		for _, template := range declared {
+			if path := strings.ReplaceAll(template, placeholder, in.Path); exists(path) {
+				paths = append(paths, path)
+			}
+		}
+		for _, path := range paths {
+			if sidecar, ok, err := w.readNamed(ctx, spec, path, byPath(saved.Sidecars[in.Path])[path]); err != nil {
+				return err
+			} else if ok {
+				w.Sidecars[in.Path] = append(w.Sidecars[in.Path], sidecar)
+			}
+		}
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// readNamed is not ok for a file that a run which is not incremental does without. No later run keeps its results then.
+func (w *work) readNamed(ctx context.Context, spec Spec, path string, known input) (read input, ok bool, err error) {
+	if info, err := os.Stat(path); !spec.Incremental && err == nil && info.Size() > maxScriptBytes {
+		w.unverifiable = true
+		return read, false, nil
+	}
+	if read, err = readInput(ctx, path, known); err == nil {
+		err = read.checkWhollyRead()
+	}
+	if err != nil && (spec.Incremental || slices.Contains(spec.DependsOn, path)) {
+		return read, false, fmt.Errorf("cannot tell whether %q, which the tasks depend on, has changed: %w", path, err)
+	}
+	w.unverifiable = w.unverifiable || err != nil
+	return read, err == nil, nil
+}
+
+// watched names, for people, what makes a task run again beside its input.
+func (w *work) watched(spec Spec) (names []string) {
+	for _, script := range w.Scripts {
+		names = append(names, script.Path)
+	}
+	for _, name := range slices.Concat(possibleNames(w.Command), spec.DependsOn) {
+		if isTemplate(name) && !strings.ContainsAny(name, " \n") && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // checkIndexIsUnused refuses a command that would quietly find the variable empty.

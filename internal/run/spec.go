@@ -15,6 +15,8 @@ type Spec struct {
 	Out     string
 	Inputs  []string
 	Command []string
+	// DependsOn are files and directories whose content the results depend on. {} in one is an input's path.
+	DependsOn []string
 	// Name is the template for the names of the tasks' standard outputs.
 	Name string
 	// WorkDir is where tasks write. It may be empty.

@@ -22,6 +22,7 @@ import (
 const (
 	placeholder   = "{}"
 	dirVariable   = "GAVEL_TASK_DIR"
+	inputVariable = "GAVEL_TASK_INPUT"
 	indexVariable = "GAVEL_TASK_INDEX"
 )
 
@@ -41,6 +42,9 @@ type tasks struct {
 }
 
 func (t *tasks) run(ctx context.Context, task driver.Task) error {
+	if edited, _ := t.scripts.editedScript(ctx); edited != "" && t.spec.Incremental { // Its result would be thrown away.
+		return errEdited(edited)
+	}
 	key, err := t.reuse(ctx, task)
 	reused := key != ""
 	if err == nil && !reused {
@@ -64,12 +68,16 @@ func (t *tasks) run(ctx context.Context, task driver.Task) error {
 	}
 	switch {
 	case edited != "" && t.spec.Incremental:
-		return driver.Permanent(fmt.Errorf("%q, which the command names, changed while the job was running. "+
-			"If the tasks write it, give them its name in a variable, where --incremental does not look", edited))
-	case edited != "" || err != nil:
+		return errEdited(edited)
+	case edited != "" || err != nil || t.work.unverifiable || in.LinkedDir != "":
 		return err
 	}
 	return t.record(key, task, reused)
+}
+
+func errEdited(path string) error {
+	return driver.Permanent(fmt.Errorf("%q, which the command names, changed while the job was running. "+
+		"If the tasks write it, name it only after > or inside a script, where --incremental does not look", path))
 }
 
 // reuse gives the key of the result that it restored, or "". One whose task knew its index is good only at that index.
@@ -138,6 +146,9 @@ func (t *tasks) runCommand(ctx context.Context, task driver.Task) error {
 			t.logger.Warn("a task has exited, but left a process that holds its output open; waiting for that", "input", path)
 		},
 	})
+	if ctx.Err() != nil {
+		killHoldersOf(map[string]bool{dirVariable + "=" + task.Dir: true})
+	}
 	if err := cmp.Or(err, stdout.Close()); err != nil {
 		return err
 	}
@@ -166,7 +177,7 @@ func (t *tasks) commandFor(path string, task driver.Task) *exec.Cmd {
 	} else {
 		command.Env = append(command.Env, indexVariable+"="+strconv.Itoa(task.Partition))
 	}
-	command.Env = append(command.Env, dirVariable+"="+task.Dir, "GAVEL_TASK_INPUT="+path, "GAVEL_TASK_ATTEMPT="+attempt)
+	command.Env = append(command.Env, dirVariable+"="+task.Dir, inputVariable+"="+path, "GAVEL_TASK_ATTEMPT="+attempt)
 	return command
 }
 

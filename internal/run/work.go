@@ -30,13 +30,17 @@ type work struct {
 	Command     []string `json:"command"`
 	Inputs      []input  `json:"inputs"`
 	Scripts     []input  `json:"scripts"`
-	// Sidecars is by input, and only for an incremental run.
+	// Sidecars is by input.
 	Sidecars map[string][]input `json:"sidecars,omitempty"`
 
 	// program is the command's path, unless that depends on the input.
 	program       string
 	names         []string
 	editedScripts []string
+	// surroundings is a hash of the working directory, and of the variables that the command names.
+	surroundings string
+	// unverifiable is set if something that the tasks depend on was not read.
+	unverifiable bool
 	// taskKeys has a hash of all that each task is given, but for its index.
 	taskKeys []string
 	// sharedOut is the output directory's real path, if servers are used. An embedded node moves with its directory.
@@ -60,9 +64,14 @@ func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err
 	if err := w.readInputs(ctx, spec, localDir, saved); err != nil {
 		return nil, err
 	}
-	if err := w.readScripts(ctx, saved, spec.Incremental); err != nil {
+	if err := w.readScripts(ctx, spec, saved); err != nil {
 		return nil, err
 	}
+	if err := w.readSidecars(ctx, spec, saved); err != nil {
+		return nil, err
+	}
+	dir, _ := os.Getwd() // If it has been removed, it is none of those that an earlier run had.
+	w.surroundings = hashOf(append(namedVariables(w.Command), dir)...)
 	inputPaths := make([]string, len(w.Inputs))
 	for i, in := range w.Inputs {
 		inputPaths[i] = in.Path
@@ -75,13 +84,10 @@ func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err
 		emptySuccess: spec.EmptySuccess,
 	}
 	if spec.Incremental {
-		if err := w.checkIndexIsUnused(); err != nil {
+		if err := cmp.Or(w.checkIndexIsUnused(), w.checkRelated(saved, spec.Overwrite)); err != nil {
 			return nil, err
 		}
-		if err := w.readSidecars(ctx, saved); err != nil {
-			return nil, err
-		}
-		f.scripts = hashOfInputs(w.allNamedFiles())
+		f.scripts = hashOf(w.surroundings, hashOfInputs(w.allNamedFiles()), hashOfModes(w.Inputs))
 	}
 	w.Fingerprint = f.String()
 	w.makeKeys()
@@ -101,6 +107,9 @@ func (w *work) readInputs(ctx context.Context, spec Spec, localDir string, saved
 			if err = cmp.Or(ctx.Err(), checkInput(path, localDir, takesPath(spec.Command))); err == nil {
 				w.Inputs[i], err = readInput(ctx, path, known[path])
 			}
+			if err == nil && spec.Incremental {
+				err = w.Inputs[i].checkWhollyRead()
+			}
 			if err != nil && !errors.Is(err, errIsOutput) {
 				return fmt.Errorf("input %q: %w", path, err)
 			}
@@ -114,6 +123,24 @@ func (w *work) readInputs(ctx context.Context, spec Spec, localDir string, saved
 		return errors.New("there are no inputs but the output directory itself")
 	}
 	return nil
+}
+
+// checkRelated keeps an incremental run with a mistyped --out from replacing another job's output.
+func (w *work) checkRelated(saved *work, overwrite bool) error {
+	earlier := byPath(saved.Inputs)
+	sharesInput := slices.ContainsFunc(w.Inputs, func(in input) bool { return earlier[in.Path].Path != "" })
+	if overwrite || saved.Command == nil || sharesInput || slices.Equal(saved.Command, w.Command) {
+		return nil
+	}
+	return fmt.Errorf("the output is that of another command, %q, on other inputs\nGive another directory, or pass --overwrite to replace it", saved.Command)
+}
+
+func hashOfModes(inputs []input) string {
+	modes := make([]string, len(inputs))
+	for i, in := range inputs {
+		modes[i] = in.Modes
+	}
+	return hashOf(modes...)
 }
 
 func (w *work) allNamedFiles() []input {
@@ -136,7 +163,9 @@ func hashOfInputs(inputs []input) string {
 func (w *work) makeKeys() {
 	command, scripts, repeats := hashOf(w.Command...), hashOfInputs(w.Scripts), map[string]int{}
 	for _, in := range w.Inputs {
-		w.taskKeys = append(w.taskKeys, hashOf(command, scripts, in.Path, in.SHA256, hashOfInputs(w.Sidecars[in.Path]), strconv.Itoa(repeats[in.Path])))
+		w.taskKeys = append(w.taskKeys, hashOf(
+			command, scripts, w.surroundings, in.Path, in.SHA256, in.Modes, hashOfInputs(w.Sidecars[in.Path]), strconv.Itoa(repeats[in.Path]),
+		))
 		repeats[in.Path]++
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gavel/gavel/driver"
-	"github.com/gavel/gavel/internal/paths"
 	"github.com/gavel/gavel/internal/publish"
 )
 
@@ -27,29 +25,19 @@ func (r *runner) dirMode() fs.FileMode {
 }
 
 func (r *runner) useBucket(ctx context.Context) (err error) {
-	if r.WorkDir == "" {
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			return fmt.Errorf("an output on S3 needs a --work-dir: %w", err)
-		}
-		r.WorkDir = filepath.Join(cache, "gavel")
-	}
-	if r.localDir, err = paths.Real(filepath.Join(r.WorkDir, hashOf(r.Out))); err != nil {
-		return fmt.Errorf("the work directory: %w", err)
+	if r.localDir, err = BucketDir(r.WorkDir, r.Out); err != nil {
+		return err
 	}
 	r.output.WorkDir = r.privateDir()
 	r.output.S3, err = publish.NewS3Client(ctx)
 	return err
 }
 
-// findWorkDir looks for a place outside the output, where no reader's pattern finds the files of a running task.
-// It gives "" if there is none, and tasks then write in staging.
+// findWorkDir gives the output's parent, where no reader's pattern finds the files of a running task, and a task that
+// reaches the output through a mount most likely reaches too. If that will not do, it gives "", and tasks write in staging.
 func (r *runner) findWorkDir() string {
-	cache, _ := os.UserCacheDir()
-	for _, dir := range []string{os.TempDir(), cache, filepath.Dir(r.Out)} {
-		if resolved, err := paths.Real(dir); dir != "" && err == nil && !paths.Within(resolved, r.Out) && canStandIn(resolved, r.privateDir()) {
-			return resolved
-		}
+	if parent := filepath.Dir(r.Out); parent != r.Out && canStandIn(parent, r.privateDir()) {
+		return parent
 	}
 	return ""
 }

@@ -26,7 +26,7 @@ func (m *Manager) RaiseLevelFirst(tenure context.Context) {
 	if m.changing.TryAcquire(1) {
 		defer m.changing.Release(1)
 		m.raiseLevel(tenure, m.freshHealth(tenure, func(members Health) bool {
-			return members.level() > inForce || slices.ContainsFunc(members, isOlder)
+			return m.commonLevel(members) > inForce || slices.ContainsFunc(members, isOlder)
 		}))
 	}
 }
@@ -49,8 +49,21 @@ func (m *Manager) Tend(tenure context.Context) {
 	})
 }
 
+// commonLevel is the feature level that every member has. It is zero while one is not healthy, since that may come back
+// as another version. A new cluster does not wait for it, or a founder's early death would keep it at the first level.
+func (m *Manager) commonLevel(members Health) (lowest uint32) {
+	for i, member := range members {
+		if !member.GetHealthy() && !m.Log.State.Blank() {
+			return 0
+		} else if i == 0 || member.GetLevel() < lowest {
+			lowest = member.GetLevel()
+		}
+	}
+	return lowest
+}
+
 func (m *Manager) raiseLevel(tenure context.Context, members Health) {
-	if level := members.level(); level > m.Log.State.Level() && m.Log.Propose(tenure, &fsm.Entry{Level: level}) == nil {
+	if level := m.commonLevel(members); level > m.Log.State.Level() && m.Log.Propose(tenure, &fsm.Entry{Level: level}) == nil {
 		m.Logger.Info("every member has a higher feature level, so it is now in force", "level", level)
 	}
 }

@@ -46,18 +46,6 @@ func (h Health) tolerance() int {
 	return healthy - (all/2 + 1)
 }
 
-// level is the feature level that every member has. It is zero if one is not healthy: that may come back as another version.
-func (h Health) level() (lowest uint32) {
-	for i, m := range h {
-		if !m.GetHealthy() {
-			return 0
-		} else if i == 0 || m.GetLevel() < lowest {
-			lowest = m.GetLevel()
-		}
-	}
-	return lowest
-}
-
 // silenceAllowed is how long ago a healthy follower may last have caught up.
 func (m *Manager) silenceAllowed() time.Duration {
 	return max(time.Second, 2*m.ElectionTimeout)

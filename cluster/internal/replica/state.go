@@ -164,6 +164,13 @@ func (s *State) await(patience context.Context, changed <-chan struct{}) {
 	}
 }
 
+// Blank tells whether the cluster has never had a job or a host.
+func (s *State) Blank() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.state.Blank()
+}
+
 // WasRemoved tells whether an operator has removed a server.
 func (s *State) WasRemoved(id string) bool {
 	s.mu.RLock()
