@@ -20,9 +20,9 @@ func copyManifest(_ context.Context, c driver.Copy) ([]byte, error) {
 	return append([]byte("copy of "), c.Original.GetManifest()...), nil
 }
 
-// mapOn leaves the outputs of a shuffle called "map" on one host.
-func (f *fleet) mapOn(host string, partitions int) *driver.Shuffle {
-	f.add(host)
+// mapOnOld leaves the outputs of a shuffle called "map" on the host "old".
+func (f *fleet) mapOnOld(partitions int) *driver.Shuffle {
+	f.add("old")
 	maps := f.shuffle(remote("map", partitions), nil)
 	f.run(driver.Stage{Name: "first reader", Partitions: 1, Sources: []*driver.Shuffle{maps}}, nil)
 	return maps
@@ -41,7 +41,7 @@ func isKeptForOutputs(h *gavelv1.Host) bool {
 func TestOutputsAreSpreadOverTheHostsThatStayAndNothingIsRecomputed(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, driver.Options{CopyOutput: copyManifest})
-	maps := f.mapOn("old", 50)
+	maps := f.mapOnOld(50)
 	f.add("a", "b")
 	f.drain("old")
 	f.await("old", in(gone))
@@ -56,7 +56,7 @@ func TestOutputsAreSpreadOverTheHostsThatStayAndNothingIsRecomputed(t *testing.T
 func TestHostStaysForAReaderThatWasSentThereWhileLaterOnesGetTheCopies(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, driver.Options{CopyOutput: copyManifest})
-	maps := f.mapOn("old", 2)
+	maps := f.mapOnOld(2)
 	f.add("new")
 	started, fetch := make(chan struct{}), make(chan struct{})
 	wait := f.background(driver.Stage{Name: "reduce", Partitions: 2, Parallel: 1, Sources: []*driver.Shuffle{maps}}, func(ctx context.Context, task driver.Task) error {
@@ -95,7 +95,7 @@ func TestOutputOfATaskThatFinishesDuringTheDrainIsMovedToo(t *testing.T) {
 func TestNextDriverMovesTheOutputsOnceItHasAnExecutor(t *testing.T) {
 	t.Parallel()
 	first := newFleet(t, driver.Options{})
-	first.mapOn("old", 50)
+	first.mapOnOld(50)
 	first.drain("old")
 	require.NoError(t, first.Release())
 
@@ -109,7 +109,7 @@ func TestNextDriverMovesTheOutputsOnceItHasAnExecutor(t *testing.T) {
 func TestHostGoesWhenItsShuffleEndsThoughThereWasNowhereToCopyTo(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, driver.Options{CopyOutput: copyManifest})
-	maps := f.mapOn("old", 1)
+	maps := f.mapOnOld(1)
 	f.drain("old")
 	require.Equal(t, draining, f.settled("old"))
 	require.NoError(t, maps.End())
@@ -128,7 +128,7 @@ func TestCopyIsTriedAgainAndAnOutputThatCannotBeCopiedHoldsTheDrain(t *testing.T
 		}
 		return copyManifest(ctx, c)
 	}})
-	f.mapOn("old", 2)
+	f.mapOnOld(2)
 	f.add("new")
 	f.drain("old")
 	f.await("old", isKeptForOutputs)
@@ -146,7 +146,7 @@ func TestOutputsThatComeAfterTheBlacklistingAreMovedToo(t *testing.T) {
 	f := newFleet(t, driver.Options{CopyOutput: copyManifest, Settings: &gavelv1.JobSettings{BlacklistDecommissioning: new(false)}}, "old")
 	f.drain("old")
 	require.Equal(t, draining, f.settled("old"))
-	f.mapOn("old", 3)
+	f.mapOnOld(3)
 	f.add("new")
 	testcluster.WaitFor(t, "the moves", func() bool { return !slices.Contains(hostsOf(f.outputs()), "old") })
 }
@@ -168,7 +168,7 @@ func TestCopyThatWasCutShortIsNeverRecorded(t *testing.T) {
 				}
 				return []byte("perhaps half"), nil
 			}})
-			f.mapOn("old", 1)
+			f.mapOnOld(1)
 			f.add("first", "second")
 			f.drain("old")
 			arrive(t, started)
@@ -183,7 +183,7 @@ func TestCopyThatWasCutShortIsNeverRecorded(t *testing.T) {
 func TestFailedFetchOfACopyRebuildsIt(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, driver.Options{CopyOutput: copyManifest})
-	maps := f.mapOn("old", 1)
+	maps := f.mapOnOld(1)
 	f.add("new")
 	f.run(driver.Stage{Name: "reduce", Partitions: 2, Parallel: 1, Sources: []*driver.Shuffle{maps}}, func(_ context.Context, task driver.Task) error {
 		if task.Fetched(); task.Partition == 0 {

@@ -269,16 +269,18 @@ func TestNextDriverReusesTheMapOutputsThatAreLeft(t *testing.T) {
 	f := newFleet(t, driver.Options{}, "a", "b")
 	require.ErrorIs(t, f.try(reader(f.shuffle(remote("map", 2), nil)), func(context.Context, driver.Task) error { return errBroken }), errBroken)
 	f.drain("a")
-	require.NoError(t, f.Release()) // With no driver to wait for, the host goes.
+	f.drain("b")
+	require.NoError(t, f.Release()) // The hosts wait for the next driver.
+	f.notify("a", 0)
 
-	f = f.successor("a", "b")
+	f = f.successor("c")
 	f.run(reader(f.shuffle(remote("map", 2), nil)), func(_ context.Context, task driver.Task) error {
 		assert.Equal(t, []string{"p0-e2-s0-n0", "p1-e1-s0-n0"}, manifests(task.Inputs[0]))
 		return nil
 	})
 
 	f.notify("b", 0)
-	f = f.successor("c")
+	f = f.successor("d")
 	f.run(reader(f.shuffle(remote("map", 2), nil)), nil)
 	require.Empty(t, f.started, "a complete reader needs no input")
 }

@@ -81,10 +81,12 @@ func (s *State) nowForPeople() int64 {
 
 func (s *State) recordStop(j *job, st *stage) {
 	kind := gavelv1.EventKind_EVENT_KIND_STAGE_ENDED
-	if st.state == gavelv1.StageState_STAGE_STATE_PUBLISHED {
+	switch st.state {
+	case gavelv1.StageState_STAGE_STATE_PUBLISHED:
 		kind = gavelv1.EventKind_EVENT_KIND_STAGE_PUBLISHED
-	} else if st.state == gavelv1.StageState_STAGE_STATE_ABORTED {
+	case gavelv1.StageState_STAGE_STATE_ABORTED:
 		kind = gavelv1.EventKind_EVENT_KIND_STAGE_ABORTED
+	default:
 	}
 	s.recordOfJob(j, kind, &gavelv1.Event{Stage: st.name, Count: int64(st.committedAtStop), Total: int64(st.partitions), Text: startOf(st.abortReason)})
 }

@@ -23,6 +23,7 @@ func modelled(reply proto.Message, hostDetails bool) proto.Message {
 	case *gavelv1.GetJobResponse:
 		r = proto.CloneOf(r)
 		r.Job, r.Ttl, r.Settings, r.CreatedAt, r.FinishedAt, r.Revision = "", nil, nil, nil, nil, 0
+		r.Output, r.LeaseChangedAt, r.WaitingFor, r.WaitingSince, r.Failure = "", nil, "", nil, "" // These are for people.
 		return r
 	case *gavelv1.GetStageResponse:
 		r = proto.CloneOf(r)

@@ -95,7 +95,7 @@ var stateBugs = []bug{
 	{"notice-never-fires", "linearizab", []edit{
 		{"fsm/deadlines.go", "due = min(due, h.deadline())", "if !PLANTED { due = min(due, h.deadline()) }"},
 		// A timeout of zero still works.
-		{"fsm/drains.go", "s.now >= h.deadline()", "s.now >= h.deadline() && (!PLANTED || s.now == h.deadline())"},
+		{"fsm/hosts.go", "s.now >= h.deadline()", "s.now >= h.deadline() && (!PLANTED || s.now == h.deadline())"},
 	}},
 	{"exclusion-never-expires", "linearizab", []edit{
 		{"fsm/deadlines.go", "for _, bar := range h.blacklist.Scan {", "for _, bar := range h.blacklist.Scan {\nif PLANTED { continue }"},
