@@ -41,8 +41,25 @@ func (h *host) editDrainer(j *job) *storedv1.Drainer {
 		Job: j.name, Epoch: j.epoch, Released: old.GetReleased(), KeepOutputs: old.GetKeepOutputs(), BlacklistOver: old.GetBlacklistOver(),
 	}
 	h.drain.drainers.Set(j.name, edited)
-	j.drainerHosts.Set(h.name, h)
+	if old == nil {
+		j.noteDrainerOn(h)
+	}
 	return edited
+}
+
+// drainOf names a drain that may have ended since.
+type drainOf struct {
+	host *host
+	id   uint64
+}
+
+// noteDrainerOn forgets the drains that have ended only when it needs room, so that ending one costs its jobs nothing.
+func (j *job) noteDrainerOn(h *host) {
+	if len(j.drains) == cap(j.drains) {
+		j.drains = slices.DeleteFunc(j.drains, func(d drainOf) bool { return d.host.drain.id != d.id })
+		j.drains = slices.Grow(j.drains, len(j.drains))
+	}
+	j.drains = append(j.drains, drainOf{host: h, id: h.drain.id})
 }
 
 // waitsFor tells whether a job keeps the host decommissioning.
@@ -137,20 +154,15 @@ func (s *State) dropDrainers(j *job) {
 	if s.atFirstLevel() {
 		return // They are dropped at each host's next change.
 	}
-	for _, h := range j.drainerHosts.Scan {
-		if _, had := h.drain.drainers.Delete(j.name); had {
-			s.recharge(&h.chargedBytes, h.chargedBytes-hostItemBytes)
+	for _, d := range j.drains {
+		if _, had := d.host.drain.drainers.Delete(j.name); had {
+			s.recharge(&d.host.chargedBytes, d.host.chargedBytes-hostItemBytes)
 		}
 	}
-	j.drainerHosts.Clear()
+	j.drains = nil
 }
 
-func (s *State) endDrain(h *host) {
-	for name := range h.drain.drainers.Scan {
-		if j, ok := s.jobs.Get(name); ok {
-			j.drainerHosts.Delete(h.name)
-		}
-	}
+func (h *host) endDrain() {
 	h.await(nil)
 	h.drain = drain{}
 }

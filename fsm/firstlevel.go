@@ -23,12 +23,8 @@ func (s *State) updateDrainersAtFirstLevel(h *host) {
 
 func (s *State) dropStaleDrainers(h *host) {
 	for _, d := range h.drain.drainers.Values() {
-		j, ok := s.jobs.Get(d.GetJob())
-		if ok && j.epoch == d.GetEpoch() && !j.finished() {
-			continue
-		}
-		if h.drain.drainers.Delete(d.GetJob()); ok {
-			j.drainerHosts.Delete(h.name)
+		if j, ok := s.jobs.Get(d.GetJob()); !ok || j.epoch != d.GetEpoch() || j.finished() {
+			h.drain.drainers.Delete(d.GetJob())
 		}
 	}
 }

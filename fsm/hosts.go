@@ -165,7 +165,7 @@ func (s *State) hostGoes(h *host, as gavelv1.HostState, why gavelv1.EventKind) {
 		event.Job = h.abandonedBy()
 	}
 	h.state = as
-	s.endDrain(h)
+	h.endDrain()
 	h.generation++
 	event.Count = s.loseOutputsOn(h, func(j *job) bool { return j.policy().Cleanup })
 	s.recordOfHost(h, why, event)
@@ -268,7 +268,7 @@ func (s *State) clearNotices(h *host, why gavelv1.EventKind) {
 func (s *State) becomeActive(h *host) {
 	if h.state != active {
 		h.state = active
-		s.endDrain(h)
+		h.endDrain()
 		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_RETURNED, &gavelv1.Event{})
 	}
 }

@@ -202,7 +202,7 @@ func (w *hostWorld) randomEvent() proto.Message {
 		return &gavelv1.AcquireJobRequest{Job: name, Driver: fmt.Sprint("d", w.drivers), ReplaceEpoch: epoch, Settings: w.randomSettings()}
 	case job.GetLease() == gavelv1.LeaseState_LEASE_STATE_RELEASED && n < 150:
 		return &gavelv1.DeleteJobRequest{Job: name, RunId: job.GetRunId()}
-	case n < 6:
+	case n < 6 || n > 100 && slices.ContainsFunc(known.GetWaitingFor(), func(wait *gavelv1.DrainWait) bool { return wait.GetOutputs() > 0 }):
 		return &fsm.Lease{Job: name, Epoch: epoch}
 	case n < 7:
 		return pick[proto.Message](r, &gavelv1.ReleaseJobRequest{Job: name, Epoch: epoch}, &gavelv1.EndStageRequest{Job: name, Epoch: epoch, Stage: stage})
@@ -215,6 +215,9 @@ func (w *hostWorld) randomEvent() proto.Message {
 	case n < 22:
 		return &gavelv1.CanCommitRequest{Job: name, Stage: stage, Partition: partition, Attempt: attempt, Host: host, HostGeneration: generation}
 	case n < 30:
+		if gone(known) && w.random.IntN(4) > 0 {
+			host, generation = "", 0
+		}
 		copied := &gavelv1.Attempt{Epoch: epoch, StageAttempt: 2, Number: 20 + w.random.Int32N(20)}
 		if proto.Equal(copied, attempt) {
 			copied.Number++

@@ -33,8 +33,9 @@ type job struct {
 	barredHosts btree.Set[string]
 	// graceDeadline is in Unix nanoseconds, and zero unless the job is in its grace.
 	graceDeadline int64
-	// These two are derived: the hosts that have a drainer of this job's, and those whose awaited job it is.
-	drainerHosts, awaitedBy btree.Map[string, *host]
+	// These two are derived: at least every drain with a drainer of this job's, and the hosts whose awaited job it is.
+	drains    []drainOf
+	awaitedBy btree.Map[string, *host]
 
 	outcome                             gavelv1.Outcome
 	createdUnixNanos, finishedUnixNanos int64

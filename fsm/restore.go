@@ -137,7 +137,7 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetDrainer() != nil && r.host != nil:
 		r.host.drain.drainers.Set(record.GetDrainer().GetJob(), record.GetDrainer())
 		if j, ok := r.state.jobs.Get(record.GetDrainer().GetJob()); ok {
-			j.drainerHosts.Set(r.host.name, r.host)
+			j.noteDrainerOn(r.host)
 		}
 	case record.GetEvent() != nil && r.host != nil:
 		r.state.appendEvent(&r.host.history, record.GetEvent())
