@@ -100,6 +100,16 @@ func TestKeepGoingListsEveryFailureAndATimeoutIsOne(t *testing.T) {
 	require.Contains(t, gavel(t, dir, 0, args...), "2 tasks ran now, 1 earlier")
 }
 
+func TestTimeoutEndsAChildThatHasLeftTheTasksGroup(t *testing.T) {
+	if _, err := exec.LookPath("setsid"); err != nil || runtime.GOOS != "linux" {
+		t.Skip("only on Linux is such a child found")
+	}
+	t.Parallel()
+	dir := workspace(t)
+	gavel(t, dir, exitFailure, "run", "--out", "out", "--attempts", "1", "--timeout", "3s", "a", "--", "sh", "-c", `setsid sleep 1000 >&- 2>&- & echo $! > pid; wait`)
+	waitForEnd(t, strings.TrimSpace(waitForFile(t, dir+"/pid")))
+}
+
 func TestEstimateGoesByThisRunsPace(t *testing.T) {
 	t.Parallel()
 	now := time.Now()

@@ -311,6 +311,23 @@ func TestChangeOfWhatAResultDependsOnRunsItsTaskAgain(t *testing.T) {
 	}
 }
 
+func TestIncrementalRunDiscardsNoCommitThatItCannotKeep(t *testing.T) {
+	t.Parallel()
+	c := newChore(t)
+	c.write(map[string]string{"b": "corrupt\n"})
+	c.run(exitFailure, "--keep-going a b", "a b")
+	require.NoError(t, os.RemoveAll(c.dir+"/out/_gavel/_results")) // The first release kept none.
+	require.Contains(t, c.run(exitFailure, "--incremental a", ""), "Pass --overwrite to discard that run")
+	c.run(0, "--incremental --overwrite a", "a")
+}
+
+func TestIncrementalRunStartsNoTaskAfterItsScriptIsEdited(t *testing.T) {
+	t.Parallel()
+	c := newChore(t, "--incremental", "--keep-going", "--parallel", "1")
+	c.write(map[string]string{"script": `echo "$1" >> "$RAN"; echo '# edited' >> script`})
+	c.run(exitFailure, "a b c", "a")
+}
+
 func TestIncrementalRunRefusesWhatItCannotWatchAndAnotherJobsOutput(t *testing.T) {
 	t.Parallel()
 	dir := workspace(t)
