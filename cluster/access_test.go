@@ -19,7 +19,7 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// Besides admin, allowed has: r for read, a for agent, d for any driver, and p for one with the prefix "etl/".
+// allowed lists who may call, besides admin: r is read, a is agent, d is any driver, and p is a driver with the prefix "etl/".
 var rights = []struct{ method, body, allowed string }{
 	{"GetStatus", `{}`, "radp"},
 	{"GetStatus", `{"hashState":true}`, ""},
@@ -110,7 +110,7 @@ func TestEachRoleIsRefusedAllThatItShouldBe(t *testing.T) {
 			if a.service == "gavel.v1.ClusterService" {
 				continue
 			}
-			// An allowed call beside it must not carry it through.
+			// An allowed call in the same batch must not let a forbidden one through.
 			call := map[string]any{strings.ToLower(a.method[:1]) + a.method[1:]: a.body}
 			_, reply = s.send(s.nodes[node], tokens[role], "/"+a.service+"/Batch", map[string]any{"calls": []any{json.RawMessage(`{"listHosts":{}}`), call}})
 			var batch struct {

@@ -26,7 +26,7 @@ const (
 	maxAgentSources     = 4
 	maxAgentSourceBytes = 12
 
-	// embeddedSource is that of the notices given through Agent.Decommission.
+	// embeddedSource is the source of the notices given through Agent.Decommission.
 	embeddedSource = "worker"
 )
 
@@ -34,8 +34,8 @@ const (
 type AgentConfig struct {
 	// Host is the name by which drivers know this machine. The default is its host name.
 	Host string
-	// Aliases are the host's other names and addresses, such as the pod's IP by which Spark names an executor. There may
-	// be 8, of which an IPv6 address takes up to 4, one for each spelling. With Host they have about 300 bytes.
+	// Aliases are the host's other names and addresses, such as the pod's IP by which Spark names an executor. There may be 8, of
+	// which an IPv6 address takes up to 4, one for each spelling. Together with Host, they must fit in about 300 bytes.
 	Aliases []string
 	// Join lists the API addresses of the cluster's servers.
 	Join []string
@@ -48,9 +48,9 @@ type AgentConfig struct {
 	Credentials string
 	// Insecure lets an agent without credentials listen beyond loopback.
 	Insecure bool
-	// BootID must change whenever the host's shuffle outputs vanish. The default is Linux's boot id. A worker that
-	// keeps its outputs in memory, or in a container's own disk, should give a new random one at each start.
-	// A host needs only one agent. If it has more, they must agree on this, or each passes for a reboot.
+	// BootID must change whenever the host's shuffle outputs vanish. The default is Linux's boot id. A worker that keeps its outputs
+	// in memory, or in a container's own disk, should give a new random one at each start. A host needs only one agent. If it has
+	// more, they must agree on this, or a change from one to another is taken for a reboot.
 	BootID string
 	// Notices are up to 4 places where the agent learns that its host is leaving. Each name is up to 12 bytes.
 	Notices []notice.Source
@@ -87,7 +87,7 @@ func (c AgentConfig) check() error {
 	names := []string{embeddedSource}
 	for _, source := range c.Notices {
 		if source.Name == "" || len(source.Name) > maxAgentSourceBytes || !isPlain(source.Name) || slices.Contains(names, source.Name) {
-			return fmt.Errorf("a source needs a plain name of its own, of up to %d bytes, and %q is not one", maxAgentSourceBytes, source.Name)
+			return fmt.Errorf("a source needs a unique name of up to %d printable ASCII characters with no space, and %q is not one", maxAgentSourceBytes, source.Name)
 		} else if source.Poll == nil || source.Interval <= 0 {
 			return fmt.Errorf("source %q needs a Poll and an Interval", source.Name)
 		}
@@ -100,7 +100,7 @@ func isPlain(name string) bool {
 	return !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
-// Agent speaks for one host. It announces the host's decommissioning, and its death makes the host lost.
+// Agent reports to the servers for one host. It announces the host's decommissioning. If the agent dies, the host is declared lost.
 // Any number may run in one process.
 type Agent struct {
 	host    string
@@ -151,8 +151,8 @@ func (a *Agent) Recommission() {
 	a.running.SetNotice(embeddedSource, nil)
 }
 
-// Close says goodbye, and frees the port. A host that was decommissioning is then decommissioned. Any other stays as
-// it is, so an agent can be restarted or upgraded.
+// Close tells the servers that the agent has stopped, and frees the port. A host that was decommissioning is then decommissioned.
+// Any other host keeps its state, so an agent can be restarted or upgraded.
 func (a *Agent) Close() error {
 	a.end()
 	a.running.Close()

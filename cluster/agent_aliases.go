@@ -25,7 +25,8 @@ func spellAliases(host string, given []string) (aliases []string) {
 	return aliases
 }
 
-// checkAliases leaves room for a notice from every source. A report that outgrew gossip would lose them all.
+// checkAliases leaves room for a notice from every source. If the report outgrew gossip's metadata, gossip would carry none of the
+// notices.
 func checkAliases(host string, aliases, sources []string) error {
 	for _, alias := range aliases {
 		if alias == "" || strings.ContainsFunc(alias, func(r rune) bool { return r == utf8.RuneError || r == ' ' || r == ',' || !unicode.IsPrint(r) }) {

@@ -19,7 +19,8 @@ var ErrAgentClosed = errors.New("the agent was closed")
 // no notice itself, and outlasts any outage of the servers. It fails if the context ends, the agent is closed, or the
 // servers refuse its credentials.
 //
-// It first waits for the servers to hear this agent, since a reboot, or a notice that has gone, makes the host active again.
+// Before it trusts that state, it waits until the servers have recorded this agent's report. The state may date from an earlier
+// agent, and a reboot or a withdrawn notice makes the host active again.
 func (a *Agent) AwaitRelease(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -48,11 +49,11 @@ func (a *Agent) awaitRelease(ctx context.Context, watcher *hostwatch.Watcher) er
 		}
 		switch recorded, told := a.running.IsRecorded(ctx, hosts[a.host]); {
 		case recorded:
-			// The list may be from just before that.
+			// The list may predate the recording of the report, so read it again.
 			if hosts, err = watcher.Next(ctx, 0); err != nil || isReleased(hosts[a.host]) {
 				return err
 			}
-		case !told && !hasEnded(hosts[a.host].GetAgentState()): // One that has ended is an earlier agent.
+		case !told && !hasEnded(hosts[a.host].GetAgentState()): // A stopped or dead agent on record is an earlier one.
 			return nil
 		}
 	}

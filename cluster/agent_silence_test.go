@@ -94,7 +94,7 @@ func TestDeafLeaderLosesOnlyTheHostThatNoServerHears(t *testing.T) {
 
 func TestDeafLeaderDoesNotLoseALoneHost(t *testing.T) {
 	f := newFleet(t, impatientConfigs(t, time.Hour))
-	draining := f.agents(3)[:2] // They do not count, so the last host is no crowd.
+	draining := f.agents(3)[:2] // Draining hosts do not count, so the last host's death is not a mass silence.
 	for _, agent := range draining {
 		agent.Decommission(time.Hour, "")
 		f.await(agent.Host(), "DECOMMISSIONING ALIVE 1")

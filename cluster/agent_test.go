@@ -287,7 +287,7 @@ func TestSourcesAreKeptApartAndAnErrorWithdrawsNothing(t *testing.T) {
 	say("a") // The same notice may come back.
 	sources("cloud", "worker")
 
-	// What an operator withdrew stays withdrawn, though the agent still says it. And a last notice is not missed.
+	// What an operator withdrew stays withdrawn, though the agent still reports it. And a last notice is not missed.
 	_, err := f.client.RecommissionHost(t.Context(), &gavelv1.RecommissionHostRequest{Host: "h"})
 	require.NoError(t, err)
 	require.NoError(t, notice.WriteFile(path, time.Hour, ""))
@@ -316,11 +316,11 @@ func TestBadAgentsAreRefused(t *testing.T) {
 	t.Parallel()
 	join := testcluster.Addresses(t, 1)
 	for want, config := range map[string]cluster.AgentConfig{
-		"addresses to join":     {},
-		"not HOST:PORT":         {Join: []string{"nowhere"}},
-		"1 to 253 bytes":        {Join: join, Host: strings.Repeat("h", 254)},
-		"a plain name of its o": {Join: join, Notices: []notice.Source{notice.File("a"), notice.File("b")}},
-		"needs a Poll":          {Join: join, Notices: []notice.Source{{Name: "empty"}}},
+		"addresses to join":   {},
+		"not HOST:PORT":       {Join: []string{"nowhere"}},
+		"1 to 253 bytes":      {Join: join, Host: strings.Repeat("h", 254)},
+		"needs a unique name": {Join: join, Notices: []notice.Source{notice.File("a"), notice.File("b")}},
+		"needs a Poll":        {Join: join, Notices: []notice.Source{{Name: "empty"}}},
 		"every interface, so give the host to advertise too; and it is beyond loopback": {Join: join, Bind: "0.0.0.0:0"},
 		"one name or address": {Join: join, Aliases: []string{"a b"}},
 		"there are 9 aliases": {Join: join, Aliases: []string{"fd00::1", "fd00::2", "fd00::3"}},

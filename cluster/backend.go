@@ -46,7 +46,7 @@ func (b backend) Manage(ctx context.Context, request proto.Message) (proto.Messa
 }
 
 func (b backend) Snapshot(ctx context.Context, to io.Writer) error {
-	if err := b.node.member.Load().log.Barrier(ctx); err != nil { // As for any read.
+	if err := b.node.member.Load().log.Barrier(ctx); err != nil { // Like any read, a backup must see every earlier decision.
 		return err
 	}
 	status := b.node.Status()
@@ -81,7 +81,7 @@ func (b backend) Status(request *gavelv1.GetStatusRequest) (status *gavelv1.GetS
 	return status, err
 }
 
-// Ready gives callers without a token no name or address.
+// Ready puts no name or address in its errors, since callers without a token see them.
 func (b backend) Ready() error {
 	switch m, leader := b.node.member.Load(), b.Leader(); {
 	case b.node.stopping.Load():

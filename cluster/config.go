@@ -35,7 +35,7 @@ const (
 
 // Config describes a node. Only DataDir is required: with nothing else, the node is a cluster of one with no port.
 type Config struct {
-	// DataDir holds the node's identity, log and snapshot. It must be new, empty, or this node's from before.
+	// DataDir holds the node's identity, log and snapshot. It must be new, empty, or one that this node has used before.
 	DataDir string
 
 	// Bind is the API's HOST:PORT. Port 0 picks free ports. Empty opens no port at all.
@@ -53,27 +53,28 @@ type Config struct {
 
 	// Join lists the API addresses of the cluster's servers, and may include this node's. Give all nodes the same list.
 	Join []string
-	// Expect is how many servers form a new cluster, usually 3. With 0 the node only joins one that exists.
-	// Once the node belongs to a cluster, a value above 1 only refuses a cluster of one.
+	// Expect is how many servers form a new cluster, usually 3. With 0 the node only joins one that exists. Once the node belongs to
+	// a cluster, the only effect is that a value above 1 stops a node that was founded as a cluster of one.
 	Expect int
 
-	// QuotaBytes bounds the state. Past it, new jobs, stages, grants and jobs' bars are refused. The leader's value counts.
+	// QuotaBytes bounds the state. Past it, new jobs, stages, grants of slots and jobs' blacklist entries are refused. The leader's
+	// value counts.
 	QuotaBytes int64
 	// KeepFinished is how long a finished job is remembered, counting only time with a leader. A negative value is
 	// for ever. The leader's value counts.
 	KeepFinished time.Duration
 	// KeepAbandoned is the same for a job that has not finished, has no driver, and does not change.
 	KeepAbandoned time.Duration
-	// KeepHosts is the same for a host that does not change, and has no live agent, drain, bar or shuffle output.
+	// KeepHosts is the same for a host that does not change, and has no live agent, drain, blacklist entry or shuffle output.
 	KeepHosts time.Duration
 	// ElectionTimeout is how long a leader may be silent before it is replaced. Keep it well above a round trip plus
 	// the disk's slowest sync, and equal on all nodes.
 	ElectionTimeout time.Duration
-	// SnapshotBytes is how much log may gather before a snapshot replaces it. A state larger than this waits for a log
-	// of its own size.
+	// SnapshotBytes is how much log may gather before a snapshot replaces it. If the state is larger than this, the log may grow to
+	// the size of the state.
 	SnapshotBytes int64
-	// LostAfter is how long an agent may be silent before its host is lost: at least 2 seconds, since it speaks once
-	// a second. Raise it if workers pause for longer. The leader's value counts.
+	// LostAfter is how long an agent may be silent before its host is lost: at least 2 seconds, since an agent reports once a
+	// second. Raise it if workers pause for longer. The leader's value counts.
 	LostAfter time.Duration
 	// SilentLostAfter is the further wait when most agents fall silent together, counting only time in which the servers
 	// agree that none hears them. A negative value is for ever. The leader's value counts.
@@ -86,7 +87,7 @@ type Config struct {
 	// Profiler, unless nil, is served to administrators under /debug/pprof/.
 	Profiler http.Handler
 
-	// Tests set these, to play another version or reach a limit.
+	// Tests set these, to act as another version or reach a limit.
 	features fsm.Features
 	limits   transport.Limits
 	// The simulation sets these.
@@ -121,11 +122,11 @@ func (c Config) check() error {
 	case c.DataDir == "":
 		return errors.New("no data directory was given")
 	case c.Bind == "" && (len(c.Join) > 0 || c.RaftBind != "" || c.GossipBind != "" || c.Advertise != ""):
-		return errors.New("a node that meets others needs an API address to bind")
+		return errors.New("a node that talks to other servers needs an API address to bind")
 	case c.Expect > 1 && len(c.Join) == 0:
-		return fmt.Errorf("expecting %d servers needs their addresses to join", c.Expect)
+		return fmt.Errorf("a node that expects %d servers needs their addresses to join", c.Expect)
 	case c.Expect == 1 && len(c.Join) > 1:
-		return fmt.Errorf("expecting 1 server contradicts joining %d", len(c.Join))
+		return fmt.Errorf("the node expects a cluster of 1 server, but was given %d addresses to join", len(c.Join))
 	case c.Expect < 0 || c.QuotaBytes < 0 || c.SnapshotBytes < 0:
 		return errors.New("the expected servers, the quota and the snapshot size cannot be negative")
 	case c.ElectionTimeout < minElectionTimeout:

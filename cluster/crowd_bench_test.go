@@ -21,9 +21,9 @@ import (
 
 const (
 	crowdHosts, crowdJobs = 1000, 500
-	// outputsOfAJob lie on as many hosts.
+	// outputsOfAJob is how many outputs a job has, each on its own host.
 	outputsOfAJob = 20
-	// crowdLease is that of the half of the jobs that lose their drivers.
+	// crowdLease is the lease of the half of the jobs that lose their drivers.
 	crowdLease      = 2 * time.Second
 	renewalInterval = 10 * time.Millisecond
 )
@@ -64,7 +64,7 @@ func BenchmarkCrowdOnServers(b *testing.B) {
 	require.ErrorIs(b, c.watchers.Wait(), context.Canceled)
 }
 
-// timeRenewals gives, in rising order, how long each took while something else was done.
+// timeRenewals gives, in rising order, how long each renewal took while something else was done.
 func timeRenewals(b *testing.B, c *client.Client, renewal *gavelv1.RenewJobRequest, do func()) (times []time.Duration) {
 	doing, done := context.WithCancel(b.Context())
 	defer done()
@@ -180,7 +180,7 @@ func (c *crowd) giveNotices() {
 	c.uninformed.Wait()
 }
 
-// lapseHalf gives those jobs, in one entry, drivers that never renew.
+// lapseHalf gives half of the jobs, in one entry, drivers that never renew.
 func (c *crowd) lapseHalf() {
 	c.acquire(crowdJobs/2, crowdLease)
 	testcluster.WaitFor(c.b, "the leases to lapse", func() bool {

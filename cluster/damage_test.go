@@ -23,8 +23,8 @@ import (
 
 var damageTries = flag.Int("damage", 150, "how many damaged copies of a data directory to open")
 
-// TestDamageAnywhereIsNamedOrHarmless spares Bolt's first two pages. It takes damage to the newer of those for a write that
-// a crash cut short, and goes back one.
+// TestDamageAnywhereIsNamedOrHarmless spares Bolt's first two pages. Bolt treats damage to the newer of those as a write that a
+// crash cut short, and goes back one transaction.
 func TestDamageAnywhereIsNamedOrHarmless(t *testing.T) {
 	t.Parallel()
 	good := usedDataDir(t)

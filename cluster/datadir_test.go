@@ -149,7 +149,7 @@ func TestDatabaseLevelsOffUnderBursts(t *testing.T) {
 		}
 		require.Eventually(t, func() bool {
 			first, _ := n.dir.FirstIndex()
-			return int(first) > (burst-1)*entriesPerBurst*5 // Each has four more as padding. A part of the burst before may trail.
+			return int(first) > (burst-1)*entriesPerBurst*5 // Each entry has four more as padding. A part of the burst before may trail.
 		}, time.Minute, 5*time.Millisecond, "the log was not compacted after burst %d", burst)
 	}
 	info, err := os.Stat(filepath.Join(n.config.DataDir, databaseFile))

@@ -16,7 +16,7 @@ import (
 	"github.com/gavel/gavel/transport"
 )
 
-// Crash stops the agent in silence, as kill -9 does.
+// Crash stops the agent without telling anyone, as kill -9 does.
 func (a *Agent) Crash() {
 	a.running.Crash()
 }
@@ -60,12 +60,12 @@ func (n *Node) HasRecorded(a *Agent) bool {
 	return n.state.Agents()[a.Host()].GetName() == a.running.Name()
 }
 
-// CloseGossipPort keeps the node from saying goodbye.
+// CloseGossipPort keeps the node from announcing in gossip that it leaves.
 func (n *Node) CloseGossipPort() {
 	n.ports.gossip.Close()
 }
 
-// AsVersion makes a node play another version.
+// AsVersion makes a node act as another version.
 func (c Config) AsVersion(features fsm.Features) Config {
 	c.features = features
 	return c
@@ -88,12 +88,12 @@ func (n *Node) RaftAddress() string {
 	return n.ports.raftAddress
 }
 
-// HearsInGossip tells whether a member is in this node's pool, believed or not.
+// HearsInGossip tells whether a member is in this node's pool, whether or not its metadata was accepted.
 func (n *Node) HearsInGossip(name string) bool {
 	return n.directory.Pool().Has(name)
 }
 
-// KnownAddress is what the node believes of another server.
+// KnownAddress is the address that the node has on record for another server.
 func (n *Node) KnownAddress(id string) string {
 	return n.directory.Get(id).GetApiAddress()
 }

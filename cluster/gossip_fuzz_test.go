@@ -16,8 +16,8 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// FuzzGossip gives a running leader each input as an agent's word, as a member's metadata, and in a packet.
-// An input that names an address gets the test's own in its place, since the leader would ping it.
+// FuzzGossip gives a running leader each input as an agent's report, as a member's metadata, and in a packet. An input that names an
+// address gets the test's own in its place, since the leader would ping it.
 func FuzzGossip(f *testing.F) {
 	node := testcluster.Open(f, cluster.Config{DataDir: f.TempDir(), Bind: "127.0.0.1:0"})
 	status := node.Status()

@@ -33,12 +33,12 @@ func TestOversizeMetadataIsAnErrorAndNoPanic(t *testing.T) {
 	require.ErrorContains(t, pool.Announce(make([]byte, gossip.MaxMetaBytes+1)), "512 bytes")
 }
 
-// The others keep running, so they remember it at its old address.
+// The others keep running, so they remember the server at its old address.
 func TestServerThatMovesIsFoundAtItsNewAddress(t *testing.T) {
 	t.Parallel()
 	configs := testcluster.Configs(t, 3)
 	nodes := testcluster.OpenAll(t, configs)
-	nodes[0].CloseGossipPort() // memberlist would free the name of one that left.
+	nodes[0].CloseGossipPort() // memberlist would free the name of a server that left.
 	require.NoError(t, nodes[0].Close())
 	configs[0].Bind = testcluster.Addresses(t, 1)[0]
 	moved := testcluster.Open(t, configs[0])

@@ -23,7 +23,7 @@ func TestNoClusterIsFoundedUntilEveryServerAnswers(t *testing.T) {
 	waitForProblem(t, first, "waiting for an answer from ?"+configs[1].Bind+"?:*")
 	require.Empty(t, first.Status().GetClusterId())
 
-	// One that was met is wiped before the founding.
+	// A server that was met is wiped before the founding.
 	testcluster.WaitFor(t, "the two to meet", func() bool { return len(first.Status().GetMembers()) == 2 })
 	require.NoError(t, second.Close())
 	require.NoError(t, os.RemoveAll(configs[0].DataDir))

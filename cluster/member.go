@@ -46,7 +46,7 @@ func (n *Node) startMember() error {
 		return errors.New("it belongs to a cluster of several servers, so the node needs an API address to bind")
 	} else if config.Expect > 1 && n.dir.Identity.GetSolitary() {
 		// Three such servers would be three clusters behind one list of addresses.
-		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected: expect none, or give a new directory", config.Expect)
+		return fmt.Errorf("it was founded as a cluster of one, and cannot become one of the %d expected servers: leave out --expect, or give a new directory", config.Expect)
 	}
 	n.workers.Go(func() { m.log.Run(n.life) })
 	n.workers.Go(func() {

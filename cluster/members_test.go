@@ -116,7 +116,7 @@ func TestReplaceADeadServerUnderLoad(t *testing.T) {
 	load.StopAndCheck()
 }
 
-// No election can start by itself here, so each new leader was handed its office.
+// No election can start by itself here, so each new leader comes from a handover.
 func TestRestartInTurnAndTransferUnderLoad(t *testing.T) {
 	t.Parallel()
 	configs := testcluster.Configs(t, 3)
@@ -150,7 +150,7 @@ func TestRestartInTurnAndTransferUnderLoad(t *testing.T) {
 		awaitVoters(t, c, 3)
 	}
 	load.StopAndCheck()
-	for _, node := range nodes[1:] { // Else the last to stop would wait an hour for an heir.
+	for _, node := range nodes[1:] { // Else the last to stop would wait an hour for a successor.
 		require.NoError(t, remove(t, nodes[0].Client(), node.Status().GetId()))
 	}
 }
@@ -173,7 +173,7 @@ func TestNewFeatureWaitsForEveryMember(t *testing.T) {
 	upgrade(1)
 	_, err := nodes[0].Client().TransferLeader(testcluster.Context(t), &gavelv1.TransferLeaderRequest{Id: nodes[0].Status().GetId()})
 	require.NoError(t, err)
-	for range 2 { // The old one also counts while it is down.
+	for range 2 { // The old version also counts while it is down.
 		require.NoError(t, exclude(""))
 		require.ErrorContains(t, exclude("new"), "ExcludeHostRequest.reason needs feature level 3")
 		require.NoError(t, nodes[2].Close())

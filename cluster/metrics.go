@@ -10,7 +10,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// metrics is one node's. No label has the name of a job, a host or a caller.
+// metrics holds one node's metrics. No label has the name of a job, a host or a caller.
 type metrics struct {
 	registry      *prometheus.Registry
 	leaderChanges prometheus.Counter

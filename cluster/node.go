@@ -25,7 +25,7 @@ import (
 	"github.com/gavel/gavel/transport"
 )
 
-// drainTimeout is for the calls under way when a node closes.
+// drainTimeout is how long a closing node waits for the calls under way.
 const drainTimeout = 250 * time.Millisecond
 
 // ErrLocked means that another node has the data directory open.
@@ -164,7 +164,7 @@ func (n *Node) Close() error {
 	return n.closeErr
 }
 
-// leave spares callers the wait for an election, and the loss of their calls under way.
+// leave hands over the lead and lets the calls under way finish, so that callers neither wait for an election nor lose a call.
 func (n *Node) leave() {
 	if n.api == nil || n.life.Err() != nil {
 		return

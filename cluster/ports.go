@@ -38,7 +38,7 @@ type ports struct {
 	gossip    *gossip.Port
 	dial      wire.DialFunc
 
-	// Where others reach them.
+	// These are the addresses at which others reach the API and Raft.
 	apiAddress, raftAddress string
 }
 

@@ -20,7 +20,7 @@ import (
 const (
 	// earliestFloor is the start of 2026, in Unix nanoseconds. A clock before it was never set.
 	earliestFloor = 1_767_225_600e9
-	// highestFloor leaves room within the signed numbers of other languages.
+	// highestFloor leaves room for epochs to rise within a signed 64-bit number, which other languages use.
 	highestFloor = math.MaxInt64 / 4 * 3
 	// floorSpread keeps two rebuilds that were given one floor from sharing a cluster id and epochs.
 	floorSpread = 1 << 44
@@ -30,16 +30,17 @@ const (
 type RebuildConfig struct {
 	// DataDir must not be in use.
 	DataDir string
-	// Floor is below every epoch and fencing token to come, and must be above every one ever given. The default is the
-	// date in Unix nanoseconds, which no cluster outruns. Set it only if the clock was ahead at an earlier rebuild.
+	// Floor is below every epoch and fencing token to come, and must be above every one ever given. The default is the date in Unix
+	// nanoseconds, since no cluster gives out numbers faster than one a nanosecond. Set it only if the clock was ahead at an earlier
+	// rebuild.
 	Floor uint64
-	// DryRun only reads.
+	// DryRun reports what would be kept, and does not rebuild.
 	DryRun bool
 }
 
 // Rebuilt says what a restore or a recovery has kept.
 type Rebuilt struct {
-	// ClusterID is the new one.
+	// ClusterID is the id of the new cluster.
 	ClusterID string
 	Floor     uint64
 	// AsOf is the date of the backup, or of the survivor's last entry. Whatever was decided after it is lost.
@@ -104,7 +105,7 @@ func (r *Rebuilt) supersede(state *fsm.State, formerID string, floor uint64) err
 	now := time.Now()
 	switch r.Floor = uint64(max(0, now.UnixNano())); {
 	case floor == 0 && (r.Floor < earliestFloor || r.Floor > highestFloor):
-		return fmt.Errorf("the new epochs start from the date, and %s is not a likely one: set the clock, or give --floor", now.Format(time.DateOnly))
+		return fmt.Errorf("the new epochs start from the date, and the date %s looks wrong: set the clock, or give --floor", now.Format(time.DateOnly))
 	case floor != 0 && (floor < max(r.Floor, earliestFloor) || floor > highestFloor):
 		return fmt.Errorf("the floor must be from %d, which is the date in Unix nanoseconds, to %d", max(r.Floor, earliestFloor), highestFloor)
 	case floor != 0:

@@ -16,7 +16,7 @@ import (
 // highest is the last epoch and token that any cluster of a test has given.
 type highest struct{ epoch, token uint64 }
 
-// takeOver has a new driver win a partition of job "j", above all that came before.
+// takeOver has a new driver win a partition of job "j", with an epoch and a token above all earlier ones.
 func (h *highest) takeOver(t *testing.T, c *client.Client, driver string, partition int32) {
 	t.Helper()
 	job, err := c.AcquireJob(testcluster.Context(t), &gavelv1.AcquireJobRequest{Job: "j", Driver: driver, ReplaceEpoch: h.epoch})

@@ -70,7 +70,7 @@ func TestGossipKeyMakesNobodyAServer(t *testing.T) {
 	require.ErrorContains(t, err, "a server needs the file server.crt")
 }
 
-// otherCertificate is one that the cluster's authority has signed for something that is no server.
+// otherCertificate is one that the cluster's authority has signed for something that is not a server.
 func (s *secured) otherCertificate() tls.Certificate {
 	signer, err := tls.LoadX509KeyPair(s.dir("authority/ca.crt"), s.dir("authority/ca.key"))
 	require.NoError(s.t, err)
@@ -82,7 +82,7 @@ func (s *secured) otherCertificate() tls.Certificate {
 	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: key}
 }
 
-// raftAnswers sends an empty request for a vote, which Raft refuses in words.
+// raftAnswers sends an empty request for a vote, which Raft answers with an error message.
 func raftAnswers(t *testing.T, node *cluster.Node, config *tls.Config) bool {
 	conn, err := net.Dial("tcp", node.RaftAddress())
 	require.NoError(t, err)

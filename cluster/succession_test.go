@@ -32,7 +32,7 @@ func openPatient(t *testing.T) ([]cluster.Config, []*cluster.Node) {
 	}
 	nodes = testcluster.OpenAll(t, configs)
 	for _, node := range nodes {
-		t.Cleanup(node.Crash) // A handover would be as patient.
+		t.Cleanup(node.Crash) // Close would wait as long for a handover.
 	}
 	openStage(t, nodes[1].Client(), 10)
 	return configs, nodes

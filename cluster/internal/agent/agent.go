@@ -1,4 +1,4 @@
-// Package agent speaks for one host: it polls the sources of notices, and reports to the servers.
+// Package agent is the process on a host. It polls the sources of notices, and reports to the servers.
 package agent
 
 import (
@@ -63,7 +63,7 @@ func (a *Agent) Close() {
 	})
 }
 
-// Crash is for tests. It stops the agent in silence, as kill -9 does.
+// Crash is for tests. It stops the agent without telling anyone, as kill -9 does.
 func (a *Agent) Crash() {
 	a.closing.Do(func() {
 		a.link.leave((*gossip.Pool).Stop)
@@ -78,7 +78,7 @@ func (a *Agent) GossipOnly(only bool) {
 	a.link.gossipOnly.Store(only)
 }
 
-// Name is the agent's in gossip.
+// Name is the agent's name in gossip.
 func (a *Agent) Name() string {
 	return a.link.report.name()
 }

@@ -22,8 +22,8 @@ const (
 	surveyTimeout     = time.Second
 )
 
-// link carries an agent's report to the servers, in two ways: straight to each, which is quick, and in the agent's gossip
-// metadata, which lasts and goes round obstacles.
+// link carries an agent's report to the servers, in two ways: straight to each, which is quick, and in the agent's gossip metadata,
+// which other members keep and pass on, even to a server that the agent cannot reach.
 type link struct {
 	Config
 	report *report
@@ -32,10 +32,11 @@ type link struct {
 
 	mu   sync.Mutex
 	pool *gossip.Pool
-	// servers is by id, and keeps those that gossip holds dead.
+	// servers is by id, and keeps even the servers that gossip considers dead.
 	servers map[string]gossip.Member
 	sending sync.WaitGroup
-	// announcing is a lock that keeps an older report from overtaking a newer one. Simulated time would stop for a mutex.
+	// announcing is a lock that keeps an older report from overtaking a newer one. It is a channel because testing/synctest does not
+	// advance time while a goroutine waits for a mutex.
 	announcing chan struct{}
 }
 
@@ -86,7 +87,7 @@ func (l *link) close(how func(*gossip.Pool)) {
 	l.Port.Close()
 }
 
-// repeat also shows the leader that the agent lives.
+// repeat sends the report again, which also shows the leader that the agent is alive.
 func (l *link) repeat() {
 	pool, servers := l.current()
 	for _, server := range servers {
@@ -96,7 +97,7 @@ func (l *link) repeat() {
 	}
 }
 
-// keepJoined also heals a long partition, which memberlist alone never does.
+// keepJoined joins the servers' gossip. It also rejoins after a long network partition, which memberlist alone never does.
 func (l *link) keepJoined(life context.Context) {
 	remote := wire.NewRemoteVia(l.Dial, l.Credentials)
 	defer remote.Close()
@@ -163,7 +164,7 @@ func (l *link) rejoin(life context.Context, remote *wire.Remote, connected bool)
 	return nil
 }
 
-// enter moves to the pool of the servers that answered: for the first time, or because a new cluster has their addresses.
+// enter joins the gossip pool of the servers that answered, either for the first time, or because a new cluster has their addresses.
 func (l *link) enter(servers []*gavelv1.GetStatusResponse) (*gossip.Pool, error) {
 	for _, server := range servers {
 		address, _ := netip.ParseAddrPort(server.GetGossipAddress())

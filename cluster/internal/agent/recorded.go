@@ -11,9 +11,9 @@ import (
 	"github.com/gavel/gavel/notice"
 )
 
-// IsRecorded tells whether the servers have all that this agent has to say of its host. Until then the host's state may be
-// an earlier agent's doing, which a new boot id or a withdrawn notice is about to undo.
-// told is false if only servers of the first release answer, which do not say.
+// IsRecorded tells whether the servers have recorded this agent's latest report. Until then the host's state may come from an
+// earlier agent, and be one that a new boot id or a withdrawn notice is about to undo. told is false if only servers of the first
+// release answer, since those do not say which agent they have recorded.
 func (a *Agent) IsRecorded(ctx context.Context, host *gavelv1.Host) (recorded, told bool) {
 	if slices.ContainsFunc(host.GetNotices(), a.hasYetToCheck) {
 		return false, true
@@ -30,7 +30,7 @@ func (a *Agent) IsRecorded(ctx context.Context, host *gavelv1.Host) (recorded, t
 			recorded = recorded || server.GetRole() == gavelv1.Role_ROLE_LEADER
 		case last.GetName() == own.GetName():
 			recorded = recorded || last.GetSequence() >= own.GetSequence()
-		default: // The host has two agents, and the later one stays its recorded one.
+		default: // The host has two agents, and the servers keep the one that started later on record.
 			recorded = recorded || last.GetStartedUnixNanos() > own.GetStartedUnixNanos() && last.GetBoot() == own.GetBoot()
 		}
 		told = true

@@ -27,9 +27,10 @@ type report struct {
 
 	mu    sync.Mutex
 	agent *storedv1.Agent
-	// bySource holds nil for a source that has no notice. One that has yet to answer is absent, and withdraws nothing.
+	// bySource holds nil for a source that has no notice. A source that has yet to answer is absent, and withdraws nothing.
 	bySource map[string]*standingNotice
-	// given counts how often each notice has come. The servers ignore an id that was withdrawn, so a return needs a new one.
+	// given counts how often each notice has come. The servers ignore an id that was withdrawn, so a notice that comes back needs a
+	// new id.
 	given map[[2]string]int
 }
 
@@ -66,7 +67,7 @@ func LargestReportBytes(host string, aliases, sources []string) int {
 	return proto.Size(largest)
 }
 
-// shortHash is never zero. It must stay the same in every release, or an upgrade would pass for a reboot.
+// shortHash is never zero. It must stay the same in every release, or an upgrade would be taken for a reboot.
 func shortHash(text string) uint64 {
 	sum := sha256.Sum256([]byte(text))
 	return binary.BigEndian.Uint64(sum[:]) | 1

@@ -16,7 +16,7 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
-	// stallTimeout bounds a silence within a request.
+	// stallTimeout bounds a pause between the bytes of one request.
 	stallTimeout = 2 * time.Second
 	// After each failed call to a follower, the library waits twice as long, up to ten seconds. Redialling within one
 	// call keeps that count low, so a follower that returns is caught up at once.
@@ -33,7 +33,7 @@ type Network interface {
 	Close() error
 }
 
-// connections is the library's stream layer. Each connection ends with the server, where the library leaves them open.
+// connections is the library's stream layer. It closes every connection when the server stops, which the library does not do.
 type connections struct {
 	Network
 	id      string
@@ -42,7 +42,7 @@ type connections struct {
 }
 
 func (c *connections) Dial(id raft.ServerAddress, _ time.Duration) (own net.Conn, _ error) {
-	// Each round of an election dials anew. All who wait for one server share one loop.
+	// Each round of an election dials anew. All callers that wait for one server share one retry loop.
 	_, err, _ := c.redials.Do(string(id), func() (any, error) {
 		conn, err := backoff.Retry(c.life, func() (net.Conn, error) { return dialOnce(c.life, c.Network, string(id)) },
 			backoff.WithBackOff(backoff.NewConstantBackOff(redialInterval)), backoff.WithMaxElapsedTime(redialFor))
@@ -84,8 +84,8 @@ type acceptedConn struct {
 	inRequest bool
 }
 
-// Read gives up on a request that stalls. The main loop reads a snapshot straight from the connection, so a leader
-// that froze while sending one would keep this server from ever voting for another.
+// Read gives up on a request that stalls. The library's main loop reads a snapshot straight from the connection, so a leader that
+// froze while sending one would keep this server from ever voting for another.
 func (c *acceptedConn) Read(into []byte) (int, error) {
 	var deadline time.Time
 	if c.inRequest {
@@ -106,8 +106,8 @@ func (c *acceptedConn) Write(response []byte) (int, error) {
 	return c.Conn.Write(response)
 }
 
-// awaitDeath keeps an idle connection to a server. It returns true once a new one is refused, which is how a process
-// ends on a machine that lives.
+// awaitDeath keeps an idle connection to a server. It returns true once a new one is refused, which shows that the process has ended
+// while its machine is still up.
 func awaitDeath(ctx context.Context, network Network, id string) bool {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, MaxInterval: time.Second, Multiplier: 2}
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {

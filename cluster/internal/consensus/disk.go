@@ -27,14 +27,14 @@ type Disk interface {
 	raft.SnapshotStore
 }
 
-// IsMissingKey tells a [Disk]'s error for a key that was never set. The library knows it only by its text.
+// IsMissingKey recognizes a [Disk]'s error for a key that was never set. Like the library, it goes by the error's text.
 func IsMissingKey(err error) bool {
 	return err != nil && err.Error() == "not found"
 }
 
 // DamageError is stored data that the server cannot use.
 type DamageError struct {
-	// Snapshot is the id of the one at fault. It is empty if the log is.
+	// Snapshot is the id of the damaged snapshot. It is empty if the damage is in the log.
 	Snapshot string
 	Cause    error
 }
@@ -42,8 +42,8 @@ type DamageError struct {
 func (e *DamageError) Error() string { return e.Cause.Error() }
 func (e *DamageError) Unwrap() error { return e.Cause }
 
-// haltingDisk halts the server at the first write that fails, and tries no other: after a failed sync, nothing says what
-// the disk holds.
+// haltingDisk halts the server at the first write that fails, and tries no further write, since what the disk holds after a failed
+// sync is unknown.
 type haltingDisk struct {
 	Disk
 	halt func(error)
@@ -52,7 +52,7 @@ type haltingDisk struct {
 	failure atomic.Pointer[error]
 	// appendingSince is nil unless entries are being written.
 	appendingSince atomic.Pointer[time.Time]
-	// voteTerm waits here for its candidate. Only the library's main loop uses it.
+	// voteTerm holds a vote's term until Set has stored the vote's candidate. Only the library's main loop uses it.
 	voteTerm uint64
 }
 
@@ -77,8 +77,8 @@ func (d *haltingDisk) failed() bool {
 	return d.failure.Load() != nil
 }
 
-// GetLog halts the server at an entry that it cannot trust. The library would panic at an error, so it gets an entry
-// that matches none and cannot be applied. The transport sends nothing once the disk has failed.
+// GetLog halts the server at an entry that it cannot trust. The library would panic at an error, so it gets a placeholder that
+// matches no real entry and cannot be applied. The transport sends nothing once the disk has failed.
 func (d *haltingDisk) GetLog(index uint64, log *raft.Log) error {
 	err := d.Disk.GetLog(index, log)
 	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
@@ -114,8 +114,8 @@ func (d *haltingDisk) appendingFor() time.Duration {
 	return 0
 }
 
-// DeleteRange takes the start off the log a little at a time, since new entries and heartbeats wait for each write.
-// The end must go in one step, or a crash would leave a gap.
+// DeleteRange deletes from the start of the log in small steps, since new entries and heartbeats wait for each write. A range that
+// reaches the end of the log is deleted in one step, or a crash would leave a gap.
 func (d *haltingDisk) DeleteRange(first, last uint64) error {
 	return d.write("shorten the log", func() error {
 		for {
@@ -140,15 +140,17 @@ func (d *haltingDisk) SetUint64(key []byte, value uint64) error {
 	}
 	err := d.write("store the term", func() error { return d.Disk.SetUint64(key, value) })
 	if string(key) == termKey {
-		// The library would panic, and kill a driver that embeds the server. It can do nothing in a term that it failed to
-		// store: to vote, to lead or to accept an entry takes another write.
+		// The error is hidden because the library would panic, and kill a driver that embeds the server. That is safe, since the
+		// server can do nothing in a term that it failed to store: to vote, to lead or to accept an entry takes another write, which
+		// fails.
 		return nil
 	}
 	return err
 }
 
-// Set stores a vote's candidate before its term. The library asks for the opposite, where a crash between the two gives the
-// last term's candidate a vote in this one, however short its log. This way it leaves a vote in a term that is over.
+// Set stores a vote's candidate before its term. In the library's order, a crash between the two writes would give the previous
+// term's candidate a vote in the new term, however short its log. In this order, a crash only changes the vote of a term that is
+// over.
 func (d *haltingDisk) Set(key, value []byte) error {
 	return d.write("store a vote", func() error {
 		if err := d.Disk.Set(key, value); err != nil || string(key) != candidateKey {

@@ -9,14 +9,15 @@
 //	incoming.go      each request from another server, examined while the library is idle
 //	outgoing.go      each request to another server, and its answer
 //	majority.go      the votes of an election, counted a second time
-//	early_write.go   a leader's own write, which runs beside its followers'
+//	early_write.go   a leader's own write, which runs in parallel with its followers' writes
 //	disk.go          the log, the term and the vote
-//	snapshots.go     snapshots, and the entries that one overrules
+//	snapshots.go     snapshots, and the entries that a snapshot overrules
 //	machine.go       the state machine, whose restore drops those entries
 //
-// The library keeps in memory what it has derived from its log: the members, the last entry's index and term, and the
-// commit index. So the rule for a guard that keeps or drops an entry is that these must still agree with the disk
-// afterwards. [inbox.installSnapshot] decides which it is, and [dropOverruled] does the dropping, also at each start.
+// The library keeps in memory what it has derived from its log: the members, the last entry's index and term, and the commit index.
+// So after a guard keeps or drops an entry, these must still agree with the disk. [inbox.installSnapshot] decides whether the log is
+// kept, and [dropOverruled] drops entries, both after a restore and at each start. An entry is "overruled" if it belongs to a
+// history that conflicts with a snapshot.
 //
 // The other files (connections, followers, leader, succession, handover) decide only how soon things happen.
 //

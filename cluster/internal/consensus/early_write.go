@@ -8,14 +8,14 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// neverStored is the index of the first entry of [inbox.resetLogEnd].
+// neverStored is an index that marks a request from [inbox.resetLogEnd], whose entries must not be written.
 const neverStored = math.MaxUint64
 
-// earlyLog lets a leader write its own entry while the followers write theirs, which halves the syncs that a call
-// waits for. The library takes the entry for stored as soon as StoreLogs returns. That decides nothing by itself, because:
+// earlyLog lets a leader write its own entry while the followers write theirs, which halves the syncs that a call waits for. The
+// library treats the entry as stored as soon as StoreLogs returns. That alone commits nothing, because:
 //
-//   - it is done only while a majority needs a follower, and the library hears of no follower's copy before [earlyLog.await];
-//   - every other write waits for it, and a server writes a new term before it accepts another leader's entries, or votes.
+//   - a write is early only while a majority needs a follower, and the library hears of no follower's copy before [earlyLog.await];
+//   - every other write waits for the early one, and a server writes a new term before it accepts another leader's entries, or votes.
 type earlyLog struct {
 	raft.LogStore
 	raft.StableStore
@@ -45,7 +45,8 @@ func (l *earlyLog) await(index uint64) error {
 	return w.err
 }
 
-// settle leaves a write that failed in place, for await and GetLog. The disk beneath has halted, and refuses all others.
+// settle waits for the early write. It keeps a failed one, so that await and GetLog see the failure. The disk beneath has then
+// halted, and refuses all other writes.
 func (l *earlyLog) settle() error {
 	w := l.last.Load()
 	if w == nil {
@@ -80,8 +81,8 @@ func (l *earlyLog) StoreLogs(logs []*raft.Log) error {
 	return nil
 }
 
-// GetLog gives an entry that was lost as one that matches none, like [haltingDisk.GetLog]. The library would otherwise tell the next
-// leader that it has it.
+// GetLog gives a placeholder for an entry whose early write failed, like [haltingDisk.GetLog]. The library would otherwise tell the
+// next leader that this server has the entry.
 func (l *earlyLog) GetLog(index uint64, log *raft.Log) error {
 	w := l.last.Load()
 	if !w.has(index) {

@@ -11,7 +11,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/simulation/disk"
 )
 
-// gatedLog ends each write of entries with what it is sent.
+// gatedLog blocks each write of entries until the test sends the write's result.
 type gatedLog struct {
 	Disk
 	outcomes chan error

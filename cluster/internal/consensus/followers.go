@@ -7,9 +7,10 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Follower is what a leader has seen of another server in Raft's own calls, which the library does not tell.
+// Follower is what a leader has seen of another server in Raft's own calls, which the library does not expose.
 type Follower struct {
-	// Answered and CaughtUp are when the last call was sent that it answered, and that left it with all that was committed.
+	// Answered is when the leader sent the last call that the follower answered. CaughtUp is when it sent the last call that left
+	// the follower with every committed entry.
 	Answered, CaughtUp time.Time
 	// Match is the last entry that it is known to have.
 	Match uint64

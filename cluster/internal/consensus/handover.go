@@ -10,8 +10,8 @@ import (
 	"github.com/gavel/gavel/cluster/internal/poll"
 )
 
-// HandOver has another voter campaign, and gives the id of the server that then leads. Each of its two steps may take
-// the timeout. Only one may run at a time.
+// HandOver asks another voter to start an election, and gives the id of the server that then leads. Each of its two steps may take
+// the timeout. Only one handover may run at a time.
 //
 // The library's own transfer is not used: one that is interrupted leaves the server refusing writes for good (hashicorp/raft#696).
 func (s *Server) HandOver(ctx context.Context, to string, timeout time.Duration) (leader string, _ error) {

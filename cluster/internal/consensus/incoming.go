@@ -6,8 +6,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// inbox mends the requests that the library would get wrong. It takes one only when the library has answered the last,
-// so no other request changes the log between examining one and delivering it. A leader's own entries still can.
+// inbox corrects the requests that the library would get wrong. It takes a request only when the library has answered the previous
+// one, so no other request changes the log between the examination and the delivery. A leader's own entries still can.
 type inbox struct{ *Server }
 
 func (in inbox) serve() {
@@ -15,7 +15,7 @@ func (in inbox) serve() {
 		select {
 		case rpc := <-in.transport.NetworkTransport.Consumer():
 			in.handle(rpc)
-		case <-in.campaigns: // This skips the pre-vote, and no check of terms or logs.
+		case <-in.campaigns: // This skips the pre-vote, but none of the checks of terms or logs.
 			in.deliver(raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: in.header()}})
 		case <-in.life.Done():
 			return
@@ -55,14 +55,14 @@ func (in inbox) deliver(rpc raft.RPC) raft.RPCResponse {
 	}
 }
 
-// applied is cut to the library's last index. If the server's own snapshot ends at the same moment as a newer one from
-// the leader, the library may take the older for its newest, and the leader must be able to send the newer again.
+// applied is the applied index, limited to the library's last index. If the server's own snapshot ends at the same moment as a newer
+// one from the leader, the library may take the older for its newest, and the leader must be able to send the newer again.
 func (in inbox) applied() uint64 {
 	return min(in.raft.AppliedIndex(), in.raft.LastIndex())
 }
 
-// limitCommit commits only what the request shows to match the leader's log. The library commits up to the end of its
-// own, which may hold a deposed leader's entries.
+// limitCommit commits only what the request shows to match the leader's log. The library commits up to the end of its own log, which
+// may hold a deposed leader's entries.
 func limitCommit(request *raft.AppendEntriesRequest) {
 	request.LeaderCommitIndex = min(request.LeaderCommitIndex, request.PrevLogEntry+uint64(len(request.Entries)))
 }
@@ -95,7 +95,7 @@ func (in inbox) installSnapshot(rpc raft.RPC, request *raft.InstallSnapshotReque
 	}
 	answer := in.deliver(rpc)
 	if response, _ := answer.Response.(*raft.InstallSnapshotResponse); response != nil && response.Success {
-		// An end in a later term is no overruled one: this server has won an election since the install.
+		// A log that ends in a later term was not overruled: this server has won an election since the install.
 		if end := in.Status().LastTerm; end != request.LastLogTerm && end <= request.Term {
 			in.resetLogEnd(request)
 		}
@@ -103,9 +103,9 @@ func (in inbox) installSnapshot(rpc raft.RPC, request *raft.InstallSnapshotReque
 	rpc.RespChan <- answer
 }
 
-// resetLogEnd makes the library forget the end of an overruled log, by which it would go on voting. It has no call for
-// that, but it takes the last entry of any request for its new end, and [earlyLog.StoreLogs] does not store this one.
-// Until then the server cannot lead, since the end that it would name lacks a committed entry.
+// resetLogEnd makes the library forget the end of an overruled log, which it would go on using in elections. The library has no call
+// for that, but it treats the last entry of any request as its new end, and [earlyLog.StoreLogs] does not store this request's
+// entries. Until then the server cannot lead, since the end that it would name lacks a committed entry.
 func (in inbox) resetLogEnd(installed *raft.InstallSnapshotRequest) {
 	request := &raft.AppendEntriesRequest{
 		RPCHeader: installed.RPCHeader, Term: installed.Term,

@@ -116,7 +116,7 @@ func TestDeposedLeaderGoesOnFromASnapshotThatOverrulesItsWaitingEntries(t *testi
 	})
 }
 
-// These entries are of a later term than the snapshot, so only the one that the snapshot replaces shows them up.
+// These entries are of a later term than the snapshot, so only the entry at the snapshot's index shows that they are overruled.
 func TestOverruledEntriesNameNoMembersAfterARestart(t *testing.T) {
 	bareAndGuarded(t, func(r *rig) bool {
 		require.True(r, r.acceptsEntries(4, founding, naming(entries(1, at{15, 4}), 12, "sa"), 1))

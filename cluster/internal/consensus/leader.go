@@ -13,7 +13,7 @@ type Leader struct {
 	// ID is empty, and Term is zero, if there is no leader.
 	ID   string
 	Term uint64
-	// Tenure ends when the belief changes, or the server is closed.
+	// Tenure ends when the server learns of another leader or term, loses its leader, or the server is closed.
 	Tenure context.Context
 
 	end context.CancelFunc
@@ -37,7 +37,7 @@ func (s *Server) followLeader() {
 	observed := make(chan raft.Observation, 1)
 	s.raft.RegisterObserver(raft.NewObserver(observed, false, nil))
 	for {
-		term := s.raft.CurrentTerm() // A leader may lose and regain office between two looks.
+		term := s.raft.CurrentTerm() // A leader may lose and regain office between two passes of this loop.
 		_, id := s.raft.LeaderWithID()
 		next := &Leader{ID: string(id)}
 		if next.ID != "" {

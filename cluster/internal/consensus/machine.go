@@ -43,7 +43,8 @@ func (m machine) Restore(from io.ReadCloser) error {
 		m.disk.fail(&DamageError{Snapshot: meta.ID, Cause: err})
 		return err
 	}
-	// The library must learn that the state has moved. A failure halts the server, which can then never lead.
+	// The library must learn that the state was restored, so a failure here is not returned. It halts the server, which can then
+	// never lead.
 	_ = m.disk.write("drop the log before a snapshot", func() error { return dropOverruled(m.log, meta) })
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 
 var errElected = errors.New("a majority has voted")
 
-// voteCount lets no server lead without a majority of the voters that it asked. The library works out how many votes
-// it needs before its pre-vote. A snapshot or entries can add voters during that, and it then keeps the old number.
+// voteCount lets no server lead without a majority of the voters that it asked. The library works out how many votes it needs before
+// its pre-vote. A snapshot or entries can add voters during the pre-vote, and it then keeps the old number.
 type voteCount struct {
 	mu      sync.Mutex
 	term    uint64

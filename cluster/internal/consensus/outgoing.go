@@ -13,11 +13,12 @@ import (
 const (
 	rpcTimeout      = 10 * time.Second
 	idleConnections = 2
-	// stalledAfter is how many election timeouts a leader may wait for its disk before it gives way.
+	// stalledAfter is how many election timeouts a leader may wait for its disk before it stops sending, so that another server is
+	// elected.
 	stalledAfter = 4
 )
 
-// transport is the library's own, with guards on what it sends. Embedding the concrete type keeps pre-vote.
+// transport is the library's own transport, with guards on what it sends. Embedding the concrete type keeps pre-vote.
 type transport struct {
 	*raft.NetworkTransport
 	server *Server
@@ -57,8 +58,8 @@ func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft
 
 // checkMayLead runs after a leader's request was built from the log, and before it is sent.
 //
-// The library reads the log with no lock, even after the server is deposed, and so could mix its own entries with its
-// successor's. The term rises before any entry is replaced, so a request whose term still stands has no such mix.
+// The library reads the log with no lock, even after the server is deposed, and so could mix its own entries with its successor's.
+// The term rises before any entry is replaced, so a request whose term is still current has no such mix.
 //
 // Heartbeats need no disk, so a leader whose disk hangs would keep the others from replacing it.
 func (t *transport) checkMayLead(term uint64) error {

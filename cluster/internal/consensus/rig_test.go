@@ -18,7 +18,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/simulation/network"
 )
 
-// Raft finds these by type assertion, and quietly does without them.
+// Raft finds these by type assertion, and silently does without them if they are missing.
 var (
 	_ raft.WithPreVote = (*transport)(nil)
 	_ raft.WithClose   = (*transport)(nil)

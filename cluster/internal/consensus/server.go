@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// Entries are large, and come in groups of up to five, so a few fill a message or the cache.
+	// Entries are large, and come in groups of up to five (one entry and its padding), so both limits are low.
 	entriesPerMessage = 60
 	cachedEntries     = 2 * entriesPerMessage
 	// maxLag is how many entries a server that has caught up may be behind.
@@ -56,7 +56,7 @@ type Server struct {
 	started chan struct{}
 	// transport is nil without a network.
 	transport *transport
-	// campaigns has the inbox start an election.
+	// campaigns asks the inbox to start an election.
 	campaigns chan struct{}
 
 	leader atomic.Pointer[Leader]
@@ -119,7 +119,8 @@ func (s *Server) startRaft() (err error) {
 		s.transport = newTransport(s, config.Logger)
 		via = s.transport
 	}
-	// A crash may have come between storing a snapshot and this. The library must not read such entries.
+	// A crash may have come between storing a snapshot and dropping the entries that it overrules. The library must not read those
+	// entries.
 	if stored, err := s.disk.List(); err != nil {
 		return err
 	} else if len(stored) > 0 {
@@ -191,7 +192,7 @@ func (s *Server) Propose(entry []byte, padding ...[]byte) (result any, err error
 	return result, err
 }
 
-// Snapshot replaces the applied entries with a snapshot, but for the last few.
+// Snapshot replaces the applied entries with a snapshot, except for the last keepEntries.
 func (s *Server) Snapshot(keepEntries uint64) error {
 	config := s.raft.ReloadableConfig()
 	config.TrailingLogs = keepEntries
@@ -237,7 +238,7 @@ func (s *Server) SetMember(m Member) error {
 	})
 }
 
-// RemoveMember is for any server but this one.
+// RemoveMember removes a server, which must not be this one.
 func (s *Server) RemoveMember(id string) error {
 	return s.await(func() error { return s.raft.RemoveServer(raft.ServerID(id), 0, s.config.ElectionTimeout).Error() })
 }
@@ -247,7 +248,7 @@ func (s *Server) Leads() bool {
 	return s.raft.State() == raft.Leader
 }
 
-// Status is where a server stands.
+// Status is a server's role, term and position in the log.
 type Status struct {
 	Role                              gavelv1.Role
 	Term, AppliedIndex, SnapshotIndex uint64

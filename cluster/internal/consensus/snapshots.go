@@ -59,15 +59,15 @@ func (s *haltingSink) Close() error {
 		_ = s.Cancel() // It closes the file, if Close was never tried.
 		return err
 	}
-	// The library would take this one for its newest, and could then never bring a follower up to date.
+	// The library would treat this older snapshot as its newest, and could then never bring a follower up to date.
 	if stored, _ := s.disk.List(); len(stored) > 0 && stored[0].Index > s.index {
-		return errors.New("the leader's snapshot has overtaken it")
+		return errors.New("this snapshot was overtaken by a newer one from the leader")
 	}
 	return nil
 }
 
-// Overruled tells whether the entries after a snapshot belong to another history than the snapshot does. Logs that
-// agree on an entry agree on all before it, and terms never fall along a log.
+// Overruled tells whether the entries after a snapshot belong to a history that conflicts with the snapshot. Logs that agree on an
+// entry agree on all before it, and terms never fall along a log.
 func Overruled(log raft.LogStore, snapshot *raft.SnapshotMeta) (bool, error) {
 	last, lastErr := termAt(log, snapshot.Index)
 	next, nextErr := termAt(log, snapshot.Index+1)
@@ -83,8 +83,8 @@ func termAt(log raft.LogStore, index uint64) (uint64, error) {
 	return 0, nil
 }
 
-// dropOverruled keeps only the entries that are known to be of the snapshot's history. The library keeps the others
-// too. It would take its members from them, and send them out as committed if this server came to lead.
+// dropOverruled keeps only the entries that are known to be of the snapshot's history. The library would keep the others too, take
+// its members from them, and send them out as committed if this server came to lead.
 func dropOverruled(log raft.LogStore, snapshot *raft.SnapshotMeta) error {
 	overruled, err := Overruled(log, snapshot)
 	term, termErr := termAt(log, snapshot.Index)

@@ -15,9 +15,10 @@ import (
 // matter of timing: the votes are Raft's, and its own timers stay as the fallback.
 
 const (
-	// supportTerm marks a pre-vote as a question of this file's. The library never asks in it.
+	// supportTerm marks a pre-vote as a question from askSupport. The library never asks for a pre-vote in that term.
 	supportTerm = 0
-	// strongerCandidateWait matters with five voters or more, where the second strongest has a majority too.
+	// strongerCandidateWait is how long a candidate with a majority waits, in case a stronger candidate campaigns. It matters with
+	// five voters or more, where the second strongest has a majority too.
 	strongerCandidateWait = 25 * time.Millisecond
 )
 
@@ -40,7 +41,7 @@ func (s *Server) watchForDeath(leader *Leader) {
 	for awaitDeath(leader.Tenure, s.config.Network, leader.ID) {
 		leader.refusedAt.Store(new(time.Now()))
 		s.campaignIfSupported(leader, "its port is closed")
-		select { // If it still leads, a firewall has refused for it.
+		select { // If it still leads, the refusal came from a firewall.
 		case <-leader.Tenure.Done():
 		case <-time.After(10 * s.config.ElectionTimeout):
 		}
@@ -66,7 +67,7 @@ func (s *Server) watchForSilence(leader *Leader) {
 
 func (s *Server) missesLeader() bool {
 	leader, heard := s.Leader(), s.raft.LastContact()
-	// Its last entries may be stored, which counts as hearing it, a little after its death.
+	// A leader's last entries may be stored a little after its death, and the library counts that as contact.
 	refused := leader.refusedAt.Load()
 	dead := refused != nil && heard.Sub(*refused) < s.config.ElectionTimeout/5
 	return !s.Leads() && (leader.ID == "" || dead || time.Since(heard) >= s.config.ElectionTimeout)
@@ -86,8 +87,8 @@ func (s *Server) askSupport(id string) bool {
 	return s.transport.RequestPreVote(raft.ServerID(id), raft.ServerAddress(id), request, &response) == nil && response.Granted
 }
 
-// campaignIfSupported needs a majority to miss the leader too, so that one server's bad link deposes nobody. It goes on
-// asking while another campaigns, whose log may turn out too short.
+// campaignIfSupported needs a majority to miss the leader too, so that one server's bad link deposes nobody. It goes on asking while
+// another server campaigns, whose log may turn out too short.
 func (s *Server) campaignIfSupported(former *Leader, because string) {
 	voters := s.voters()
 	if len(voters) < 3 || !slices.Contains(voters, s.config.ID) || !slices.Contains(voters, former.ID) {

@@ -20,7 +20,8 @@ import (
 // lockTimeout lets a process that was just killed finish dying.
 const lockTimeout = time.Second
 
-// checkedBolt is raft-boltdb with a checksum on each entry and value. Bolt has none, and a leader would spread what it misread.
+// checkedBolt is raft-boltdb with a checksum on each entry and value. Bolt has no such checksums, and a leader would replicate a
+// damaged entry.
 type checkedBolt struct{ *raftboltdb.BoltStore }
 
 func openDatabase(path string) (checkedBolt, error) {
@@ -38,7 +39,7 @@ func openDatabase(path string) (checkedBolt, error) {
 	return checkedBolt{bolt}, err
 }
 
-// catchDamage turns into an error what a wrong offset in the mapped file does. Defer its result.
+// catchDamage turns the fault or panic that a wrong offset in the mapped file causes into an error. Defer its result.
 func catchDamage(err *error) func() {
 	before := debug.SetPanicOnFault(true)
 	return func() {
@@ -49,7 +50,7 @@ func catchDamage(err *error) func() {
 	}
 }
 
-// writeCarefully is for damage that has come since the start.
+// writeCarefully turns a panic in a write into an error. The file may have been damaged since it was checked at the start.
 func writeCarefully(write func() error) (err error) {
 	var damage error
 	defer func() {

@@ -10,7 +10,8 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// checkPages reads the whole file first. Bolt meets a damaged one, when it opens it to write, with a panic that nothing can catch.
+// checkPages checks the whole file before Bolt opens it for writing. Bolt would then meet damage with a panic that nothing can
+// catch.
 func checkPages(path string) (err error) {
 	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: lockTimeout, ReadOnly: true})
 	if err != nil {
@@ -37,7 +38,7 @@ func checkPages(path string) (err error) {
 		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
 			if string(name) != "logs" && string(name) != "conf" || bucket == nil {
 				return errors.New("it is damaged: it has a bucket that is not Raft's")
-			} else if bucket.Root() != 0 { // A small one lies within its parent's page.
+			} else if bucket.Root() != 0 { // A small bucket lies within its parent's page.
 				if err := tree.check(uint64(bucket.Root()), nil); err != nil {
 					return err
 				}
@@ -47,7 +48,7 @@ func checkPages(path string) (err error) {
 	})
 }
 
-// Bolt's layout. A page has a header, and then one of the same size for each item.
+// Bolt's layout. A page has a header, and then a header of the same size for each item.
 const (
 	headerBytes = 16
 	branchPage  = 1

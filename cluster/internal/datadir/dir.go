@@ -37,7 +37,7 @@ type Dir struct {
 	Identity *storedv1.Identity
 }
 
-// Load counts a server's start on a disk. A blank one gets a new identity.
+// Load reads a disk's identity, and adds one to its count of starts. A blank disk gets a new identity.
 func Load(disk Disk) (*Dir, error) {
 	identity, err := readIdentity(disk)
 	if err != nil {
@@ -73,7 +73,7 @@ func readIdentity(disk Disk) (*storedv1.Identity, error) {
 	return identity, nil
 }
 
-// SaveIdentity returns once it is on the disk.
+// SaveIdentity returns once the identity is on the disk.
 func (d *Dir) SaveIdentity() error {
 	data, err := proto.MarshalOptions{}.MarshalAppend([]byte{identityFormat}, d.Identity)
 	if err != nil {

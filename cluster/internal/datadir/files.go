@@ -120,7 +120,7 @@ func (f files) load() (*Dir, error) {
 	} else if err := f.openStore(); err != nil {
 		return nil, err
 	}
-	// A crash may have left the newest snapshot's name unsynced, and the log before it is about to go.
+	// A crash may have left the newest snapshot's name unsynced, and the log before it is about to be deleted.
 	return d, errors.Join(durable.Sync(f.dir), durable.Sync(filepath.Dir(f.dir)))
 }
 
@@ -132,7 +132,7 @@ func (f files) check() error {
 	} else if _, err := os.Stat(f.dir); err == nil && identity.GetBoot() == 0 { // The snapshots' directory is made after the identity.
 		return unusable(databaseFile, errNoIdentity)
 	}
-	// Before any write, since they may be what filled the disk.
+	// Unfinished snapshots are removed before any write, since they may be what filled the disk.
 	if err := f.removeUnfinished(); err != nil || identity.GetClusterId() == "" && !identity.GetRebuilding() {
 		return err
 	}

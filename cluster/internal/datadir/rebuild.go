@@ -61,7 +61,7 @@ func (d *Dir) readSnapshot(id string) (_ *fsm.State, written time.Time, _ error)
 	return state, time.UnixMilli(unixMillis), err
 }
 
-// Rebuild makes the directory that of a new cluster of one, with a state. It can be cut short at any point: no server
+// Rebuild turns the directory into a new cluster of one that holds the given state. It can be cut short at any point: no server
 // starts here until the last step.
 func (d *Dir) Rebuild(state *fsm.State, after LastEntry, clusterID string) error {
 	d.Identity.Rebuilding = true

@@ -16,13 +16,13 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// The log's syncs would wait behind one large sync at the end of a snapshot.
+// A snapshot is synced as it is written. Otherwise the log's syncs would wait behind one large sync at the end of a snapshot.
 const syncEveryBytes = 4 << 20
 
 var errWrongMeta = errors.New("its meta.json is wrong")
 
-// checkedSnapshots gives meta.json, which says who votes, the checksum that it lacks. That goes in the field for an
-// older format's peers, which Raft writes and never reads.
+// checkedSnapshots gives meta.json, which says who votes, the checksum that it lacks. The checksum goes in the field for an older
+// format's peers, which Raft writes and never reads.
 type checkedSnapshots struct {
 	*raft.FileSnapshotStore
 	dir    string
@@ -54,7 +54,8 @@ func (s *checkedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, e
 	return meta, content, err
 }
 
-// checkNewest gives zeros if there is none. Raft passes over a snapshot whose description it cannot read, and checks no other.
+// checkNewest gives zeros if there is no snapshot. Raft silently skips a snapshot whose meta.json it cannot parse, and trusts any
+// that it can.
 func (s *checkedSnapshots) checkNewest() (*raft.SnapshotMeta, error) {
 	if err := s.openStore(); err != nil {
 		return nil, err

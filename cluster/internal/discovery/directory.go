@@ -34,8 +34,8 @@ type DirectoryConfig struct {
 	Logger      hclog.Logger
 }
 
-// Directory is where each other server was last known to be. It keeps those that gossip holds dead, since Raft must be
-// able to reach a server whatever gossip thinks of it.
+// Directory is where each other server was last known to be. It keeps even the servers that gossip considers dead, since Raft must
+// be able to reach a server whatever gossip thinks of it.
 type Directory struct {
 	DirectoryConfig
 	// Moved gets a signal when an address is learned.
@@ -55,7 +55,7 @@ func NewDirectory(config DirectoryConfig, known []*storedv1.Peer) *Directory {
 	return d
 }
 
-// enterPool moves to the gossip of a cluster or, with no id, to that of the servers without one.
+// enterPool moves to the gossip of a cluster or, with an empty id, to the gossip of the servers that have no cluster yet.
 func (d *Directory) enterPool(clusterID string) error {
 	if d.Port == nil {
 		return nil
@@ -75,14 +75,14 @@ func (d *Directory) enterPool(clusterID string) error {
 	return err
 }
 
-// LeavePool says goodbye.
+// LeavePool tells the other members that this server is leaving gossip.
 func (d *Directory) LeavePool() {
 	if pool := d.pool.Swap(nil); pool != nil {
 		pool.Leave()
 	}
 }
 
-// Pool is nil while the server is in none.
+// Pool is nil while the server is in no gossip pool.
 func (d *Directory) Pool() *gossip.Pool {
 	return d.pool.Load()
 }
@@ -91,8 +91,8 @@ func signedPart(clusterID string, p *storedv1.Peer) []byte {
 	return fmt.Appendf(nil, "%q %q %d %q %q %q %d", clusterID, p.GetId(), p.GetBoot(), p.GetApiAddress(), p.GetRaftAddress(), p.GetVersion(), p.GetLevel())
 }
 
-// HeardOf takes a member of the pool. It believes in a server only if a server has signed the metadata, since an agent
-// has the gossip key too, and could name any.
+// HeardOf takes a member of the pool. It records a server's addresses only if a server has signed the metadata, since an agent has
+// the gossip key too, and could pose as any server.
 func (d *Directory) HeardOf(clusterID string, member gossip.Member) {
 	if strings.HasPrefix(member.Name, gossip.AgentPrefix) {
 		d.Agents.Hear(member.Meta)
@@ -136,7 +136,7 @@ func (d *Directory) Others() []*storedv1.Peer {
 	return slices.SortedFunc(maps.Values(d.byID), func(a, b *storedv1.Peer) int { return strings.Compare(a.GetId(), b.GetId()) })
 }
 
-// Alive is gossip's opinion.
+// Alive tells whether gossip considers a server alive.
 func (d *Directory) Alive(id string) bool {
 	return id == d.Self.GetId() || d.Pool().Has(gossip.ServerName(d.Get(id)))
 }

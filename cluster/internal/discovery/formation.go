@@ -18,8 +18,8 @@ type step struct {
 	wait  string
 }
 
-// nextStep is the rule that makes one cluster out of servers started in any order. It joins before it founds, and
-// founds only when every server that is named or was ever met has answered, has no cluster, and has met the same
+// nextStep is the rule that makes one cluster out of servers started in any order. A server joins an existing cluster if it finds
+// one. A cluster is founded only when every server that is named or was ever met has answered, has no cluster, and has met the same
 // others. The lowest id then founds alone, and the rest join it.
 func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 	addresses := slices.Sorted(maps.Keys(others))
@@ -37,7 +37,7 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 	}
 	if member != "" {
 		if others[member].GetSolitary() && self.GetExpect() > 1 {
-			return waitFor("%s is a cluster of one, and this server expects %d: to grow that cluster, expect none; to found a new one, start it on an empty directory", member, self.GetExpect())
+			return waitFor("%s is a cluster of one, and this server expects %d: to grow that cluster, leave out --expect; to found a new one, start that server on an empty directory", member, self.GetExpect())
 		}
 		return step{join: others[member].GetClusterId()}
 	}
@@ -47,7 +47,7 @@ func nextStep(self *gavelv1.GetStatusResponse, others survey) step {
 	}
 	ids := memberIDs(self)
 	if self.GetExpect() == 0 {
-		return waitFor("no server to join has a cluster, and this one founds none unless told how many servers to expect")
+		return waitFor("none of the servers to join has a cluster, and this server will not found one unless told how many servers to expect")
 	}
 	for _, address := range addresses {
 		if other := others[address]; other.GetExpect() != self.GetExpect() {

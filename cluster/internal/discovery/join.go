@@ -30,21 +30,23 @@ type JoinerConfig struct {
 	// Join lists API addresses.
 	Join []string
 	Dial wire.DialFunc
-	// Status is the server's own.
+	// Status gives this server's status.
 	Status     func() *gavelv1.GetStatusResponse
 	WasRemoved func(id string) bool
 	// StartMember is called once, when the server belongs to a cluster.
 	StartMember func() error
 }
 
-// Joiner finds a server a cluster, and keeps it in that cluster's gossip. It is the only writer of the server's identity.
+// Joiner finds a cluster for a server, and keeps the server in that cluster's gossip. It is the only writer of the server's
+// identity.
 type Joiner struct {
 	JoinerConfig
 	clusterID atomic.Pointer[string]
 	// troubles is what was last logged of each address.
 	troubles map[string]string
 
-	// lock guards the rest. It is a channel because it is held during a write, and simulated time stops for a mutex.
+	// lock guards the rest. It is a channel because it is held during a write, and testing/synctest does not advance time while a
+	// goroutine waits for a mutex.
 	lock chan struct{}
 	// problem is why there is no cluster yet.
 	problem  string
@@ -102,7 +104,8 @@ func (j *Joiner) Start() error {
 	return j.startMember()
 }
 
-// Run goes on until the context ends, or the server must stop. memberlist alone never heals a long partition.
+// Run goes on until the context ends, or the server must stop. It also rejoins gossip after a long network partition, which
+// memberlist alone never does.
 func (j *Joiner) Run(ctx context.Context) error {
 	remote := wire.NewRemoteVia(j.Dial, j.Directory.Credentials)
 	defer remote.Close()
@@ -166,7 +169,7 @@ func (j *Joiner) survey(life context.Context, remote *wire.Remote, self *gavelv1
 	return answers
 }
 
-// warnOnce logs what is wrong at an address, when that is news.
+// warnOnce logs what is wrong at an address, unless the same was logged last time.
 func (j *Joiner) warnOnce(address string, self, other *gavelv1.GetStatusResponse, err error) {
 	var trouble string
 	if own, its := self.GetClusterId(), other.GetClusterId(); err != nil {
@@ -186,13 +189,13 @@ func checkStillWanted(self *gavelv1.GetStatusResponse, others survey) error {
 		if other.GetAskerRemoved() && other.GetClusterId() == self.GetClusterId() {
 			return errors.New("this server was removed from its cluster: to add it again, start it on an empty directory")
 		} else if other.GetLeader() != "" && protocol.Replaces(other.GetClusterId(), self.GetClusterId()) {
-			return fmt.Errorf("its cluster was restored or recovered at %s, without it: to join that, set this directory aside and start on an empty one", address)
+			return fmt.Errorf("its cluster was restored or recovered at %s, without this server: to join the new cluster, set this directory aside and start on an empty one", address)
 		}
 	}
 	return nil
 }
 
-// forgetRemoved waits until gossip has lost a server, since it would not tell of it again if the removal were undone.
+// forgetRemoved waits until gossip has lost a server, since gossip would not report that server again if the removal were undone.
 func (j *Joiner) forgetRemoved(self *gavelv1.GetStatusResponse) {
 	members := memberIDs(self)
 	for _, peer := range j.Directory.Others() {
@@ -222,7 +225,8 @@ func (j *Joiner) proveAlone(self *gavelv1.GetStatusResponse, others survey) erro
 func (j *Joiner) seekCluster(self *gavelv1.GetStatusResponse, others survey) error {
 	for _, peer := range j.Directory.Others() {
 		if answer := others[peer.GetApiAddress()]; answer != nil && answer.GetId() != peer.GetId() {
-			// That server was wiped, or has moved. Whoever has its address now counts only if named, or once met.
+			// That server was wiped, or has moved. The server that now has its address counts only if it is in Join, or once gossip
+			// meets it.
 			j.Directory.forget(peer.GetId())
 			return nil
 		}
@@ -247,8 +251,8 @@ func (j *Joiner) seekCluster(self *gavelv1.GetStatusResponse, others survey) err
 	return nil
 }
 
-// enterCluster runs a change of the stored cluster id while no status is given out. So no server can see this one both
-// without a cluster and with members that it did not found with, and found a second cluster.
+// enterCluster runs a change of the stored cluster id while no status is given out. Otherwise another server could see this one with
+// no cluster and with more members than it is founding with, and so found a second cluster.
 func (j *Joiner) enterCluster(change func() error) (err error) {
 	j.locked(func() {
 		if err = change(); err == nil {

@@ -29,7 +29,7 @@ type leaseHolder struct {
 // Timer serves one tenure of a leader.
 type Timer struct {
 	log *replica.Proposer
-	// grace is for a driver whose connection broke to call again.
+	// grace is how long a driver whose connection broke has to call again.
 	grace time.Duration
 
 	mu sync.Mutex
@@ -39,12 +39,12 @@ type Timer struct {
 	hungUp map[leaseHolder]time.Duration
 }
 
-// NewTimer gives one that ends no lease until Run.
+// NewTimer gives a Timer that ends no lease until Run.
 func NewTimer(log *replica.Proposer, electionTimeout time.Duration) *Timer {
 	return &Timer{log: log, grace: max(minHangUpGrace, electionTimeout), open: map[leaseHolder]int{}, hungUp: map[leaseHolder]time.Duration{}}
 }
 
-// Note takes a call as it arrives, also on a nil Timer. It gives nil, or a function for the end of its request.
+// Note records a call as it arrives, and is safe on a nil Timer. It gives nil, or a function to call when the request ends.
 func (t *Timer) Note(ctx context.Context, call *gavelv1.Call) (ended func()) {
 	renew, attend := call.GetRenewJob(), call.GetAttendJob()
 	if t == nil || renew == nil && attend == nil {
@@ -85,9 +85,8 @@ func (t *Timer) pass(elapsed time.Duration) map[leaseHolder]bool {
 	return gone
 }
 
-// Run times each renewal from when this leader first saw it, on the monotonic clock. So a new leader gives
-// every lease its full ttl again, and no wall clock matters. Time in which the leader stood still does not count, since
-// no driver could reach it.
+// Run times each renewal from when this leader first saw it, on the monotonic clock. So a new leader gives every lease its full ttl
+// again, and no wall clock matters. Time in which the leader was paused does not count, since no driver could reach it.
 func (t *Timer) Run(tenure context.Context) {
 	type renewal struct{ epoch, number uint64 }
 	firstSeen := map[renewal]time.Duration{}

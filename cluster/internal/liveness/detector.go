@@ -29,23 +29,24 @@ const (
 	lateAfter = gossip.ReportInterval + 2*gossip.PingTimeout
 )
 
-// Detector serves one tenure of a leader. A host is lost only if its agent has fallen silent, ignores the leader's
-// pings and those of other members, and is heard by no other server. If most agents are like that, silence.go takes
-// over. An agent is first alive only once it has answered.
+// Detector serves one tenure of a leader. A host is lost only if its agent has fallen silent, ignores the leader's pings and those
+// of other members, and is heard by no other server. If most agents are like that, silence.go takes over. A new agent is recorded as
+// alive only once it has answered a ping.
 type Detector struct {
 	Reports *Reports
 	Log     *replica.Proposer
 	// Pool is nil for a server that opens no port.
 	Pool      *gossip.Pool
 	Witnesses Witnesses
-	// LostAfter is the wait for one agent, and SilentLostAfter that for most at once. The second is negative for never.
+	// LostAfter is the wait for one agent, and SilentLostAfter the wait when most agents fall silent at once. A negative
+	// SilentLostAfter is for ever.
 	LostAfter, SilentLostAfter time.Duration
 	Logger                     hclog.Logger
 
 	tenure context.Context
 	// misses counts unanswered pings in a row, by name. Unlike a time, a count does not grow while the leader is paused.
 	misses map[string]int
-	// ticks measures time. A ticker drops those that a paused process misses.
+	// ticks measures time. A ticker drops the ticks that a paused process misses.
 	ticks atomic.Int64
 	// silence is nil unless most agents are silent.
 	silence  *silenceWaits
@@ -116,7 +117,7 @@ func (d *Detector) recordArrivals(arriving []*storedv1.AgentReport) {
 	d.record(d.tenure, slices.DeleteFunc(arriving, func(report *storedv1.AgentReport) bool {
 		agent := report.GetAgent()
 		if d.misses[agent.GetName()] == 2*d.missesAllowed() && d.Reports.silentFor(agent.GetName()) < lateAfter {
-			d.Logger.Warn("an agent speaks, but does not answer this server on UDP", "host", report.GetHost(), "address", agent.GetGossipAddress())
+			d.Logger.Warn("an agent sends reports, but does not answer this server's pings on UDP", "host", report.GetHost(), "address", agent.GetGossipAddress())
 		}
 		return d.misses[agent.GetName()] > 0
 	}))
@@ -177,7 +178,7 @@ func (d *Detector) rejoinGossip(agent *storedv1.Agent) {
 	}
 }
 
-// declareDead first asks every agent. If most are silent, the fault is more likely this server's, or the network's.
+// declareDead first pings every agent. If most are silent, the fault is more likely this server's, or the network's.
 func (d *Detector) declareDead(overdue []*storedv1.AgentReport, recorded map[string]fsm.RecordedAgent) {
 	if mostOf(d.census(recorded)) {
 		d.silence = &silenceWaits{limit: d.SilentLostAfter, gather: d.LostAfter}
@@ -202,8 +203,8 @@ func (d *Detector) recordDeaths(deaths []*storedv1.AgentReport) {
 	d.record(d.tenure, deaths)
 }
 
-// census finds which of the agents that should answer do not. A host that gave notice is expected to go, and shows
-// nothing either way.
+// census finds which of the agents that should answer do not. A host that gave notice is expected to go, so its silence is no
+// evidence of a wider fault.
 func (d *Detector) census(recorded map[string]fsm.RecordedAgent) (missing, expected []*storedv1.AgentReport) {
 	for host, current := range recorded {
 		if mayLive(current) && current.HostState == gavelv1.HostState_HOST_STATE_ACTIVE {
@@ -230,7 +231,7 @@ func namesOf(reports []*storedv1.AgentReport) (names []string) {
 	return names
 }
 
-// mostOf never holds for a single death.
+// mostOf tells whether a part is more than half of the whole. One agent alone never counts as most.
 func mostOf(part, whole []*storedv1.AgentReport) bool {
 	return len(part) > 1 && len(part) > len(whole)/2
 }

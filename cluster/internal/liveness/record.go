@@ -54,10 +54,10 @@ func newsOf(heard []heardAgent, recorded map[string]fsm.RecordedAgent, pool *gos
 	return reports
 }
 
-// newsOfSecondAgents is the notices of live agents whose host has another as its recorded one. relayed maps each
-// agent to the last of its reports that the state has seen, and through is that map once these are recorded.
+// newsOfSecondAgents gives the notices of second agents: those that are alive while the state records another agent for their host.
+// relayed maps each agent to the last of its reports that the state has seen, and through is that map once these are recorded.
 //
-// Such an agent must answer a ping. Gossip goes on telling of one that has died, and its last notice would replace its
+// Such an agent must answer a ping. Gossip goes on reporting an agent that has died, and that agent's last notice would replace its
 // successor's for good.
 func (r *Reports) newsOfSecondAgents(heard []heardAgent, recorded map[string]fsm.RecordedAgent, relayed map[string]uint64, ping func(gossip.Member) bool) (reports []*storedv1.AgentReport, through map[string]uint64) {
 	through = map[string]uint64{}

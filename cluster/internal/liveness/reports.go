@@ -24,7 +24,7 @@ const (
 	agentSilent  = gavelv1.AgentState_AGENT_STATE_SILENT
 	agentDead    = gavelv1.AgentState_AGENT_STATE_DEAD
 
-	// keepSilentFor is how long a server remembers the last report of an agent that is gone, in case it comes to lead.
+	// keepSilentFor is how long a server remembers the last report of an agent that is gone, in case the server becomes leader.
 	keepSilentFor = time.Hour
 )
 
@@ -45,7 +45,8 @@ type heardAgent struct {
 	// report is never changed. Its timeouts count from when it was first heard.
 	report *storedv1.AgentReport
 	first  time.Time
-	// recorded is set once the state was seen to name this agent. If it then names another, this one is no longer news.
+	// recorded is set once the state was seen to name this agent. If the state later names another agent, this one was replaced, and
+	// is not proposed again.
 	recorded bool
 }
 
@@ -54,13 +55,13 @@ func NewReports() *Reports {
 	return &Reports{started: time.Now(), news: make(chan struct{}, 1), byName: map[string]heardAgent{}, signs: map[string]time.Time{}}
 }
 
-// Hear drops fields that this version lacks: in the log, they would stop the replicas.
+// Hear takes an agent's report. It drops the fields that this version does not know, since in the log they would stop the replicas.
 func (r *Reports) Hear(message []byte) {
 	report := &storedv1.AgentReport{}
 	if len(message) > gossip.MaxMetaBytes || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, report) != nil || fsm.ValidateAgentReport(report) != nil {
 		return
 	}
-	if report.GetAgent().GetState() == agentSilent { // Only the leader says that, and only at a level that has it.
+	if report.GetAgent().GetState() == agentSilent { // Only the leader sets this state, and only at a feature level that has it.
 		return
 	}
 	report.Replaces, report.NoticesOnly = nil, false
@@ -106,7 +107,7 @@ func (r *Reports) SawAlive(name string) {
 	r.sign(name)
 }
 
-// sign notes a sign of life, unless it is a new agent's and there is no room.
+// sign notes a sign of life, unless the agent is new and either the table is full or its name is too long.
 func (r *Reports) sign(name string) bool {
 	if _, known := r.signs[name]; !known && (len(r.signs) >= fsm.MaxHosts || len(name) > fsm.MaxNameBytes) {
 		return false

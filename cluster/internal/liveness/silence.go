@@ -25,7 +25,7 @@ func (d *Detector) reviewSilence(late, overdue []*storedv1.AgentReport, recorded
 	if !mostOf(missing, expected) {
 		d.silence = nil
 		d.setAlarm("")
-		clear(d.misses) // The network may be healing, so each gets its full time again.
+		clear(d.misses) // The network may be healing, so each agent gets its full time again.
 		return
 	}
 	said := d.Witnesses.ask(d.tenure, d.Reports, namesOf(slices.Concat(late, missing)))

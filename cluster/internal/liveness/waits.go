@@ -9,7 +9,8 @@ import (
 type silenceWaits struct {
 	// limit is the wait after which an agent is dead. Negative means never.
 	limit time.Duration
-	// gather is how much longer one may wait for others, so that a fleet that vanished together is lost in one step.
+	// gather is how much longer an agent's death may be held back for others, so that a fleet that vanished together is lost in one
+	// step.
 	gather time.Duration
 
 	byName map[string]time.Duration

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// heardWithin allows for one lost repeat.
+	// heardWithin allows for one lost report.
 	heardWithin = lateAfter + gossip.ReportInterval
-	// settleTime lets the agents find a server that has just started. Until then, it proves nothing that it hears none.
+	// settleTime lets the agents find a server that has just started. Until then, that server's failure to hear an agent proves
+	// nothing.
 	settleTime = 5 * time.Second
 )
 
@@ -30,8 +31,8 @@ func (r *Reports) Hearing(agents []string) *gavelv1.Hearing {
 	return hearing
 }
 
-// Witnesses are the servers, each of which hears every agent's repeats. The leader asks them on the API port, since the
-// fault may be in its own gossip.
+// Witnesses are the servers, to each of which every agent repeats its report. The leader asks them on the API port, since the fault
+// may be in its own gossip.
 type Witnesses struct {
 	Raft      *consensus.Server
 	Directory *discovery.Directory

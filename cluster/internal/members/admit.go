@@ -49,8 +49,9 @@ func (m *Manager) Tend(tenure context.Context) {
 	})
 }
 
-// commonLevel is the feature level that every member has. It is zero while one is not healthy, since that may come back
-// as another version. A new cluster does not wait for it, or a founder's early death would keep it at the first level.
+// commonLevel is the feature level that every member has. It is zero while a member is not healthy, since that member may come back
+// as another version. A cluster that has never had a job or a host ignores health. Otherwise a founder's early death would keep it
+// at the first level.
 func (m *Manager) commonLevel(members Health) (lowest uint32) {
 	for i, member := range members {
 		if !member.GetHealthy() && !m.Log.State.Blank() {

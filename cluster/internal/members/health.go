@@ -11,7 +11,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/poll"
 )
 
-// maxVoters is where more would only slow each commit.
+// maxVoters is a limit because more voters would only slow each commit.
 const maxVoters = 7
 
 // Health is the members as the leader sees them.
@@ -28,7 +28,7 @@ func (h Health) without(id string) Health {
 	return slices.DeleteFunc(slices.Clone(h), func(m *gavelv1.MemberHealth) bool { return m.GetId() == id })
 }
 
-// Voters counts them.
+// Voters counts all the voters, and the healthy ones.
 func (h Health) Voters() (all, healthy int) {
 	for _, m := range h {
 		if m.GetVoter() {
@@ -56,7 +56,7 @@ func (m *Manager) Health() Health {
 	return m.healthSince(time.Now().Add(-m.silenceAllowed()))
 }
 
-// freshHealth counts only what servers show from now on. It returns once that is enough, or once the others have had their time.
+// freshHealth counts only what servers show from now on. It returns once enough holds, or after silenceAllowed.
 func (m *Manager) freshHealth(ctx context.Context, enough func(Health) bool) (members Health) {
 	since := time.Now()
 	poll.Until(ctx, m.silenceAllowed(), func() bool {
@@ -66,7 +66,7 @@ func (m *Manager) freshHealth(ctx context.Context, enough func(Health) bool) (me
 	return members
 }
 
-// healthSince holds a server healthy if Raft's own calls show that it has caught up since a time. Gossip has no say.
+// healthSince considers a server healthy if Raft's own calls show that it has caught up since a time. Gossip has no say.
 func (m *Manager) healthSince(since time.Time) (members Health) {
 	for _, member := range m.Raft.Members() {
 		peer, self := m.Directory.Get(member.ID), member.ID == m.Directory.Self.GetId()
@@ -92,7 +92,7 @@ func (m *Manager) healthSince(since time.Time) (members Health) {
 	return members
 }
 
-// whyNoVote is empty for a healthy server that may have one. Beside a dead voter, one more would only raise the quorum.
+// whyNoVote is empty for a healthy server that may get a vote. While a voter is dead, one more voter would only raise the quorum.
 func (m *Manager) whyNoVote(members Health, id string) string {
 	switch all, healthy := members.Voters(); {
 	case m.Log.State.WasRemoved(id):

@@ -51,7 +51,7 @@ func (m *Manager) Manage(ctx context.Context, request proto.Message) (proto.Mess
 		}
 		defer m.changing.Release(1)
 	}
-	// After an entry, this server is known to lead, and its members are committed.
+	// Once the barrier is applied, this server is known to lead, and its members are committed.
 	if err := m.Log.Barrier(ctx); err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (m *Manager) remove(ctx context.Context, id string) error {
 		_, err := m.handOver(ctx, "")
 		return cmp.Or(err, consensus.ErrNotLeader) // The router takes the call to the new leader.
 	}
-	// The mark comes first, or a server that still runs would be admitted again.
+	// The state records the removal first, or a server that still runs would be admitted again.
 	if err := m.Log.Propose(ctx, &fsm.Entry{RemovedServers: []string{id}}); err != nil {
 		return err
 	} else if err := m.Raft.RemoveMember(id); err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// A reply closes once it is this large. Small calls can have large answers.
+// A reply takes no more answers once it is this large. Small calls can have large answers.
 const replyBytes = 32 << 20
 
 // Execute runs valid calls on the leader. Reads are not logged, but they wait for an entry that was proposed after

@@ -18,9 +18,10 @@ import (
 
 const (
 	maxWaitingProposals = 4096
-	// A proposal past this size waits in a queue of its own, so that a flood of those cannot hold up the renewals of leases.
+	// A proposal past this size waits in a queue of its own, so that a flood of large proposals cannot hold up the renewals of
+	// leases.
 	smallProposalBytes = 16 << 10
-	// An entry closes once it is this large, so that heartbeats, which wait behind it, stay on time.
+	// An entry takes no more proposals once it is this large, so that heartbeats, which wait behind it, stay on time.
 	entryBytes = 1 << 20
 
 	paddedEntryBytes = 4 << 10
@@ -31,7 +32,7 @@ const (
 
 // proposal is a part of the next log entry.
 type proposal struct {
-	// part is nil once its caller has given up, so that a stalled log holds no memory for nobody.
+	// part is nil once its caller has given up, so that a stalled log does not keep abandoned calls in memory.
 	part atomic.Pointer[fsm.Entry]
 	size int
 
@@ -48,13 +49,13 @@ type ProposerConfig struct {
 	QuotaBytes int64
 }
 
-// Proposer puts all that is waiting in one entry, as soon as the last one is applied.
+// Proposer puts all that is waiting in one entry, as soon as the previous entry is applied.
 type Proposer struct {
 	ProposerConfig
 	small, large chan *proposal
 }
 
-// NewProposer gives one that writes nothing until Run.
+// NewProposer gives a Proposer that writes nothing until Run.
 func NewProposer(config ProposerConfig) *Proposer {
 	return &Proposer{ProposerConfig: config, small: make(chan *proposal, maxWaitingProposals), large: make(chan *proposal, maxWaitingProposals)}
 }
@@ -70,7 +71,7 @@ func (p *Proposer) Barrier(ctx context.Context) error {
 	return p.Propose(ctx, &fsm.Entry{})
 }
 
-// AwaitBarrier is for a new leader, whose state may be behind until then.
+// AwaitBarrier retries Barrier until it succeeds. A new leader's state may be behind until then.
 func (p *Proposer) AwaitBarrier(tenure context.Context) {
 	for tenure.Err() == nil && p.Barrier(tenure) != nil {
 		time.Sleep(barrierRetryInterval)
@@ -123,7 +124,7 @@ func (p *Proposer) Run(ctx context.Context) {
 		case first := <-p.large:
 			next.add(first)
 		}
-		next.fill(p.small, next.size+entryBytes) // A large first one does not crowd them out.
+		next.fill(p.small, next.size+entryBytes) // A large first proposal does not crowd out the small ones.
 		next.fill(p.large, entryBytes)
 		if len(next.batch) > 0 {
 			p.appendEntry(next.batch, next.parts)
@@ -169,7 +170,7 @@ func (p *Proposer) appendEntry(batch []*proposal, parts []*fsm.Entry) {
 	}
 }
 
-// apply follows a large entry with empty ones, which Raft stores in the same write. Bolt keeps up to four entries in
+// apply pads a large entry by following it with empty ones, which Raft stores in the same write. Bolt keeps up to four entries in
 // its last leaf however large they are, and writes that whole leaf again with each new one.
 func (p *Proposer) apply(entry *fsm.Entry) ([]fsm.Answer, error) {
 	data, err := fsm.EncodeEntry(entry)

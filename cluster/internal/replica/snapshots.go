@@ -19,7 +19,8 @@ const (
 	compactionInterval  = 250 * time.Millisecond
 
 	paceBytes = 256 << 10
-	// restRatio leaves most of the time to the calls. maxRest keeps a starved server's snapshot ahead of its log.
+	// restRatio leaves most of the time to the calls. maxRest keeps the snapshot of a server that is short of CPU from falling
+	// behind the growth of its log.
 	restRatio = 4
 	maxRest   = 5 * time.Millisecond
 )
@@ -41,7 +42,7 @@ func (s *State) CompactLog(ctx context.Context, raft *consensus.Server, minBytes
 	})
 }
 
-// Snapshot is for Raft.
+// Snapshot implements [consensus.StateMachine].
 func (s *State) Snapshot() (save func(io.Writer) error, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -53,7 +54,7 @@ func (s *State) Snapshot() (save func(io.Writer) error, _ error) {
 	}, s.broken
 }
 
-// Restore is for Raft.
+// Restore implements [consensus.StateMachine].
 func (s *State) Restore(from io.Reader) error {
 	state, err := fsm.Restore(bufio.NewReaderSize(from, snapshotBufferBytes))
 	if err != nil {

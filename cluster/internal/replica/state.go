@@ -29,18 +29,18 @@ const (
 type State struct {
 	features fsm.Features
 	life     context.Context
-	// level is the state's, for those who cannot wait for the lock.
+	// level is a copy of the state's feature level, for callers that cannot wait for the lock.
 	level    atomic.Uint32
 	watchers atomic.Int64
 	listing  chan struct{}
 
 	mu    sync.RWMutex
 	state *fsm.State
-	// index is that of the last entry applied. It is 0 after a restore, which is not told its own.
+	// index is that of the last entry applied. It is 0 after a restore, since Restore is not told the snapshot's index.
 	index uint64
 	// broken is why an entry could not be applied. No later one is.
 	broken error
-	// changed is closed, and replaced, whenever the state moves.
+	// changed is closed, and replaced, whenever the state changes.
 	changed chan struct{}
 	// unsnapshotted is the log since the last snapshot.
 	unsnapshotted logSize
@@ -50,7 +50,7 @@ type logSize struct {
 	entries, bytes int64
 }
 
-// NewState gives an empty one. Its snapshots hurry once life has ended.
+// NewState gives an empty State. Its snapshots stop pausing once life has ended.
 func NewState(life context.Context, features fsm.Features) *State {
 	s := &State{features: features, life: life, state: &fsm.State{}, changed: make(chan struct{}), listing: make(chan struct{}, 1)}
 	s.level.Store(s.state.Level())
@@ -117,7 +117,7 @@ func (s *State) Hash() (index uint64, hash string, err error) {
 	return index, hex.EncodeToString(digest.Sum(nil)), err
 }
 
-// read answers a read, once what it watches has changed or its patience has ended.
+// read answers a read, once what it watches has changed or its wait, the patience context, has ended.
 func (s *State) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.Answer, error) {
 	for {
 		s.mu.RLock()
@@ -139,8 +139,8 @@ func (s *State) read(ctx, patience context.Context, call *gavelv1.Call) (fsm.Ans
 	}
 }
 
-// list lets long reads in one at a time. A crowd of notices wakes every driver at once, and the next entry would
-// otherwise wait until all had their lists.
+// list lets long reads in one at a time. A burst of notices wakes every driver at once, and the next entry would otherwise wait
+// until all had their lists.
 func (s *State) list(ctx context.Context, call *gavelv1.Call) (fsm.Answer, error) {
 	select {
 	case s.listing <- struct{}{}:
@@ -153,7 +153,8 @@ func (s *State) list(ctx context.Context, call *gavelv1.Call) (fsm.Answer, error
 	return s.state.Read(call), s.broken
 }
 
-// await slows each watcher as they grow many, so that all together look at the state at a bounded rate.
+// await waits for a change. The more watchers there are, the longer each is delayed, so that together they look at the state at a
+// bounded rate.
 func (s *State) await(patience context.Context, changed <-chan struct{}) {
 	soonest := time.Now().Add(time.Duration(s.watchers.Add(1)) * watcherInterval)
 	defer s.watchers.Add(-1)
@@ -185,7 +186,7 @@ func (s *State) Census() fsm.Census {
 	return s.state.Census()
 }
 
-// Leases are those that are live.
+// Leases gives the leases that have not lapsed.
 func (s *State) Leases() []*fsm.Lease {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -198,7 +199,7 @@ func (s *State) due(now time.Time) bool {
 	return s.state.Due(now.UnixNano())
 }
 
-// Agents is by host.
+// Agents gives each host's recorded agent.
 func (s *State) Agents() map[string]fsm.RecordedAgent {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -15,7 +15,8 @@ const (
 	maxAgingInterval = time.Minute
 )
 
-// MeetDeadlines ends drains and exclusions on time in a cluster that is otherwise idle. Any entry would do it.
+// MeetDeadlines ends drains and exclusions on time in a cluster that is otherwise idle. Any entry would end them, so it proposes an
+// empty one.
 func (p *Proposer) MeetDeadlines(tenure context.Context) {
 	poll.Every(tenure, deadlineInterval, func() {
 		if p.State.due(p.Clock()) {
@@ -29,7 +30,8 @@ type Retention struct {
 	Finished, Abandoned, Hosts time.Duration
 }
 
-// ReportElapsedTime lets the state forget. A report that is lost only makes it remember for longer.
+// ReportElapsedTime tells the state how much time has passed, so that it can forget old jobs and hosts. A report that is lost only
+// makes it remember for longer.
 func (p *Proposer) ReportElapsedTime(tenure context.Context, keep Retention) {
 	last := time.Now()
 	interval := maxAgingInterval

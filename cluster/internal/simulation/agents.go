@@ -63,7 +63,7 @@ func (s *simulation) crashAgent(a *agent) {
 	}
 }
 
-// checkAgentsSettled demands that every agent is held alive, and that its host has its cloud's notice and no other.
+// checkAgentsSettled demands that every agent is recorded as alive, and that its host has its cloud's notice and no other.
 func (s *simulation) checkAgentsSettled() error {
 	ctx, cancel := context.WithTimeout(s.life, time.Second)
 	defer cancel()

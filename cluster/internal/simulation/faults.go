@@ -155,7 +155,7 @@ func among(servers []*server, ip netip.Addr) bool {
 	return slices.ContainsFunc(servers, func(s *server) bool { return s.ip == ip })
 }
 
-// crash leaves a machine without power silent. On any other, the ports of a dead process refuse.
+// crash kills servers. After a power cut the machine answers nothing. Otherwise its ports refuse connections.
 func (s *simulation) crash(powerCut bool, victims ...*server) *activeFault {
 	if !slices.ContainsFunc(victims, func(s *server) bool { return s.process != nil && !s.process.ended.Load() }) {
 		return nil
@@ -230,7 +230,7 @@ func (s *simulation) fullDisk() *activeFault {
 	}}
 }
 
-// partition parts servers from the other machines. Half of the time, clients still reach both sides.
+// partition cuts servers off from the other machines. Half of the time, clients still reach both sides.
 func (s *simulation) partition(side ...*server) *activeFault {
 	clientsToo := s.dice.IntN(2) == 0
 	return &activeFault{detail: fmt.Sprint(namesOf(side), ", from clients too: ", clientsToo), undo: s.network.Add(network.Rule{Cut: true, Matches: func(l network.Link) bool {

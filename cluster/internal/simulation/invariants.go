@@ -26,13 +26,14 @@ type checker struct {
 	violations []error
 	counts     Counts
 
-	// disks has each that was ever used. A wiped one still counts as a copy, since only its loss was injected.
+	// disks has every disk that was ever used. A wiped one still counts as a copy, since its loss was an injected fault and no error
+	// of Raft's.
 	disks   []*disk.Disk
 	diskAt  map[netip.Addr]*disk.Disk
 	entries map[place]*entry
 	// changes are the entries that name members, on any branch of the log.
 	changes []*entry
-	// committed is the last entry known to be, and committedIn the term of the server that showed it.
+	// committed is the last entry known to be committed, and committedIn the term of the server that showed it.
 	committed   *entry
 	committedIn uint64
 	leaders     map[uint64]string
@@ -120,7 +121,7 @@ func (c *checker) idOn(d *disk.Disk) string {
 	return idIn(synced)
 }
 
-// entryAt is nil unless the log has an index, or the snapshot ends at it.
+// entryAt is nil unless the log has the index, or the snapshot ends at it.
 func (c *checker) entryAt(contents disk.Contents, index uint64) *entry {
 	if snapshot := contents.Newest(); index == snapshot.Index {
 		return c.entries[place{index, snapshot.Term}]
@@ -275,8 +276,8 @@ func (c *checker) holders(of func() *entry) (ids []string, held *entry) {
 	return ids, held
 }
 
-// checkCommittedIsOnAMajority takes any voters under whom the entry may have been committed: those just before it, or
-// those of a change from there on.
+// checkCommittedIsOnAMajority accepts a majority of any set of voters under which the entry may have been committed: those just
+// before it, or those of a change from there on.
 func (c *checker) checkCommittedIsOnAMajority() {
 	holders, committed := c.holders(func() *entry { return c.committed })
 	if committed == nil {
@@ -292,7 +293,7 @@ func (c *checker) checkCommittedIsOnAMajority() {
 	})
 }
 
-// votersAreSettled tells whether the last change of members is committed, names so many voters, and has reached them all.
+// votersAreSettled tells whether the last change of members is committed, names exactly count voters, and has reached them all.
 func (c *checker) votersAreSettled(count int) bool {
 	holders, change := c.holders(func() *entry {
 		if len(c.changes) == 0 || !c.committed.includes(c.changes[len(c.changes)-1]) {

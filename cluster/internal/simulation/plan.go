@@ -11,15 +11,15 @@ import (
 // plan is what sets a run apart from the others. A steady mix of all faults would keep breaking up the states that
 // take several steps to reach.
 type plan struct {
-	// The cluster is founded by minServers, and may grow to maxServers. Any that it loses below the first are replaced.
+	// The cluster is founded by minServers, and may grow to maxServers. If it falls below minServers, servers are added.
 	minServers, maxServers int
-	// minVoters is how far removals may outrun their replacements.
+	// minVoters is the fewest voters that a removal may leave.
 	minVoters       int
 	electionTimeout time.Duration
 
-	// kinds may name one several times, which makes it more frequent.
+	// kinds may list a kind several times, which makes it more frequent.
 	kinds []faultKind
-	// Each step begins a fault with a chance of faultPercent, unless overlap of them are in force.
+	// Each step begins a fault with a chance of faultPercent, unless as many faults as overlap are already in force.
 	faultPercent, overlap int
 	// lengths are the most that a fault lasts. Each fault picks one.
 	lengths []time.Duration
@@ -29,9 +29,9 @@ type plan struct {
 	relapsePercent int
 	// changePercent is the chance that a step begins a change of members, beside those among the kinds.
 	changePercent int
-	// snapshotPercent is the chance that a step begins one, beside those that the servers take themselves.
+	// snapshotPercent is the chance that a step begins a snapshot, beside those that the servers take themselves.
 	snapshotPercent int
-	// snapshotDelay is the most that each takes.
+	// snapshotDelay is the most that each snapshot takes.
 	snapshotDelay time.Duration
 }
 

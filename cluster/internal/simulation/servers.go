@@ -100,7 +100,7 @@ func (s *simulation) usedServers() []*server {
 	return slices.DeleteFunc(slices.Clone(s.servers), func(s *server) bool { return !s.used.Load() })
 }
 
-// addresses always gives as many, so it repeats some while the cluster is small.
+// addresses always gives one address for each machine, so it repeats some while the cluster is small.
 func (s *simulation) addresses() []string {
 	used := addressesOf(s.usedServers())
 	return slices.Repeat(used, len(s.servers))[:len(s.servers)]
@@ -193,7 +193,7 @@ func countVoters(status *gavelv1.GetStatusResponse) int {
 	return len(slices.DeleteFunc(slices.Clone(status.GetMembers()), func(m *gavelv1.Member) bool { return !m.GetVoter() }))
 }
 
-// remove is an operator who insists. The cluster may refuse for as long as it would lose its quorum.
+// remove acts as an operator who retries until a removal succeeds. The cluster may refuse for as long as it would lose its quorum.
 func (s *simulation) remove(id string, then func()) {
 	s.removing.Store(true)
 	s.background.Go(func() {
@@ -212,7 +212,8 @@ func (s *simulation) remove(id string, then func()) {
 	})
 }
 
-// checkServersSettled demands that the servers in use are the voters, and that all follow one leader past an entry.
+// checkServersSettled demands that the servers in use are the voters, and that all follow one leader and have applied the given
+// index.
 func (s *simulation) checkServersSettled(committed uint64) error {
 	leader, status := s.leader()
 	used := s.usedServers()

@@ -33,11 +33,11 @@ const (
 	faultyTime = time.Minute
 	// maxStep is the most time between two checks of the invariants. Writes and votes are checked as they happen.
 	maxStep = 40 * time.Millisecond
-	// settleTimeout is for a cluster that was healed.
+	// settleTimeout is how long the cluster has to recover once every fault is undone.
 	settleTimeout = 2 * time.Minute
 	// slowdown of the workloads leaves most of the processor to the faults.
 	slowdown = 12
-	// lingerTime lets the goroutines that end on a timer do so. The bubble fails the test if any other is left.
+	// lingerTime lets the goroutines that end on a timer do so. testing/synctest fails the test if any other is left.
 	lingerTime = 10 * time.Minute
 	// logTime is the minutes and seconds of the simulated clock.
 	logTime = "04:05.000000"
@@ -96,7 +96,7 @@ func (s *simulation) upTo(limit time.Duration) time.Duration {
 	return time.Duration(s.dice.Int64N(int64(limit))) + 1
 }
 
-// Run must be called inside a bubble. It leaves a history for [suite.Check] in an empty directory, beside cluster.log.
+// Run must be called inside a synctest bubble. It leaves a history for [suite.Check] in an empty directory, beside cluster.log.
 func Run(hooks Hooks, seed uint64, dir string) (Counts, error) {
 	logs, err := os.Create(filepath.Join(dir, "cluster.log"))
 	if err != nil {

@@ -58,7 +58,7 @@ func (c *checker) decode(data []byte, into ...any) {
 	}
 }
 
-// checkCandidate passes a request that is late, since a leader may have changed the candidate's log meanwhile.
+// checkCandidate does not check a request that is late, since a leader may have changed the candidate's log meanwhile.
 func (c *checker) checkCandidate(candidate *disk.Disk, request *raft.RequestVoteRequest) {
 	_, synced := candidate.Contents()
 	c.mu.Lock()

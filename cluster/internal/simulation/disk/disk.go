@@ -67,7 +67,7 @@ type Disk struct {
 	trap            *Trap
 }
 
-// New gives a blank one.
+// New gives a blank disk.
 func New() *Disk {
 	blank := Contents{Log: &btree.Map[uint64, *raft.Log]{}, Values: map[string][]byte{}}
 	return &Disk{visible: blank, synced: blank, delays: map[Kind]time.Duration{}}
@@ -127,7 +127,7 @@ type Mount struct {
 	accesses int
 }
 
-// Mount must be called inside the bubble, once the last one has crashed or is no longer used.
+// Mount must be called inside the synctest bubble, once the previous Mount has crashed or is no longer used.
 func (d *Disk) Mount() *Mount {
 	return &Mount{disk: d, database: make(chan struct{}, 1), snapshots: make(chan struct{}, 1)}
 }
