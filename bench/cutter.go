@@ -31,7 +31,7 @@ func newCutter(servers []*server) *cutter {
 	return c
 }
 
-// listen comes after the servers have started, none of which may then restart.
+// listen must be called after the servers have started. It knows them by their process ids, so none may restart afterwards.
 func (c *cutter) listen(ports []uint16) error {
 	byPid := map[int]*server{}
 	for _, s := range c.servers {

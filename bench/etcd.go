@@ -91,8 +91,8 @@ func (e *etcd) sendStraight(ctx context.Context, caller int, commit clientv3.Op)
 	return response.Txn(), err
 }
 
-// sendToAny suits a failover, which etcd's client sits out on a server that is silent. It tries the next server every
-// few milliseconds, and takes the first answer to any try.
+// sendToAny is for a failover, in which etcd's client would keep waiting on a silent server. It tries the next server every few
+// milliseconds, and takes the first answer to any try.
 func (e *etcd) sendToAny(ctx context.Context, _ int, commit clientv3.Op) (*clientv3.TxnResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

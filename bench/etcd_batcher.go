@@ -34,7 +34,7 @@ func startBatcher(ctx context.Context, client *clientv3.Client, callers int) *ba
 			for ctx.Err() == nil {
 				select {
 				case first := <-b.queue:
-					for seen := -1; seen < len(b.queue); runtime.Gosched() { // Those just answered call again.
+					for seen := -1; seen < len(b.queue); runtime.Gosched() { // Callers that just got answers can call again.
 						seen = len(b.queue)
 					}
 					b.sendBatch(ctx, b.gather(first))
@@ -57,7 +57,7 @@ func (b *batcher) send(ctx context.Context, _ int, commit clientv3.Op) (*clientv
 	}
 }
 
-// gather puts a rival back in the queue, since a transaction may write a key only once.
+// gather puts a second commit of the same key back in the queue, since a transaction may write a key only once.
 func (b *batcher) gather(first *batched) (batch []*batched) {
 	keys := map[string]bool{}
 	for next, left := first, len(b.queue); ; left-- {

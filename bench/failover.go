@@ -14,7 +14,7 @@ import (
 	"github.com/gavel/gavel/internal/bench"
 )
 
-// fault strikes a leader, and returns its undoing.
+// fault strikes a leader, and returns a function that undoes the fault.
 type fault struct {
 	key      string
 	cuttable bool
@@ -98,7 +98,7 @@ func (r run) etcdGaps(ctx context.Context, f fault, flags ...string) (spread, er
 	defer c.close()
 	return r.gaps(ctx, c, f, func(leader *server, use func(bench.System) error) error {
 		followers := slices.DeleteFunc(slices.Clone(c.servers), func(s *server) bool { return s == leader })
-		return withEtcd(ctx, followers, func(e *etcd) error { // It is even told which servers will survive.
+		return withEtcd(ctx, followers, func(e *etcd) error { // etcd's client is even told which servers will survive.
 			e.send = e.sendToAny
 			return use(e)
 		})

@@ -74,7 +74,7 @@ func (s *server) get(ctx context.Context, path string) (string, error) {
 	return string(page), err
 }
 
-// gauges are a Gavel server's, by name.
+// gauges gives a Gavel server's gauges, by name.
 func (s *server) gauges(ctx context.Context) (map[string]float64, error) {
 	page, err := s.get(ctx, "/metrics")
 	if err != nil {

@@ -90,7 +90,7 @@ func (r run) measureSize(ctx context.Context, partitions int) (size, error) {
 		filling := bench.NewRound(kept, partitions)
 		if _, err := filling.Run(ctx, ctx, fullLoadCallers); err != nil {
 			return err
-		} else if err := new(size).churn(ctx, c, job, 0); err != nil { // So the next is whole cycles of log and snapshot.
+		} else if err := new(size).churn(ctx, c, job, 0); err != nil { // This makes the measured churn start just after a snapshot.
 			return err
 		} else if err := s.churn(ctx, c, job, 30*time.Second); err != nil {
 			return err
@@ -148,7 +148,7 @@ func (s *server) settledGauges(ctx context.Context) (map[string]float64, error) 
 	return s.gauges(ctx)
 }
 
-// churn is full load for some time, and until every server has taken a whole snapshot. It stops between two.
+// churn is full load for some time, and until every server has taken a whole snapshot. It stops between two snapshots.
 func (s *size) churn(ctx context.Context, c *cluster, job bench.System, least time.Duration) error {
 	watch := &snapshotWatch{}
 	watching, stop := context.WithCancel(ctx)
@@ -198,7 +198,7 @@ type interval struct{ from, to time.Time }
 type snapshotWatch struct {
 	// taken may be read once run has returned.
 	taken []interval
-	// allDone is set while every server has taken one, and none is taking another.
+	// allDone is set while every server has taken a snapshot, and none is taking another.
 	allDone atomic.Bool
 }
 

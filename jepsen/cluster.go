@@ -132,7 +132,7 @@ func Open(ctx context.Context, config Config) (_ *Cluster, err error) {
 	for _, s := range c.servers {
 		for status := (*gavelv1.GetStatusResponse)(nil); status.GetLeader() == ""; status, _ = s.Status(ctx) {
 			if err := cmp.Or(c.problem(), pause(ctx)); err != nil {
-				_ = c.Close() // It would say the same.
+				_ = c.Close() // It would report the same problem.
 				return nil, fmt.Errorf("the cluster did not start: %w", err)
 			}
 		}
@@ -149,7 +149,7 @@ func pause(ctx context.Context) error {
 	}
 }
 
-// Close kills the servers. It fails if one had exited by itself with a sound disk, panicked or raced.
+// Close kills the servers. It fails if one had exited by itself without a disk fault, panicked or raced.
 func (c *Cluster) Close() error {
 	c.closed.Store(true)
 	for _, s := range c.servers {
@@ -195,8 +195,8 @@ func (c *Cluster) Credentials() string {
 	return filepath.Join(c.config.Dir, credentialsDir, credentials.ServerDir)
 }
 
-// Leader waits for a server that leads in the newest term that any has reached. One that was just cut off still does,
-// until it finds out.
+// Leader waits for a server that leads in the newest term that any has reached. A leader that was just cut off still counts, until
+// it steps down or another server reaches a newer term.
 func (c *Cluster) Leader(ctx context.Context) (*Server, error) {
 	for {
 		var newest uint64

@@ -62,7 +62,7 @@ func (s *Server) Replace(ctx context.Context) error {
 	return cmp.Or(os.RemoveAll(s.DataDir()), s.start())
 }
 
-// Settle comes after Heal. It finishes each replacement, removes the members that wiping has left behind, and waits until
+// Settle is to be called after Heal. It finishes each replacement, removes the members that wiping has left behind, and waits until
 // every server is a healthy voter. A cluster has at most seven voters.
 func (c *Cluster) Settle(ctx context.Context) error {
 	for {
@@ -79,7 +79,7 @@ func (c *Cluster) trySettling(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, settleTry)
 	defer cancel()
 	for _, s := range c.servers {
-		s.Start() // It may have been on its way out, over its disk, when the cluster was healed.
+		s.Start() // It may have been exiting because of a disk fault when the cluster was healed.
 	}
 	var ids []string
 	for _, s := range c.servers {

@@ -17,7 +17,7 @@ import (
 
 var longPartition = flag.Duration("partition", 0, "how long a partition lasts once gossip has noticed it; memberlist gives up on the dead after 30s")
 
-// awaitLiving waits until a server holds this many of three voters alive.
+// awaitLiving waits until a server considers this many of three voters alive.
 func (b *bed) awaitLiving(server *jepsen.Server, count int) {
 	b.t.Helper()
 	testcluster.WaitFor(b.t, "the voters that "+server.String()+" sees", func() bool {

@@ -62,7 +62,7 @@ func (s *Server) String() string {
 	return fmt.Sprint("s", s.index+1)
 }
 
-// Address is the API's.
+// Address is the address of the server's API.
 func (s *Server) Address() string {
 	return s.place.Load().Advertised.String()
 }
@@ -78,7 +78,7 @@ func (s *Server) Log() string {
 	return string(text)
 }
 
-// Status asks for the server's own view, past any cut. It fails soon if the server is paused or dead.
+// Status asks for the server's own view, bypassing any network fault. It fails soon if the server is paused or dead.
 func (s *Server) Status(ctx context.Context) (*gavelv1.GetStatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
@@ -190,7 +190,7 @@ func (s *Server) end(signal syscall.Signal) {
 	}
 }
 
-// Pause freezes the process, as a long collection or a stalled machine does.
+// Pause freezes the process, as a long garbage collection or a stalled machine does.
 func (s *Server) Pause() { s.signal(syscall.SIGSTOP) }
 
 // Resume undoes Pause.

@@ -33,7 +33,7 @@ func TestLeaderThatWasFrozenExpiresNoLeaseForThat(t *testing.T) {
 	server.Resume()
 	time.Sleep(100 * time.Millisecond)
 	taken := b.acquire("held", "standby", ttl).GetAcquired()
-	if time.Since(began)-frozen < ttl/2 { // On a slow machine, it may lapse by right.
+	if time.Since(began)-frozen < ttl/2 { // On a slow machine, the lease may rightly lapse.
 		require.False(t, taken)
 	}
 }

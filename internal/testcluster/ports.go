@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Blocks of ports lie below those that the system hands out, so that one stays free while its server restarts.
+// Blocks of ports lie below those that the system hands out, so that a block stays free while its server restarts.
 const (
 	firstPort  = 20000
 	blockPorts = 5

@@ -17,8 +17,8 @@ const (
 	lastHashTries = 50
 )
 
-// sampleHashes asks all servers at once, so that some are often at one index. Once the workloads have settled, it
-// goes on until all are.
+// sampleHashes asks all servers at once, so that some are often at the same index. Once the workloads have settled, it goes on until
+// all are.
 func sampleHashes(ctx context.Context, env workload.Env, settled <-chan struct{}) {
 	for tries := 0; tries < lastHashTries && ctx.Err() == nil; time.Sleep(hashInterval * time.Duration(max(1, env.Slowdown))) {
 		addresses := env.Addresses()

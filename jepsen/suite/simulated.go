@@ -20,7 +20,7 @@ type Simulated struct {
 	Time time.Duration
 	// Slowdown divides the workloads' rate of calls.
 	Slowdown int
-	// Addresses gives the servers' API addresses, always as many.
+	// Addresses gives the servers' API addresses, always the same number of them.
 	Addresses func() []string
 	Dial      wire.DialFunc
 	// Inject returns once the cluster is healed. Watch then runs until its context ends. An error from either fails the run.
@@ -31,7 +31,7 @@ type Simulated struct {
 // Journal adds to a run's history.
 type Journal struct{ recorder *history.Recorder }
 
-// Fault records one that has just been undone. One that sets a server's date wrong must be of the kind "clock".
+// Fault records a fault that has just been undone. A fault that sets a server's date wrong must be of the kind "clock".
 func (j Journal) Fault(kind, detail string, start time.Time) {
 	now := j.recorder.Now()
 	j.recorder.Add(history.Record{Fault: &history.Fault{Kind: kind, Detail: detail, Start: now - time.Since(start), End: now}})

@@ -39,7 +39,8 @@ type Options struct {
 	Dir  string
 	Time time.Duration
 	Seed uint64
-	// Workloads and Faults are names from the functions of those names, or S3Workload. No faults means all that the workloads allow.
+	// Workloads and Faults are names that [Workloads] and [Faults] list, or S3Workload. An empty Faults means all the faults that
+	// the workloads allow.
 	Workloads, Faults []string
 	Nftables, Secure  bool
 	// Progress gets a line for each episode of faults.
@@ -82,7 +83,8 @@ func (o Options) kinds() ([]nemesis.Kind, error) {
 	return kinds, nil
 }
 
-// Run leaves a history for [Check]. An error means that there is none: what went wrong with the cluster is in the history.
+// Run leaves a history for [Check]. An error means that there is no history. Whatever goes wrong with the cluster is recorded in the
+// history instead.
 func Run(ctx context.Context, o Options) error {
 	kinds, err := o.kinds()
 	switch entries, _ := os.ReadDir(o.Dir); {

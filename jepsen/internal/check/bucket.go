@@ -23,9 +23,9 @@ func cleanBucket(h *history.History) history.Finding {
 		for _, u := range output.Bucket.Uploads {
 			switch {
 			case !u.HasPart && !u.Recorded && (u.ReplyLost || u.DriverDied):
-				unrecorded++ // Nothing says whose it is.
+				unrecorded++ // No record ties the upload to a job.
 			case u.NeverResumed:
-				neverResumed++ // No job aborts another's.
+				neverResumed++ // No job aborts another job's uploads.
 			default:
 				finding.Violations = append(finding.Violations, fmt.Sprintf("%s: an upload is still pending: %+v", output.Job, u))
 			}

@@ -16,7 +16,7 @@ type Handovers struct {
 	GracesThroughFaults int
 }
 
-// CountHandovers takes a grace's deadline for its name.
+// CountHandovers tells graces apart by their key and deadline.
 func CountHandovers(h *history.History) (count Handovers) {
 	type grace struct {
 		key      string

@@ -82,7 +82,7 @@ func faultsOfOutput(output history.Output) (faults []string) {
 	maps.Copy(want, output.Constants)
 	for partition := range output.Partitions {
 		part := fmt.Sprintf("part-%05d", partition)
-		// With no word from the cluster, the files must still be all of one attempt.
+		// If the cluster never named the winner, the files must still be all of one attempt.
 		winner := strings.TrimSpace(output.Files[part])
 		if winners := output.Winners[partition]; len(winners) > 1 {
 			faults = append(faults, fmt.Sprintf("partition %d had the winners %v", partition, winners))

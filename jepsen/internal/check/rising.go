@@ -10,8 +10,8 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// numbersRise demands that no two owners share an epoch or a token, and that one which was first asked for after another
-// had been seen is the higher, whatever their jobs.
+// numbersRise demands that no two owners share an epoch or a token, and that a number which was first asked for after another had
+// been seen is the higher of the two, whatever their jobs.
 func numbersRise(keys []keyOps) history.Finding {
 	epochs, tokens := newCounter("epoch"), newCounter("token")
 	for _, key := range keys {

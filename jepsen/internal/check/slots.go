@@ -55,7 +55,7 @@ func sightings(key keyOps) (lists [][]sighting) {
 	return lists
 }
 
-// freeSlots gives those that a read shows by leaving them out.
+// freeSlots gives the slots that a read shows by leaving them out.
 func freeSlots(stage *gavelv1.GetStageResponse) (free []*gavelv1.Slot) {
 	if stage.GetState() != gavelv1.StageState_STAGE_STATE_OPEN && stage.GetState() != gavelv1.StageState_STAGE_STATE_SEALED {
 		return nil
@@ -80,7 +80,7 @@ func freedBetween(key keyOps, first, second sighting) bool {
 	return false
 }
 
-// setsDeadline tells whether an op can have given a notice that takes its host at some later time.
+// setsDeadline tells whether an op can have given a notice that decommissions its host at some later time.
 func setsDeadline(op *history.Op) bool {
 	r := op.Call.GetDecommissionHost()
 	return r != nil && mayApply(op) && (r.GetTimeout() == nil || r.GetTimeout().AsDuration() > 0)

@@ -49,7 +49,7 @@ func progressAfterHealing(h *history.History) history.Finding {
 	return finding
 }
 
-// EnoughTraffic names the check of that.
+// EnoughTraffic names the check that a run had enough traffic and faults to show anything.
 const EnoughTraffic = "enough traffic and faults"
 
 // enoughTraffic fails a run that was too quiet to show anything.

@@ -115,7 +115,8 @@ func Start(config Config) (*Process, error) {
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "GAVEL_") })
 	p.command.Env = append(inherited, roleVariable+"="+role, "GORACE=atexit_sleep_ms=0")
 	p.command.Stdout, p.command.Stderr, p.command.ExtraFiles = log, log, []*os.File{theirs}
-	// Its own group keeps Ctrl-C from it. If it is paused when the parent dies, the system then wakes and hangs it up.
+	// Its own process group keeps Ctrl-C from reaching it. If it is paused when the parent dies, the system then sends it SIGHUP and
+	// SIGCONT.
 	p.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.SetClockOffset(config.ClockOffset)
 	if err := errors.Join(p.command.Start(), theirs.Close()); err != nil {

@@ -80,7 +80,7 @@ func undo(path string, writes []replaced) error {
 	return errors.Join(err, file.Truncate(writes[0].fileSize), file.Close())
 }
 
-// Flush forgets the unsynced writes, as if the system had got round to them.
+// Flush forgets the unsynced writes, as if the system had written them to the disk.
 func (d *Disk) Flush() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -97,7 +97,7 @@ func (d *Disk) beforeWrite(path string, offset, length int64) syscall.Errno {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return 0 // It was unlinked, so nothing of it would outlast the power anyway.
+		return 0 // It was unlinked, so nothing of it would survive a power cut anyway.
 	}
 	defer file.Close()
 	old := replaced{offset: offset, data: make([]byte, length)}

@@ -88,7 +88,7 @@ type Output struct {
 type Bucket struct {
 	// Requests are counted by S3's name for the operation, and ProxyFaults by their kind.
 	Requests, ProxyFaults map[string]int
-	// DriversStruck counts those that were killed or held at a request.
+	// DriversStruck counts the drivers that were killed or held at a request.
 	DriversStruck int
 	// Uploads were still pending when every driver had ended.
 	Uploads []Upload

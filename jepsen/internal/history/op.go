@@ -24,7 +24,7 @@ func (op Op) Writes() bool {
 	}
 }
 
-// Slots returns those that a response shows.
+// Slots returns the slots that a response shows.
 func Slots(response proto.Message) []*gavelv1.Slot {
 	if r, ok := response.(interface{ GetSlot() *gavelv1.Slot }); ok && r.GetSlot() != nil {
 		return []*gavelv1.Slot{r.GetSlot()}
@@ -33,7 +33,7 @@ func Slots(response proto.Message) []*gavelv1.Slot {
 	return r.GetSlots()
 }
 
-// Hosts returns those that a response shows.
+// Hosts returns the hosts that a response shows.
 func Hosts(response proto.Message) []*gavelv1.Host {
 	if r, ok := response.(interface{ GetHost() *gavelv1.Host }); ok {
 		return []*gavelv1.Host{r.GetHost()}

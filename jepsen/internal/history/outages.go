@@ -9,10 +9,11 @@ import (
 const (
 	// MinOutage is the shortest wait that counts as an outage.
 	MinOutage = 250 * time.Millisecond
-	// maxRetryPause tells backing off from giving up. With every server down, ops fail at once, so most of that
-	// outage has no op in flight.
+	// maxRetryPause is the longest pause between ops that counts as backing off, and not as giving up. With every server down, ops
+	// fail at once, so most of that outage has no op in flight.
 	maxRetryPause = time.Second
-	// onset is how long an outage's start lasts. The last answer comes a little before the fault that stops the next.
+	// onset is how soon after an outage's start a fault may begin and still count for it. The last answer comes a little before the
+	// fault that stops the next.
 	onset = 100 * time.Millisecond
 )
 
@@ -23,8 +24,8 @@ type Outage struct {
 	Faults []Fault
 }
 
-// Outages returns those of at least MinOutage, in order. One ends with the next answer, or with the last failure if
-// the clients stopped trying.
+// Outages returns the outages of at least MinOutage, in order. An outage ends with the next answer, or with the last failure if the
+// clients stopped trying.
 func (h *History) Outages() []Outage {
 	var (
 		outages         []Outage

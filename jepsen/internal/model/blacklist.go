@@ -42,7 +42,7 @@ func (s *state) excludeHost(r *gavelv1.ExcludeHostRequest, c *call) proto.Messag
 		c.now = c.now.narrow(shownExclusion(c.shownHost(of.host), of.cause(), of.executor).GetDeadline(), e.timeout)
 		e.start = c.now
 		s.exclusions.put(of, e)
-	case of.job == "": // A job's is never changed.
+	case of.job == "": // A job's exclusion is never changed.
 		if e.start = old.start; e.timeout != old.timeout && c.reached(e.expiry()) {
 			s.exclusions.drop(of)
 		} else {
@@ -65,7 +65,7 @@ func (s *state) endJobExclusions() {
 	s.exclusions.dropIf(func(of scope, _ exclusion) bool { return of.job != "" })
 }
 
-// showBlacklist gives the view of the key's job, or with no job that of all.
+// showBlacklist gives the view of the key's job, or, if no job is given, the view of all jobs.
 func (s *state) showBlacklist(name, job string) (all []*gavelv1.Exclusion, schedulable bool) {
 	switch state, d := s.hostState(name), s.hosts[name].drain; {
 	case state == decommissioned:

@@ -9,7 +9,7 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// call is one reading of an input. A rule may depend on a date that no reply shows, so there can be several.
+// call is one interpretation of an input. A rule may depend on a date that no reply shows, so there can be several.
 type call struct {
 	*input
 	// seen is nil if the outcome is unknown.

@@ -146,13 +146,13 @@ func (s *state) fail(t task, planned bool) {
 func (s *state) win(at place, manifest string) {
 	slot, before := s.slots[at], s.slots[at]
 	slot.committed, slot.manifest = true, cmp.Or(slot.manifest, manifest)
-	// Beyond the docs: a winner's late manifest clears the count again.
+	// Beyond the docs: a winner's late manifest clears the count of fetch failures again.
 	if s.slots.put(at, slot); slot != before && s.complete(at.stage) {
 		s.clearFetchFailures(at.stage)
 	}
 }
 
-// loseOutput frees a winner's slot. A holder keeps its own, since only the driver frees those.
+// loseOutput frees a winner's slot. An attempt that only holds a slot keeps it, since only the driver frees a held slot.
 func (s *state) loseOutput(at place) {
 	slot := s.slots[at]
 	if s.fail(task{at, slot.attempt}, s.hostState(hostName(slot.host)) != active); slot.committed {

@@ -7,7 +7,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// pending is a deadline that has yet to be met: an exclusion's, a notice's for the scope's host, or the grace's.
+// pending is a deadline that has yet to be met: that of an exclusion, of a notice for the scope's host, or of the job's grace.
 type pending struct {
 	scope
 	kind pendingKind
@@ -62,7 +62,7 @@ func (s *state) meet(p pending) {
 	}
 }
 
-// reach meets the deadlines that a log entry with this date must.
+// reach meets the deadlines that a log entry with this date must meet.
 func (s *state) reach(at date, deadlines []pending) {
 	for _, p := range deadlines {
 		if p.due.to <= at && s.isPending(p) {
@@ -91,10 +91,10 @@ func (s state) mayMeetDeadlines(in *input) []state {
 	deadlines := s.deadlines()
 	s.reach(in.dates.from, deadlines)
 	states := []state{s}
-	// The latest go first. Each takes the earlier ones with it, so that there is about one state for each.
+	// The latest deadlines go first. Meeting one meets the earlier ones too, so there is about one state for each deadline.
 	slices.SortFunc(deadlines, func(a, b pending) int { return cmp.Compare(b.due.from, a.due.from) })
 	for _, p := range deadlines {
-		// The end of an exclusion or a grace can wait for a call that shows hosts, since no other can tell.
+		// The end of an exclusion or a grace can wait for a call that shows hosts, since no other call's reply depends on it.
 		if p.due.from > in.dates.to || p.kind != ofNotice && !showsHosts(in) {
 			continue
 		}

@@ -123,7 +123,7 @@ func (s *state) withdraw(n noticeID) {
 	}
 }
 
-// sourcesFor lists those with a notice for the host, in order.
+// sourcesFor lists the sources with a notice for the host, in order.
 func (s *state) sourcesFor(host string) (sources []source) {
 	for from := range s.notices {
 		if from.host == host {

@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/model"
 )
 
-// In these scripts, op n runs at second n, and T5 is the date of second 5. The rest is for short.
+// In these scripts, op n runs at second n, and T5 is the date of second 5. The rest are abbreviations.
 var (
 	dateAs    = regexp.MustCompile(` T(\d+)`)
 	shorthand = strings.NewReplacer(

@@ -41,7 +41,7 @@ func untouched(h *gavelv1.Host) bool {
 	return h.GetState() == active && h.GetGeneration() == 1 && len(h.GetNotices())+len(h.GetExclusions()) == 0
 }
 
-// showHost gives the view of the key's job, or with no job that of all. It first learns from the call's reply.
+// showHost gives the view of the key's job, or, if no job is given, the view of all jobs. It first learns from the call's reply.
 func (s *state) showHost(name, job string, c *call) *gavelv1.Host {
 	if c.seen == nil {
 		return nil

@@ -2,7 +2,7 @@
 // docs, and shares no code with package fsm. A rule marked "Beyond the docs" was learned from the server's replies.
 //
 // It relies on these promises of a workload:
-//   - The ops of one key name one job, and hosts that no other key names. Its only setting is drainGrace.
+//   - The ops of one key name one job, and hosts that no other key names. The job's only setting is drainGrace.
 //   - A call carries only an epoch or a drain id that an earlier reply of its key gave.
 //   - Some other job has a live lease and releases no host, so that no drain ends by itself.
 //   - A recorded list is whole: all of a stage's slots, or all of the key's hosts that it asked for.

@@ -6,7 +6,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// moveOutput is the table of that call in the API's docs.
+// moveOutput follows the table for MoveOutput in the API's docs.
 func (s *state) moveOutput(r *gavelv1.MoveOutputRequest) proto.Message {
 	copied, st := taskOf(r), s.stages[r.GetStage()]
 	current, verdict := s.slots[copied.place], granted

@@ -18,7 +18,7 @@ const dateSlack = 10 * time.Millisecond
 type (
 	input struct {
 		request proto.Message
-		// dates has the date of the log entry that the call was in, or waited for. No earlier entry's is past it.
+		// dates bounds the date of the log entry that the call was in, or waited for. No earlier entry's date is past these bounds.
 		dates       span
 		hostDetails bool
 	}

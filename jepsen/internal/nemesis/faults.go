@@ -20,7 +20,7 @@ type Kind struct {
 	Name string
 	// Disk needs [jepsen.Config.DiskFaults], and Driver the "run" workload.
 	Disk, Driver bool
-	// inject returns nothing if it found nobody to strike.
+	// inject returns "" if it found nobody to strike.
 	inject func(*strike) (detail string)
 }
 
@@ -79,7 +79,7 @@ func (s *strike) anyServer() *jepsen.Server {
 	return oneOf(s.dice, s.Cluster.Servers()...)
 }
 
-// leader settles for any server if an earlier fault has left none.
+// leader settles for any server if an earlier fault has left no leader.
 func (s *strike) leader() *jepsen.Server {
 	ctx, cancel := context.WithTimeout(s.ctx, 600*time.Millisecond)
 	defer cancel()

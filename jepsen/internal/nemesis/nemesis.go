@@ -1,6 +1,7 @@
 // Package nemesis injects faults in episodes: one to three at once, for a while, and then all are healed.
 //
-// The seed fixes the order of the faults, their sizes and their lengths. Who leads, and what is in flight, it cannot.
+// The seed fixes the order of the faults, their sizes and their lengths. It cannot fix which server leads, or which calls are in
+// flight.
 package nemesis
 
 import (
@@ -21,7 +22,7 @@ import (
 // recoveryPatience ends a run whose cluster is stuck. It measures nothing.
 const recoveryPatience = time.Minute
 
-// Nemesis is one run's.
+// Nemesis injects the faults of one run.
 type Nemesis struct {
 	Cluster  *jepsen.Cluster
 	Remote   *wire.Remote
@@ -33,7 +34,7 @@ type Nemesis struct {
 	OnEpisode func([]history.Fault)
 
 	dice *rand.Rand
-	// deck is dealt to its end before any kind comes again, so that a short run has many.
+	// deck has the kinds that are still to come. Every kind is used before any is repeated, so that a short run has many kinds.
 	deck []Kind
 	// These two are set until the members have settled.
 	wiped, replacing bool
@@ -66,7 +67,7 @@ func (n *Nemesis) episode(ctx context.Context) {
 			break
 		}
 		fault := history.Fault{Kind: kind.Name, Start: n.Recorder.Now()}
-		// Its own dice keep the later faults the same, however many throws it needs.
+		// Each fault has its own random source, so that the later faults stay the same however many numbers this one draws.
 		fault.Detail = kind.inject(&strike{Nemesis: n, ctx: ctx, dice: rand.New(rand.NewPCG(n.dice.Uint64(), 0))})
 		if fault.Detail != "" {
 			faults = append(faults, fault)
@@ -95,7 +96,7 @@ func (n *Nemesis) deal() (kind Kind, ok bool) {
 	return kind, true
 }
 
-// awaitRecovery returns once every server follows one leader, and has applied all that any had at first.
+// awaitRecovery returns once every server follows one leader, and has applied all that any server had applied when the wait began.
 func (n *Nemesis) awaitRecovery(ctx context.Context) error {
 	if n.wiped || n.replacing {
 		settling, cancel := context.WithTimeout(ctx, recoveryPatience)
@@ -110,7 +111,7 @@ func (n *Nemesis) awaitRecovery(ctx context.Context) error {
 		var views []string
 		leaders, behind := map[string]bool{}, false
 		for _, server := range n.Cluster.Servers() {
-			server.Start() // It may have been on its way out, over its disk, when the cluster was healed.
+			server.Start() // It may have been exiting because of a disk fault when the cluster was healed.
 			status, err := server.Status(ctx)
 			if first {
 				goal = max(goal, status.GetAppliedIndex())

@@ -20,10 +20,10 @@ const (
 	Gossip
 )
 
-// Clients stands for every caller that is no server. Servers are numbered from 0.
+// Clients stands for every caller that is not a server. Servers are numbered from 0.
 const Clients = -1
 
-// Weather affects all traffic.
+// Weather is the delay and loss that affect all traffic.
 type Weather struct {
 	// Delay is the most that is added to a packet, or to a piece of a stream.
 	Delay time.Duration
@@ -50,7 +50,7 @@ type Place struct {
 
 type link struct{ from, to int }
 
-// New returns a network whose proxies make the cuts or, with firewall, nftables does.
+// New returns a network whose cuts are made by its proxies or, if firewall is set, by nftables.
 func New(firewall bool) (*Network, error) {
 	n := &Network{firewall: firewall, places: map[int]Place{}, cuts: map[link]Traffic{}, changed: make(chan struct{})}
 	if firewall {

@@ -12,7 +12,7 @@ const (
 	// lanesTop leaves room under the plot for the time axis.
 	lanesTop   = plotHeight + 26
 	laneHeight = 17
-	// runeWidth is a little more than that of the labels' monospace font, which only the browser can measure.
+	// runeWidth is a little more than the width of a character in the labels' monospace font, which only the browser can measure.
 	runeWidth     = 6.2
 	labelPadding  = 3
 	maxLabelRunes = 24
@@ -87,7 +87,7 @@ func faultBars(a axes, faults []history.Fault) []faultBar {
 	return bars
 }
 
-// ViewBox adds the margins: latencies on the left, outages on top, and half a time on the right.
+// ViewBox adds the margins: latencies on the left, outages on top, and half a time label on the right.
 func (c chart) ViewBox() string {
 	return fmt.Sprintf("-52 -26 %d %d", plotWidth+52+24, c.Height+26)
 }

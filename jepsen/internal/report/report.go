@@ -40,7 +40,7 @@ type page struct {
 	FailedChecks int
 	Length       time.Duration
 	Command      string
-	// Ops counts them by outcome.
+	// Ops counts the ops by outcome.
 	Ops      struct{ Answered, Unknown, NeverSent int }
 	Findings []finding
 	Timeline timeline

@@ -13,8 +13,8 @@ import (
 	"github.com/gavel/gavel/jepsen/internal/history"
 )
 
-// Commits races attempts for a few partitions, while drivers take the job from each other and the deposed keep calling.
-// Its keys begin with "commits/".
+// Commits races attempts for a few partitions, while drivers take the job from each other and deposed drivers keep calling. Its keys
+// begin with "commits/".
 func Commits(ctx context.Context, env Env) error {
 	l := newLanes(env, "commits")
 	return l.run(ctx, func(j *jobView) script { return commitScript{j} })
@@ -80,7 +80,7 @@ func (c commitScript) attendJob() proto.Message {
 	return &gavelv1.AttendJobRequest{Job: c.name, Epoch: oneOf(c.dice, c.epoch(), oneOf(c.dice, c.epochs...)), Wait: durationpb.New(wait)}
 }
 
-// host sorts after those of the workload hosts, so that it takes no room in their pages.
+// host sorts after the hosts of the "hosts" workload, so that it takes no room in their pages.
 func (c commitScript) host() string {
 	return "worker-" + strings.ReplaceAll(c.name, "/", "-")
 }
@@ -138,7 +138,7 @@ func (c commitScript) reads() []proto.Message {
 	return []proto.Message{c.getStage("a"), &gavelv1.GetJobRequest{Job: c.name}}
 }
 
-// undo lifts nothing. Its reply shows whether the job's exclusions went with it.
+// undo lifts no exclusion. Its reply shows whether the job's exclusions were deleted with the job.
 func (c commitScript) undo() []proto.Message {
 	return []proto.Message{&gavelv1.IncludeHostRequest{Host: c.host()}}
 }

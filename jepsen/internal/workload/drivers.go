@@ -31,7 +31,7 @@ const (
 
 // outputStore holds one output: in a directory, or under a prefix on S3.
 type outputStore interface {
-	// outputFor gives one driver its way to the output.
+	// outputFor gives one driver its access to the output.
 	outputFor(d *faultyDriver) driver.Output
 	// read gives the content of every file outside _gavel.
 	read(ctx context.Context) (map[string]string, error)
@@ -40,8 +40,8 @@ type outputStore interface {
 	remove() error
 }
 
-// driversWorkload is that of package driver's own drivers, in this process. Jobs overwrite each other's output, while
-// their drivers die, or are held and wake after they were deposed.
+// driversWorkload runs drivers of package driver in this process. Jobs overwrite each other's output, while their drivers die, or
+// are held and wake after they were deposed.
 type driversWorkload struct {
 	jobPrefix string
 	onS3      bool

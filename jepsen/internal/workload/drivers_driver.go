@@ -39,8 +39,9 @@ type faultyDriver struct {
 
 	// due is closed when the fault is to end.
 	due chan struct{}
-	// mayNotAppend is set once the driver wakes from a pause. By then it is deposed, or a later job has claimed the output.
-	// It may finish what is logged, but no step lies between a confirmation and its append, so it can log nothing more.
+	// mayNotAppend is set once the driver wakes from a pause. By then it is deposed, or a later job has claimed the output. It may
+	// finish what is logged, but it never pauses between confirming its epoch and the append that follows, so it can log nothing
+	// more.
 	mayNotAppend atomic.Bool
 	// gaveUpSweep is set if Gavel did not tell the deposed driver in time whether it could sweep.
 	gaveUpSweep atomic.Bool

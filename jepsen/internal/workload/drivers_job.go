@@ -36,7 +36,7 @@ type drivenJob struct {
 	winners map[int][]string
 }
 
-// constants are the files that have the same name and bytes in every wide job, so that an ETag cannot tell two jobs' apart.
+// constants are the files that have the same name and bytes in every wide job, so that an ETag cannot tell two jobs' files apart.
 func (j *drivenJob) constants() map[string]string {
 	if j.partitions != widePartitions {
 		return nil

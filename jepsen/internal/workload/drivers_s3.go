@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// s3Tries is so many that proxyRules never fail them all, so any error of a driver is a finding.
+	// s3Tries is so high that proxyRules never fail them all, so any error of a driver is a finding.
 	s3Tries = 20
 	s3Rest  = 10 * time.Millisecond
 )
@@ -91,7 +91,7 @@ func (s *bucketStore) read(ctx context.Context) (map[string]string, error) {
 	for _, entry := range listed.Contents {
 		object, err := bucket.Client.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket.Name, Key: entry.Key})
 		if _, gone := errors.AsType[*types.NoSuchKey](err); gone {
-			continue // The check will miss it.
+			continue // The check will report it as missing.
 		} else if err != nil {
 			return nil, err
 		}

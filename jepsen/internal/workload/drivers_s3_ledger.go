@@ -62,7 +62,7 @@ func (l *uploadLedger) note(e exchange) {
 	}
 }
 
-// settle tells the story of each pending upload, and forgets the round.
+// settle gives what is known of each pending upload, and forgets the round.
 func (l *uploadLedger) settle(pending []s3test.Upload) (told []history.Upload) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

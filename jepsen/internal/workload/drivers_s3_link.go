@@ -31,7 +31,8 @@ type deadError struct{}
 func (deadError) Error() string        { return errDied.Error() }
 func (deadError) RetryableError() bool { return false }
 
-// RoundTrip sends a request that was held even if its context has ended since. It stands for one that had already left.
+// RoundTrip sends a request that was held even if its context has ended since. That models a request that was already on the
+// network.
 func (l s3Link) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := r.Context().Err(); err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ const (
 	laterStaged
 	// laterPlaced is when that job's files are in place, and it has yet to delete the log's earlier work directories.
 	laterPlaced
-	// replaced is when it has succeeded.
+	// replaced is when the later job has succeeded.
 	replaced
 )
 
@@ -162,7 +162,7 @@ func s3Scenarios(d dice) []jobScenario {
 		// The delete of the old mark of success, or of an old file, arrives when the name is the later job's.
 		{faults: one(driverFault{step: stepSealed, operation: s3Delete, request: 1, until: replaced})},
 		{faults: one(driverFault{step: stepCleared, operation: s3Delete, request: 1, until: replaced})},
-		// So does a Complete.
+		// A CompleteMultipartUpload arrives when the name is the later job's.
 		{faults: one(driverFault{step: stepSealed, operation: s3Complete, request: 1 + d.IntN(4), until: oneOf(d, laterStaged, laterPlaced, replaced)}), abandoned: d.percent(50)},
 		// The driver begins an upload after its successor's sweep.
 		{faults: one(driverFault{step: stepTask, operation: s3Create, request: 1, delivered: d.percent(50), until: succeeded})},

@@ -44,8 +44,8 @@ const (
 
 type hostScript struct {
 	*jobView
-	// hosts change all the time. The quiet host keeps what the opening gave it, for a faulty snapshot to lose.
-	// So does the keeper, which has the output of keptStage.
+	// hosts change all the time. The quiet host keeps what the opening gave it, for a faulty snapshot to lose. So does the host
+	// named keeper, which has the output of keptStage.
 	hosts         []string
 	quiet, keeper string
 	generations   map[string]uint64
@@ -218,8 +218,8 @@ func (h *hostScript) reads() []proto.Message {
 	return []proto.Message{h.getStage("a"), h.getStage("b"), h.getStage(readerStage), h.listHosts()}
 }
 
-// undo ends the drains, which would otherwise wait for every later job too, and the exclusions, which would fill a later
-// round's page when they expire. It begins with a late copy of a withdrawn notice, since no read shows the ids of those.
+// undo ends the drains, which would otherwise wait for every later job too, and the exclusions, which would fill a later round's
+// page when they expire. It begins with a late copy of a withdrawn notice, since no read shows which ids were withdrawn.
 func (h *hostScript) undo() []proto.Message {
 	requests := append([]proto.Message{h.withdrawn}, h.inclusions...)
 	for _, host := range h.allHosts() {

@@ -9,8 +9,8 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// This file has the calls of the workload hosts that need feature level 2: those that move an output to another host,
-// and those that leave a job with no driver. A new cluster stays at level 1 until all its servers are up at once.
+// This file has the calls of the "hosts" workload that need feature level 2: those that move an output to another host, and those
+// that leave a job with no driver. They are made only once a reply has shown that level.
 
 const (
 	graceLevel = 2
@@ -22,8 +22,8 @@ func (h *hostScript) hasGrace() bool {
 	return h.level.Load() >= graceLevel
 }
 
-// keepAnOutput moves one from a host that will go to the keeper, which drains for good. So there is always an output for
-// a grace to hold a drain for. Most rounds then begin with no driver, and with a look at that grace.
+// keepAnOutput moves an output off a host that will leave, and onto the keeper, whose drain has no deadline. So the job always has
+// an output for which its grace can hold a drain. Most rounds then begin with no driver, and with a look at that grace.
 func (h *hostScript) keepAnOutput(yield func(proto.Message) bool) bool {
 	original := &gavelv1.Attempt{Epoch: h.epoch()}
 	return yield(h.startStage(keptStage)) &&
@@ -32,7 +32,7 @@ func (h *hostScript) keepAnOutput(yield func(proto.Message) bool) bool {
 			Job: h.name, Stage: keptStage, Original: original, Attempt: &gavelv1.Attempt{Epoch: h.epoch(), Number: 1}, Host: h.keeper,
 		}) &&
 		yield(&gavelv1.DecommissionHostRequest{Host: h.keeper, Timeout: durationpb.New(never)}) &&
-		// The quiet host has no output, so its release does not show while the job has no driver. This one does.
+		// The quiet host has no output, so its release does not show while the job has no driver. The keeper's release does show.
 		(h.dice.percent(30) || yield(&gavelv1.ReleaseHostRequest{Job: h.name, Epoch: h.epoch(), Host: h.keeper, KeepOutputs: true})) &&
 		(h.dice.percent(40) || yield(&gavelv1.ReleaseJobRequest{Job: h.name, Epoch: h.epoch()}) && yield(h.listNamedHosts()))
 }

@@ -31,7 +31,7 @@ type lanes struct {
 	level atomic.Uint32
 
 	mu sync.Mutex
-	// booked is when the calls that were paced so far are paid for.
+	// booked is the earliest time at which pace lets more calls go.
 	booked time.Time
 }
 

@@ -16,9 +16,9 @@ const (
 	roundSpurts  = 7
 	spurtClients = 3
 	spurtCalls   = 4
-	// maxUnknownWrites parks a round: each such write can double the checker's work.
+	// maxUnknownWrites ends a round's spurts, since each write with an unknown outcome can double the checker's work.
 	maxUnknownWrites = 6
-	// maxRemovalSteps gives up on a job that will not go. The model then has replies to object to.
+	// maxRemovalSteps gives up on a job that cannot be deleted. The model then has replies to object to.
 	maxRemovalSteps = 20
 
 	duplicatePercent = 6
@@ -168,7 +168,8 @@ func (r *round) remove(ctx context.Context) {
 	}
 }
 
-// getJob tries until some server replies. Reads cost the checker nothing when they fail, so they find out when to write.
+// getJob tries until some server replies. Reads cost the checker nothing when they fail, so they are used to find out when a write
+// may get an answer.
 func (r *round) getJob(ctx context.Context) (reply proto.Message) {
 	for reply == nil && ctx.Err() == nil {
 		r.pace(ctx, 1)

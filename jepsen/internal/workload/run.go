@@ -22,8 +22,9 @@ const (
 	superviseInterval = 20 * time.Millisecond
 )
 
-// runTask writes its attempt's name in two files, one of which is also named for it. So no two attempts agree in a byte
-// or a name, and any mixing shows. An attempt that gets a ticket waits half done, until the gate is gone.
+// runTask writes its attempt's name in two files, one of which is also named for it. So no two attempts agree in a byte or a name,
+// and any mixing shows. While the gate directory exists, the first two attempts to remove a subdirectory of it wait half done, until
+// it is gone.
 const runTask = `echo "$GAVEL_TASK_ATTEMPT" > "$GAVEL_TASK_DIR/side-$GAVEL_TASK_ATTEMPT"
 if [ -d "$1" ] && { rmdir "$1/1" || rmdir "$1/2"; } 2>/dev/null; then while [ -d "$1" ]; do sleep 0.05; done; fi
 sleep 0.3

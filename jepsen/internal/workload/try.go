@@ -62,7 +62,7 @@ func (r *round) try(ctx context.Context, client, server int, request proto.Messa
 	return reply
 }
 
-// exchange fails only if the outcome is unknown. Every other client uses the Go client's stream.
+// exchange fails only if the outcome is unknown. Clients with odd numbers use the Go client's stream.
 func (r *round) exchange(ctx context.Context, client, server int, call *gavelv1.Call) (proto.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()

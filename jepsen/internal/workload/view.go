@@ -18,7 +18,7 @@ const (
 	longLease  = 365 * 24 * time.Hour
 	shortLease = 40 * time.Millisecond
 
-	// never is a timeout.
+	// never is the timeout that does not end.
 	never = -time.Second
 
 	// stalePercent of calls come from a driver or an attempt that is probably deposed.
@@ -36,7 +36,7 @@ type jobView struct {
 	// names counts the drivers, manifests and the like that were made up.
 	names int
 	runID uint64
-	// epochs has every one that a reply gave, in rising order.
+	// epochs has every epoch that a reply gave, in rising order.
 	epochs []uint64
 	stages map[string]*stageView
 }
