@@ -59,14 +59,14 @@ public final class GavelPlugin implements SparkPlugin {
       }
     }
 
-    /** The first call after the scheduler exists. */
+    /** Spark's first call to the plugin after the scheduler exists. */
     @Override
     public void registerMetrics(String appId, PluginContext context) {
       if (hosts != null) {
         hosts.start();
       }
-      // This can take long, and init counts against spark.yarn.am.waitTime. By now YARN's application master has
-      // stopped waiting, and the application is still in SparkContext's constructor.
+      // This can take long, so it is not done in init, which counts against spark.yarn.am.waitTime. By now YARN's application
+      // master has stopped waiting, and the application is still in SparkContext's constructor.
       writes.finishInterruptedPublishes();
     }
 

@@ -46,7 +46,8 @@ final class JobName {
   private static String expand(SparkConf conf, UnaryOperator<String> environment) {
     String setting = conf.get(KEY);
     if (setting.isBlank()) {
-      // Even on YARN: a script has probably lost the name, and a resubmission would have another application's id.
+      // An empty name is an error even on YARN. A script has probably lost the name, and the application's id is no substitute,
+      // since a resubmission gets another.
       throw new IllegalArgumentException("GavelPlugin needs the setting " + KEY + " to name this run, but it is empty");
     }
     return VARIABLE.matcher(setting).replaceAll(reference -> {

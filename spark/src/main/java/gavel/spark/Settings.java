@@ -23,7 +23,7 @@ final class Settings {
   private static final Map<String, String> COUNTS = Map.of(
       "spark.stage.maxConsecutiveAttempts", "maxConsecutiveStageAttempts",
       "spark.stage.maxAttempts", "maxStageAttempts");
-  /** Gavel's limit. Spark's own default for all attempts is the largest int. */
+  /** Gavel's upper limit for both counts. Spark's own default for spark.stage.maxAttempts is the largest int. */
   private static final int MAX_ATTEMPTS = 10_000;
 
   private Settings() {}

@@ -7,7 +7,7 @@ import java.util.concurrent.Future;
 /** The threads that all clients share. Nothing closes a client, so they must not keep the JVM from exiting. */
 final class Background {
   private static final ExecutorService THREADS = Executors.newCachedThreadPool(task -> {
-    // It inherits no thread-locals, which would keep alive the state of whichever Spark task came first.
+    // The thread inherits no thread-locals, which would keep alive the state of whichever Spark task came first.
     Thread thread = new Thread(null, task, "gavel-client", 0, false);
     thread.setDaemon(true);
     return thread;

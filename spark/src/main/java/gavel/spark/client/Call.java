@@ -8,8 +8,12 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 
 /**
- * What one try asks of a server, which may hold it for {@code hold} and has {@code connectTimeout} to take a connection.
- * The cluster is empty if any may answer, and the credentials are null without TLS.
+ * The request that one try sends to a server.
+ *
+ * @param cluster the id of the cluster that must answer, or empty if any may
+ * @param credentials null without TLS
+ * @param hold how long the server may hold the request before it answers
+ * @param connectTimeout how long the server has to accept a connection
  */
 record Call(String method, byte[] json, String cluster, Credentials credentials, Duration hold, Duration connectTimeout) {
   /** An empty batch from the same caller. A server answers it once there is a leader that works. */
@@ -31,7 +35,10 @@ record Call(String method, byte[] json, String cluster, Credentials credentials,
     return request.build();
   }
 
-  /** HttpClient refuses a host name that has one, as many containers' do. TLS does not check the address, so the IP serves. */
+  /**
+   * HttpClient refuses a host name with an underscore, as many containers' names have. The IP address can replace it, since the
+   * server's certificate is not checked against its address.
+   */
   private static String withoutUnderscore(String address) throws UnknownHostException {
     if (!address.contains("_")) {
       return address;

@@ -27,7 +27,7 @@ public final class Client implements Serializable {
   private static final Duration TRY_TIMEOUT = Duration.ofSeconds(3);
   private static final long MAX_TRY_MILLIS = 24_000;
   private static final long MAX_PAUSE_MILLIS = 250;
-  /** Any other error, such as a proxy's, says nothing about the call. */
+  /** The error codes that mean Gavel refused the call. Any other error, such as a proxy's, says nothing about the call. */
   private static final Set<String> REFUSALS =
       Set.of("invalid_argument", "not_found", "failed_precondition", "resource_exhausted", "unauthenticated",
           "permission_denied");
@@ -71,7 +71,7 @@ public final class Client implements Serializable {
     return BigDecimal.valueOf(duration.toMillis(), 3).toPlainString() + "s";
   }
 
-  /** The id of the cluster that first answered. No other will be heard, but one that was rebuilt in its place. */
+  /** The id of the cluster that first answered. The client accepts replies only from it, or from a rebuild of it. */
   public String cluster() {
     return lineage(cluster);
   }
@@ -96,7 +96,7 @@ public final class Client implements Serializable {
     return call(method, request, Duration.ZERO, patience);
   }
 
-  /** The same, for a request that the server may hold for {@code wait}, or with another patience. */
+  /** The same, for a request that the server may hold for {@code wait}, and that may go unanswered for {@code patience}. */
   public JsonNode call(String method, ObjectNode request, Duration wait, Duration patience) {
     long deadline = System.nanoTime() + patience.plus(wait).toNanos();
     Servers servers = Servers.at(addresses);
@@ -114,7 +114,7 @@ public final class Client implements Serializable {
         servers.answered(exchange.address(), leadership);
         return answer;
       } catch (IOException e) {
-        // One broken connection is no reason to leave the leader, which may have closed it for being idle.
+        // One broken connection is no reason to leave the leader, which may have closed an idle connection.
         failed = tries == 0 && exchange.hasBroken() ? null : current;
         if (exchange.isAbandoned()) {
           continue; // No pause, since a driver has only a moment to attend its job again.

@@ -19,7 +19,7 @@ import javax.net.ssl.TrustManager;
 import javax.net.ssl.TrustManagerFactory;
 import javax.net.ssl.X509ExtendedTrustManager;
 
-/** A directory from "gavel credentials token", as the driver read it. It goes to the executors with each task. */
+/** The contents of a directory from "gavel credentials token". The driver reads them, and sends them with each task. */
 public final class Credentials implements Serializable {
   private static final long serialVersionUID = 1;
   /** Shared, because each task has its own copy of the credentials, and connections are reused only within a context. */
@@ -33,7 +33,7 @@ public final class Credentials implements Serializable {
     this.token = token;
   }
 
-  /** Fails at once if a file is missing or wrong, and never quotes one. */
+  /** Fails at once if a file is missing or wrong. The error never quotes a file's content. */
   public static Credentials read(Path directory) {
     try {
       Credentials read = new Credentials(text(directory.resolve("ca.crt")), text(directory.resolve("token")));

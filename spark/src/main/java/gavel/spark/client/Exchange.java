@@ -17,7 +17,7 @@ import java.util.concurrent.TimeoutException;
 import org.apache.commons.lang3.exception.ExceptionUtils;
 
 /**
- * One request to one server, which any thread may abandon.
+ * One request to one server. Any thread may abandon it.
  *
  * <p>An interrupt does not end the wait for it, so a driver that is being stopped can still release its job.
  */
@@ -26,7 +26,7 @@ final class Exchange {
   private final Call call;
   private final CompletableFuture<HttpResponse<byte[]>> response = new CompletableFuture<>();
 
-  /** Starts to send the call. After its hold, the server has {@code timeoutMillis} to finish its response. */
+  /** Starts to send the call. The server has the call's hold plus {@code timeoutMillis} to finish its response. */
   Exchange(String address, Call call, long timeoutMillis) {
     this.address = address;
     this.call = call;
@@ -45,7 +45,7 @@ final class Exchange {
   }
 
   private HttpResponse.BodySubscriber<byte[]> readBody(HttpResponse.ResponseInfo head) {
-    // This cannot wait for the body, since a secured server resets the connection.
+    // A secured server answers plain HTTP with a bare 400 and resets the connection, so the check cannot wait for the body.
     if (head.statusCode() == HttpURLConnection.HTTP_BAD_REQUEST && head.headers().firstValue("Content-Type").isEmpty()
         && call.credentials() == null) {
       response.completeExceptionally(new IOException("HTTP 400, as from a secured server: set spark.gavel.credentials"));
@@ -61,7 +61,7 @@ final class Exchange {
     return call;
   }
 
-  /** Whether it ended, in any way, within this time. */
+  /** Waits up to {@code millis} for the exchange to end in any way, and returns whether it has. */
   boolean awaitEnd(long millis) {
     return response.handle((answer, failure) -> true).completeOnTimeout(false, millis, TimeUnit.MILLISECONDS).join();
   }
@@ -76,7 +76,7 @@ final class Exchange {
     }
   }
 
-  /** A timeout and a failure to connect come with no message. */
+  /** Adds a message to a timeout or a failure to connect, which come with none. */
   private IOException explain(Throwable failure) {
     if (failure instanceof TimeoutException) {
       return new HttpTimeoutException("Read timed out");
@@ -88,7 +88,7 @@ final class Exchange {
     return failure instanceof IOException explained ? explained : new IOException(failure);
   }
 
-  /** Ends it at once, unless it has its response. The server sees a hang-up. */
+  /** Ends the exchange at once, unless its response has arrived. The server sees the connection close. */
   void abandon() {
     response.cancel(true);
   }
@@ -97,7 +97,7 @@ final class Exchange {
     return response.isCancelled();
   }
 
-  /** Whether it failed on a connection that had been made, and not for lack of time. */
+  /** Whether the exchange failed on a connection that had been made, and not by a timeout. */
   boolean hasBroken() {
     return response.handle((answer, failure) -> failure instanceof IOException
         && !(failure instanceof ConnectException || failure instanceof HttpTimeoutException)).getNow(false);

@@ -11,7 +11,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import org.slf4j.helpers.MessageFormatter;
 
-/** Feeds the job's history and status, which are for people. Only {@link #send} waits for Gavel, and nothing fails for it. */
+/**
+ * Collects reports for the job's history and status, which are only for people to read. Only {@link #send} waits for Gavel, and a
+ * report that cannot be sent fails nothing.
+ */
 public final class Journal {
   private static final Logger LOG = LoggerFactory.getLogger(Journal.class);
   /** Gavel's limits on a report. */
@@ -21,11 +24,11 @@ public final class Journal {
   private static final Duration SHORT_WAIT = Duration.ofSeconds(2);
   private static final Duration PATIENCE = Duration.ofSeconds(2);
 
-  /** What holds the application up, since a moment of {@link System#nanoTime}. */
+  /** What the application is waiting for, and since when by {@link System#nanoTime}. */
   public record Wait(String text, long sinceNanos) {}
 
   private final Lease lease;
-  /** Guards the next two, and is held across a call. */
+  /** Guards sequence and unanswered. It is held during a call to Gavel. */
   private final Object sending = new Object();
   private long sequence;
   private ObjectNode unanswered;
@@ -61,7 +64,10 @@ public final class Journal {
     output = shorten(path, TEXT_BYTES);
   }
 
-  /** This and the next take null for a success. The last error is kept as the run's, in case the application ends next. */
+  /**
+   * This and {@link #sparkJobEnded} take null for a success.
+   * If the application ends next, the last error is reported as the run's failure.
+   */
   public synchronized void writeEnded(String error) {
     writeFailure = error;
   }
@@ -70,7 +76,7 @@ public final class Journal {
     sparkJobFailure = error;
   }
 
-  /** This and the next take null for none. */
+  /** This and {@link #waitForPublishing} take null when the wait is over. */
   public synchronized void waitForTasks(Wait wait) {
     tasks = wait;
   }
@@ -89,7 +95,7 @@ public final class Journal {
   /** Keeps both ends: the cause of a JVM's error comes first, and that of a Python one last. */
   static String shorten(String text, int maxBytes) {
     byte[] bytes = text.strip().getBytes(StandardCharsets.UTF_8);
-    // A character that is cut in two becomes up to three others, of three bytes each.
+    // The margin allows for a character that is cut in two. It decodes as up to three others, of three bytes each.
     int half = maxBytes / 2 - 16;
     return bytes.length <= maxBytes ? new String(bytes, StandardCharsets.UTF_8)
         : new String(bytes, 0, half, StandardCharsets.UTF_8) + " ... "
@@ -119,7 +125,7 @@ public final class Journal {
     unanswered = null;
   }
 
-  /** Gives null if there is no news. */
+  /** Builds the next report, or returns null if there is nothing new. */
   private synchronized ObjectNode next(boolean last) {
     ObjectNode news = Client.object();
     for (; !failures.isEmpty(); failures.removeFirst()) {

@@ -11,10 +11,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * This driver's hold on a job. Safety never rests on it being live: Gavel checks the epoch in every call.
+ * This driver's hold on a job. Safety does not depend on the lease being live, since Gavel checks the epoch in every call.
  *
- * <p>It ends by releasing the job, never by finishing it. Spark stops the same way whether or not the application got
- * to its end, and a finished job would refuse the writes that a failed application has yet to make.
+ * <p>It ends by releasing the job, never by finishing it. Spark stops the same way whether or not the application got to its end,
+ * and a finished job would refuse the writes that a failed application has yet to make.
  */
 public final class Lease implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
@@ -94,17 +94,17 @@ public final class Lease implements AutoCloseable {
     return runId;
   }
 
-  /** The cluster's, when the job was acquired. A server refuses a request with a field of a higher level. */
+  /** The cluster's feature level when the job was acquired. A server refuses a request with a field of a higher level. */
   public int featureLevel() {
     return featureLevel;
   }
 
-  /** The job had finished before this driver came. It can be read, and nothing else. */
+  /** Whether the job had finished before this driver started. A finished job can only be read. */
   public boolean finished() {
     return finished;
   }
 
-  /** A renewal was refused, as when another driver has the job. It may be so before this says it. */
+  /** Whether a renewal was refused, as when another driver has the job. The lease may be lost before this turns true. */
   public boolean lost() {
     return lost;
   }
@@ -152,7 +152,7 @@ public final class Lease implements AutoCloseable {
     }
   }
 
-  /** Lets the next driver in at once. */
+  /** Releases the job, so that the next driver need not wait for the lease to lapse. */
   @Override
   public void close() {
     renewer.shutdownNow();

@@ -1,6 +1,6 @@
 package gavel.spark.client;
 
-/** Gavel answered, and said no. */
+/** Gavel answered the call, and refused it. */
 public final class RefusedException extends RuntimeException {
   private final String reason;
 
@@ -9,7 +9,7 @@ public final class RefusedException extends RuntimeException {
     this.reason = reason == null ? "" : reason.replaceFirst("^ERROR_REASON_", "");
   }
 
-  /** Whether this is that ErrorReason, named without its prefix: {@code FENCED}. */
+  /** Whether the refusal has that ErrorReason, which is named without its prefix, as in {@code FENCED}. */
   public boolean is(String reason) {
     return this.reason.equals(reason);
   }

@@ -12,10 +12,11 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Picks the server for each try, and ends the tries that wait for a leader which has been replaced.
+ * Picks the server for each try, and abandons the tries that wait for a leader which has been replaced.
  *
- * <p>Silence only makes it ask the other servers who leads. It takes a higher term to abandon a try, because a slow
- * leader is silent too, and would see an abandoned AttendJob as a driver that has died.
+ * <p>When a server is slow to answer, this class only asks the others who leads. It abandons the try once one of them reports a
+ * higher term. Abandoning it sooner would be wrong: a leader that is merely slow would take an abandoned AttendJob for a driver
+ * that has died.
  */
 final class Servers {
   private static final Logger LOG = LoggerFactory.getLogger(Servers.class);
@@ -31,7 +32,7 @@ final class Servers {
   /** Each server gets one probe at a time, however many tries are overdue. */
   private final Set<String> probed = new HashSet<>();
   private String preferred;
-  /** The cluster that {@link #term} belongs to. Two clusters' terms do not compare. */
+  /** The cluster that {@link #term} belongs to. Terms of different clusters cannot be compared. */
   private String cluster = "";
   private long term;
 
@@ -97,7 +98,7 @@ final class Servers {
     term = reply.term();
     preferred = wayToLeader(answered, reply);
     for (Exchange exchange : open) {
-      // These two servers work in the new term, so they will answer what they were asked.
+      // The new leader and the server that named it work in the new term, so they will still answer their tries.
       if (!exchange.address().equals(preferred) && !exchange.address().equals(answered)) {
         exchange.abandon();
       }

@@ -9,7 +9,10 @@ import javax.net.ssl.SSLEngine;
 import javax.net.ssl.SSLParameters;
 import javax.net.ssl.X509ExtendedTrustManager;
 
-/** Trusts a certificate for the servers' name, at any address. The authority may have signed others too. */
+/**
+ * Trusts only a certificate for the name that all Gavel servers share, at any address.
+ * The authority may have signed certificates for others too.
+ */
 final class ServersOnly extends X509ExtendedTrustManager {
   private static final int DNS_NAME = 2;
   private static final String SERVER_NAME = "server.gavel";
@@ -22,7 +25,8 @@ final class ServersOnly extends X509ExtendedTrustManager {
 
   @Override
   public void checkServerTrusted(X509Certificate[] chain, String type, SSLEngine engine) throws CertificateException {
-    // HttpClient asks that the certificate name the address. The check of SERVER_NAME below replaces that one alone.
+    // HttpClient requires that the certificate name the address.
+    // Only that check is turned off, and the check of SERVER_NAME below replaces it.
     SSLParameters parameters = engine.getSSLParameters();
     parameters.setEndpointIdentificationAlgorithm("");
     engine.setSSLParameters(parameters);

@@ -22,7 +22,7 @@ import scala.concurrent.Future;
  * use nothing else of Gavel's.
  */
 public final class HookedExchange extends ExchangeBase {
-  /** Each method is given what Spark would have used. */
+  /** Each method is given Spark's own value, or a way to compute it, as {@code stock}. */
   public interface Hooks {
     ShuffleDependency<Object, InternalRow, InternalRow> dependency(
         Supplier<ShuffleDependency<Object, InternalRow, InternalRow>> stock);
@@ -40,7 +40,7 @@ public final class HookedExchange extends ExchangeBase {
   private transient volatile ShuffleDependency<Object, InternalRow, InternalRow> dependency;
   private transient Future<MapOutputStatistics> submitted;
 
-  /** The function is called when the stage is submitted. It gives null for an exchange that is left to Spark. */
+  /** {@code findHooks} is called when the stage is submitted. It returns null for an exchange that is left to Spark. */
   public HookedExchange(ShuffleExchangeExec stock, Function<ShuffleExchangeExec, Hooks> findHooks) {
     super(stock);
     this.stock = stock;
@@ -48,7 +48,7 @@ public final class HookedExchange extends ExchangeBase {
     copyTagsFrom(stock);
   }
 
-  /** Null if there are none, or none yet. */
+  /** Null if the exchange is left to Spark, or has not been submitted yet. */
   public Hooks hooks() {
     return hooks;
   }
@@ -93,7 +93,7 @@ public final class HookedExchange extends ExchangeBase {
     return new HookedExchange(super.withNewChildInternal(child), findHooks);
   }
 
-  /** Spark would look for a constructor that takes the fields. */
+  /** Spark's makeCopy would look for a constructor that takes the node's fields, and this class has none. */
   @Override
   public SparkPlan makeCopy(Object[] fields) {
     return stock.makeCopy(fields);

@@ -6,7 +6,10 @@ import org.apache.spark.MapOutputStatistics;
 import scala.Option;
 import scala.concurrent.Future;
 
-/** Ends with a later result than its map stage's job, and still lets adaptive execution cancel that job. */
+/**
+ * A future that completes with {@code result}, later than the map stage's job.
+ * Adaptive execution can still cancel the job through it.
+ */
 public final class StageFuture extends ComplexFutureAction<MapOutputStatistics> {
   private final Future<MapOutputStatistics> job;
 

@@ -22,7 +22,7 @@ import scala.Tuple2;
 /** Releases each decommissioning host once no task runs there and none of its map outputs is still to be read. */
 final class Drains {
   private static final Logger LOG = LoggerFactory.getLogger(Drains.class);
-  /** Any more wait for the next round. */
+  /** Any further releases wait for the next round. */
   private static final int RELEASES_IN_A_BATCH = 1000;
 
   private final TaskSchedulerImpl scheduler;
@@ -32,7 +32,7 @@ final class Drains {
   private final Tap tap;
   private final Reporter reporter;
   private final Set<String> own = new HashSet<>();
-  /** The last drain of each host whose release Gavel has answered. */
+  /** By host, the id of the last drain whose release Gavel has answered. */
   private final Map<String, Long> released = new HashMap<>();
   private Set<String> doneLastTime = Set.of();
 
@@ -66,7 +66,10 @@ final class Drains {
     done.forEach(host -> released.put(host.name(), host.drainId()));
   }
 
-  /** Looks in the order in which a task becomes an output, so that one on its way is seen as one or the other. */
+  /**
+   * Gives up the hosts that the application is done with. It checks running tasks, then queued completions, then map outputs. A
+   * task passes through them in that order, so one that ends meanwhile is seen in at least one.
+   */
   private void giveUpDone(List<Host> draining) {
     Set<String> busy = hostsInUse();
     busy.addAll(tap.hostsWithNews());
@@ -77,7 +80,7 @@ final class Drains {
       Set<String> toBeRead = hostsStillToBeRead();
       done.removeIf(host -> host.isAmong(toBeRead));
     }
-    // Twice in a row, because the event that the DAGScheduler is handling shows nowhere.
+    // A host must be done in two rounds in a row, because no check sees the event that the DAGScheduler is handling.
     List<Host> doneTwice = done.stream().filter(host -> doneLastTime.contains(host.name())).toList();
     doneLastTime = done.stream().map(Host::name).collect(Collectors.toSet());
     if (!doneTwice.isEmpty()) {
@@ -85,7 +88,7 @@ final class Drains {
     }
   }
 
-  /** Tasks are launched under this lock, so one that starts just as the drain begins is waited for. */
+  /** Spark launches tasks under the scheduler's lock, so this sees a task that starts just as the drain begins. */
   private void giveUpUnlessInUse(List<Host> hosts) {
     List<Host> idle;
     synchronized (scheduler) {
@@ -97,7 +100,7 @@ final class Drains {
     idle.forEach(host -> LOG.info("Releasing {}: this application is done there", host.name()));
   }
 
-  /** Where an executor runs a task, or may be given one. */
+  /** The hosts where an executor runs a task, or may be given one. */
   private Set<String> hostsInUse() {
     Set<String> hosts = new HashSet<>();
     synchronized (scheduler) {

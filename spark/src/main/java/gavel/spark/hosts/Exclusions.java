@@ -7,7 +7,7 @@ import java.util.Set;
 import org.apache.spark.scheduler.HealthTracker;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 
-/** Stores what Spark excludes for the whole application as bars on the job, which the next driver finds in its view. */
+/** Stores Spark's application-wide exclusions in Gavel as bars on the job, so that the job's next driver inherits them. */
 final class Exclusions {
   private record Exclusion(String host, String executor, long expiryMillis) {}
 
@@ -35,7 +35,7 @@ final class Exclusions {
 
   private Set<Exclusion> current() {
     Set<Exclusion> all = new HashSet<>();
-    // Every driver numbers its executors anew, and a bare id would bar an innocent one of the next.
+    // Every driver numbers its executors anew, so a bare id would exclude an unrelated executor of the next driver.
     String prefix = "epoch-" + reporter.lease().epoch() + "/";
     synchronized (scheduler) {
       if (scheduler.healthTrackerOpt().isDefined()) {

@@ -11,9 +11,9 @@ import scala.Option;
 /**
  * Keeps fetch failures from a host that gave notice out of {@code spark.stage.maxConsecutiveAttempts}.
  *
- * <p>Spark excuses a failure only if it has a decommission record for the executor that is named. A real executor may
- * have left long ago or be recommissioned, and a failure to find an unregistered output names none. So an excused
- * failure is put down to one made-up executor, which has such a record for good.
+ * <p>Spark excuses a failure only if it has a decommission record for the executor that is named. A real executor may have left
+ * long ago or be recommissioned, and a failure to find an unregistered output names none. So an excused failure is attributed to
+ * one made-up executor, which always has such a record.
  */
 final class FetchFailures {
   private static final String STAND_IN = "gavel-decommissioned";
@@ -42,7 +42,7 @@ final class FetchFailures {
       return end;
     }
     if (source != null) {
-      // Spark will unregister only the stand-in's outputs, which are none.
+      // Spark will unregister only the made-up executor's outputs, and it has none. So the real host's are discarded here.
       outputs.discard(Set.of(source.host()));
     }
     BlockManagerId standIn = BlockManagerId.apply(STAND_IN, source == null ? STAND_IN : source.host(),

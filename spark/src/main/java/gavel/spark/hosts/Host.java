@@ -26,7 +26,7 @@ record Host(String name, Set<String> names, State state, boolean silent, long ge
   /** How strongly tasks are kept away, weakest first. */
   enum Bar {
     NONE,
-    /** It yields when there is nowhere better, so that failures never take a job's last host. */
+    /** Ignored when no better executor exists, so that failures never take a job's last host away. */
     SOFT,
     HARD;
 
@@ -59,7 +59,7 @@ record Host(String name, Set<String> names, State state, boolean silent, long ge
         host.hasNonNull("deadline") ? Instant.parse(host.get("deadline").asText()) : null, bars);
   }
 
-  /** Takes canonical names. */
+  /** Whether any of the host's names is in the set, whose names must be canonical. */
   boolean isAmong(Set<String> others) {
     return names.stream().anyMatch(others::contains);
   }

@@ -24,7 +24,7 @@ public final class Hosts implements AutoCloseable {
   private final SparkContext spark;
   private final Lease lease;
   private final Policy policy;
-  /** To watch, to report and to ask for executors, so that none waits for another's call. */
+  /** One thread each to watch hosts, to report and to ask for executors, so that none waits for another's call. */
   private final ScheduledExecutorService threads = Executors.newScheduledThreadPool(3, task -> {
     Thread thread = new Thread(task, "gavel-hosts");
     thread.setDaemon(true);
@@ -56,7 +56,7 @@ public final class Hosts implements AutoCloseable {
     Tap tap = new Tap(spark.dagScheduler(), jobs, outputs, new FetchFailures(scheduler, view, outputs, policy));
     Drains drains = new Drains(scheduler, view, jobs, outputs, tap, reporter);
     Replacements replacements = new Replacements(scheduler, view, policy);
-    // The first task already keeps to the bars that are there.
+    // Load the hosts now, so that even the first task respects the existing bars.
     outputs.hostsChanged(view.catchUp(Duration.ZERO));
     if (!spark.isLocal()) { // A local application has nowhere else to go.
       Placement.install(spark, scheduler, view);

@@ -21,9 +21,15 @@ import org.apache.spark.sql.execution.SQLExecution;
 import scala.collection.Iterator;
 import scala.concurrent.Future;
 
-/** Tells which shuffles are still to be read. Spark itself keeps a shuffle until it is garbage, which may be never. */
+/**
+ * Tracks Spark's jobs to tell which shuffles are still to be read.
+ * Spark itself keeps a shuffle until it is garbage-collected, which may be never.
+ */
 final class Jobs {
-  /** One action may be several jobs in a row, as a sort is, and the next reads what the last wrote. */
+  /**
+   * How long a job counts after its end.
+   * One action, such as a sort, may be several jobs in a row, each of which reads what the last one wrote.
+   */
   static final Duration LINGER = Duration.ofSeconds(2);
 
   private static final class Job {
@@ -38,7 +44,9 @@ final class Jobs {
       this.query = properties == null ? null : properties.getProperty(SQLExecution.EXECUTION_ID_KEY());
     }
 
-    /** An adaptive query runs each map stage as a job of its own, and reads it in a later one. */
+    /**
+     * A job is live until its SQL query ends, since an adaptive query runs each map stage as a job and reads it in a later one.
+     */
     boolean live() {
       return end != null && !end.isCompleted()
           || query != null && SQLExecution.getQueryExecution(Long.parseLong(query)) != null;

@@ -37,7 +37,7 @@ final class Outputs {
   private final Policy policy;
   /** False if a remote shuffle service keeps the outputs, whatever host Spark lists them under. */
   private final boolean onHosts;
-  /** Hosts that are gone, or on short notice. */
+  /** The hosts that are gone or on short notice, whose outputs are discarded. */
   private final Set<String> doomed = ConcurrentHashMap.newKeySet();
   private final Set<Integer> noticedShuffles = ConcurrentHashMap.newKeySet();
 
@@ -49,7 +49,7 @@ final class Outputs {
     this.onHosts = !scheduler.sc().isLocal() && !scheduler.sc().shuffleDriverComponents().supportsReliableStorage();
   }
 
-  /** Sends the readers of these hosts' saved outputs to their files, so that nothing needs the hosts for them. */
+  /** Redirects the readers of these hosts' saved outputs to the saved files, so that the hosts are not needed for them. */
   void leaveForSavedFiles(Collection<String> hosts) {
     Set<String> names = hosts.stream().map(Host::canonical).collect(Collectors.toSet());
     Set<String> moved = new TreeSet<>();
@@ -71,7 +71,10 @@ final class Outputs {
     }
   }
 
-  /** An executor forgets where outputs were when it gets a task of a newer epoch. Tasks get theirs when their stage starts. */
+  /**
+   * Makes executors look up output locations again. An executor drops its cached locations when it gets a task with a newer epoch
+   * of Spark's MapOutputTracker. A task is given that epoch when its stage starts, so waiting tasks are updated here.
+   */
   private void refreshExecutors() {
     tracker.incrementEpoch();
     synchronized (scheduler) {
@@ -118,7 +121,7 @@ final class Outputs {
       } else if (host.state() == State.ACTIVE || host.drainId() != change.before().drainId()) {
         doomed.remove(host.name());
       }
-      // The generation also tells of a reboot, and of a host that went and returned unseen.
+      // A new generation also reveals a reboot, or a host that left and returned between two polls.
       boolean newGeneration = host.generation() != change.before().generation();
       if (doom || newGeneration) {
         discarded.addAll(host.names());
@@ -149,7 +152,7 @@ final class Outputs {
         && !deadline.isAfter(Instant.now().plus(policy.threshold()));
   }
 
-  /** A task that was running when its host changed brings its output afterwards. */
+  /** Handles the output of a task that was already running when its host gave notice or went. */
   void taskEnded(CompletionEvent end) {
     if (!onHosts || !(end.result() instanceof MapStatus output)) {
       return;
@@ -163,13 +166,16 @@ final class Outputs {
       }
     }
     boolean isDoomed = view.named(host).stream().map(Host::name).anyMatch(doomed::contains);
-    // Without a hard bar the task could run there again, and be discarded again, without end.
+    // Without a hard bar the task could run there again and be discarded again, for ever.
     if (policy.cleanup() && isDoomed && view.bar(host, Host.WHOLE) == Bar.HARD) {
       discard(Set.of(host));
     }
   }
 
-  /** Unlike the loss of an executor, this covers the external shuffle service and executors that left long ago. */
+  /**
+   * Unregisters outputs by host. Unlike Spark's handling of a lost executor, that covers the external shuffle service and
+   * executors that left long ago.
+   */
   void discard(Set<String> hosts) {
     leaveForSavedFiles(hosts);
     hosts.forEach(host -> scheduler.dagScheduler().workerRemoved("gavel", host, "Gavel says that it is leaving or has left"));

@@ -19,11 +19,11 @@ import scala.collection.Iterator;
 import scala.collection.mutable.HashMap;
 
 /**
- * Keeps tasks off barred hosts. It stands in for Spark's HealthTracker, which is asked about every offer under the
- * scheduler's lock, so it also covers an executor that has only just registered.
+ * Keeps tasks off blacklisted hosts. It replaces Spark's HealthTracker, which is asked about every offer under the scheduler's
+ * lock, so it also covers an executor that has only just registered.
  *
- * <p>The bars stay out of {@code excludedNodeList}. That list makes Spark turn new executors away, and a standalone
- * Master ends an application whose executors keep exiting.
+ * <p>The bars stay out of {@code excludedNodeList}. That list makes Spark turn new executors away, and a standalone Master ends
+ * an application whose executors keep exiting.
  */
 final class Placement extends HealthTracker {
   private static final Logger LOG = LoggerFactory.getLogger(Placement.class);
@@ -33,7 +33,7 @@ final class Placement extends HealthTracker {
 
   private final TaskSchedulerImpl scheduler;
   private final View view;
-  /** Whether the user turned on Spark's exclusion after failures. If not, this must not turn it on. */
+  /** Whether the user turned on Spark's exclusion after failures. If not, installing this tracker must not turn it on. */
   private final boolean onFailure;
   /** The weakest bar on any executor, as of this round of offers. */
   private Bar weakest = Bar.NONE;
@@ -96,8 +96,9 @@ final class Placement extends HealthTracker {
   }
 
   /**
-   * The scheduler asks in order to filter offers. A TaskSetManager asks in order to abort a stage that has nowhere to
-   * run, and is not told of the bars when they are all that is in its way.
+   * Whether a bar applies, for this caller. Every bar applies while some executor has none. Otherwise only hard bars apply, and
+   * only for the scheduler, which asks in order to filter offers. A TaskSetManager is not told of them, since it asks in order to
+   * abort a stage that has nowhere to run.
    */
   private boolean holds(Bar bar, Class<?> asker) {
     return weakest == Bar.NONE || bar == Bar.HARD && asker != TaskSetManager.class;
@@ -105,7 +106,7 @@ final class Placement extends HealthTracker {
 
   @Override
   public void updateExcludedForFetchFailure(String host, String executor) {
-    // A host that gave notice is not faulty, and should not come back to find itself excluded.
+    // A host that gave notice is not faulty, and should not still be excluded if it returns.
     if (onFailure && !view.gaveNotice(host)) {
       super.updateExcludedForFetchFailure(host, executor);
     }

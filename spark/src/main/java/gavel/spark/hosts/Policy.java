@@ -3,9 +3,9 @@ package gavel.spark.hosts;
 import java.time.Duration;
 import org.apache.spark.SparkConf;
 
-/** The job's settings that the driver must carry out itself. Gavel applies the blacklist's, in what it lists. */
+/** The job's host settings that the driver must apply itself. The servers apply the blacklist settings when they list hosts. */
 record Policy(boolean cleanup, Duration threshold, boolean excuse) {
-  /** Reads EMR's keys, and gives Spark's own the defaults that they rest on. The scheduler must not exist yet. */
+  /** Reads EMR's keys, and sets the defaults that they need for Spark's own keys. Must run before the scheduler exists. */
   static Policy adopt(SparkConf conf) {
     Policy policy = new Policy(conf.getBoolean("spark.resourceManager.cleanupExpiredHost", true),
         Duration.ofSeconds(conf.getTimeAsSeconds("spark.decommissioning.timeout.threshold", "20s")),

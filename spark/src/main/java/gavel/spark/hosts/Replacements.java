@@ -17,17 +17,20 @@ import org.slf4j.LoggerFactory;
 import scala.Tuple2;
 
 /**
- * Gets the application another executor when tasks wait and every one that it has is barred. Spark and the cluster
- * manager count barred executors like any others, and would see no need.
+ * Gets the application another executor when tasks wait and all its executors are blacklisted. Spark and the cluster manager
+ * count blacklisted executors like any others, so they would not add one.
  */
 final class Replacements {
   private static final Logger LOG = LoggerFactory.getLogger(Replacements.class);
 
   private final TaskSchedulerImpl scheduler;
   private final View view;
-  /** A standalone Master would start the replacement on the same Worker, and a pod that has drained ends by itself. */
+  /**
+   * True only on YARN. A standalone Master would start the replacement on the same Worker, and a pod that has drained ends by
+   * itself.
+   */
   private final boolean mayEndExecutors;
-  /** Once is enough for a host: if YARN does not know that it is leaving, a replacement may come there again. */
+  /** Each host's executors are ended only once. If YARN does not know that it is leaving, replacements may start there too. */
   private final Set<String> emptiedHosts = new HashSet<>();
   private Set<TaskSet> reported = Set.of();
 
@@ -69,8 +72,8 @@ final class Replacements {
   }
 
   /**
-   * YARN keeps a draining node's containers until its timeout, and replaces only those that have ended. A lost host's are
-   * spared: its agent may only have paused, and they may hold what cannot be recomputed.
+   * YARN keeps a draining node's containers until its timeout, and replaces only those that have ended. A lost host's executors
+   * are spared, since its agent may only have paused, and they may hold what cannot be recomputed.
    */
   private void endOnLeavingHosts(Map<String, List<String>> idleByHost) {
     List<String> ids = new ArrayList<>();
@@ -81,7 +84,7 @@ final class Replacements {
     });
     if (!ids.isEmpty() && scheduler.backend() instanceof ExecutorAllocationClient manager) {
       LOG.warn("Tasks wait, so YARN is to replace the executors {}, whose hosts are leaving", ids);
-      // Keep the number that is wanted, count no failure, and spare an executor that has just been given a task.
+      // The flags: keep the target number of executors, count no failure, and spare an executor that has just got a task.
       manager.killExecutors(Scala.seq(ids), false, false, false);
     }
   }

@@ -13,7 +13,7 @@ import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Tells Gavel things that the application does not wait for. */
+/** Sends the reports on hosts that the application does not wait for. */
 record Reporter(Lease lease) {
   private static final Logger LOG = LoggerFactory.getLogger(Reporter.class);
   private static final Duration PATIENCE = Duration.ofSeconds(2);
@@ -31,7 +31,7 @@ record Reporter(Lease lease) {
     }
   }
 
-  /** The same, for one call for each item, in one batch. {@code field} is the method's name there. */
+  /** Like {@link #send}, but makes one call for each item, all in one batch. {@code field} is the method's name in a batch. */
   <T> void sendAll(String field, List<T> items, BiConsumer<T, ObjectNode> fill) {
     if (items.isEmpty()) {
       return;

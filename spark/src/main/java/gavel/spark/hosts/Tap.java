@@ -48,7 +48,7 @@ final class Tap extends DAGSchedulerEventProcessLoop {
     return event;
   }
 
-  /** A lost event would hang its job. */
+  /** Passes the event on unchanged if the step fails, since a lost event would hang its job. */
   private static DAGSchedulerEvent guarded(DAGSchedulerEvent event, UnaryOperator<DAGSchedulerEvent> step) {
     try {
       return step.apply(event);
@@ -58,7 +58,7 @@ final class Tap extends DAGSchedulerEventProcessLoop {
     }
   }
 
-  /** The hosts where a task has ended, and the DAGScheduler has yet to hear of it. */
+  /** The hosts of tasks whose completion is still in the DAGScheduler's queue. */
   Set<String> hostsWithNews() {
     return loop.org$apache$spark$util$EventLoop$$eventQueue().stream().filter(CompletionEvent.class::isInstance)
         .map(end -> Host.canonical(((CompletionEvent) end).taskInfo().host())).collect(Collectors.toSet());

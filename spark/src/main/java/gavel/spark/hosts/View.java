@@ -20,7 +20,9 @@ import java.util.stream.Collectors;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** What this driver last heard of the hosts. One thread catches up. Any may read, and none waits for Gavel. */
+/**
+ * This driver's latest knowledge of the hosts. One thread calls {@link #catchUp}. Any thread may read, without waiting for Gavel.
+ */
 final class View {
   private static final Logger LOG = LoggerFactory.getLogger(View.class);
   /** Long enough for an election. */
@@ -30,11 +32,11 @@ final class View {
   record Change(Host before, Host after) {}
 
   private final Lease lease;
-  /** Held for every change. One in the middle of a round of offers could make a stage look unschedulable. */
+  /** Held for every change, since a change in the middle of a round of offers could make a stage look unschedulable. */
   private final Object schedulerLock;
   private final Map<String, Host> hosts = new ConcurrentHashMap<>();
   private final Map<String, Host> byAlias = new ConcurrentHashMap<>();
-  /** The last drain of each host that this driver let go of. */
+  /** By host, the id of the last drain in which this driver gave the host up. */
   private final Map<String, Long> givenUp = new ConcurrentHashMap<>();
   private long revision;
   private volatile boolean stale;
@@ -63,7 +65,7 @@ final class View {
     return hosts.values();
   }
 
-  /** While Gavel is silent no bar is hard, since the word that lifts it could not arrive. */
+  /** While Gavel cannot be reached, hard bars count as soft, since the driver would not learn that one has been lifted. */
   Bar bar(String name, String executor) {
     Bar bar = Bar.NONE;
     for (Host host : named(name)) {
@@ -72,7 +74,7 @@ final class View {
     return bar == Bar.HARD && stale ? Bar.SOFT : bar;
   }
 
-  /** Bars the host for the rest of this drain, whatever the job's settings: once released it may go at any moment. */
+  /** Blacklists the host for the rest of this drain, whatever the job's settings. Once released, it may go at any moment. */
   void giveUp(Host host) {
     givenUp.put(host.name(), host.drainId());
   }
@@ -81,12 +83,12 @@ final class View {
     return host.drainId() != 0 && givenUp.getOrDefault(host.name(), 0L) == host.drainId();
   }
 
-  /** Keeps other jobs out of the hosts in the reply, if the servers can. */
+  /** Asks the servers, if they support it, to leave other jobs out of the hosts in the reply. */
   static ObjectNode ownWaitOnly(Lease lease, ObjectNode request) {
     return lease.featureLevel() >= 2 ? request.put("ownWaitOnly", true) : request;
   }
 
-  /** Learns what has changed, waiting this long for something to. */
+  /** Fetches the changes since the last call, and waits up to {@code wait} if there are none yet. */
   List<Change> catchUp(Duration wait) {
     List<Host> listed = new ArrayList<>();
     boolean complete = false;
@@ -131,7 +133,7 @@ final class View {
   private Change store(Host host) {
     Host before = Objects.requireNonNullElse(hosts.put(host.name(), host), Host.unmentioned(host.name()));
     host.names().stream().filter(name -> !name.equals(host.name())).forEach(alias -> byAlias.put(alias, host));
-    // Only where it still stands: an alias that it has lost may already be listed under its new owner.
+    // Drop only the aliases that still point at the old record. A lost alias may already be listed under its new owner.
     before.names().forEach(name -> byAlias.computeIfPresent(name, (alias, owner) -> owner == before ? null : owner));
     return new Change(before, host);
   }

@@ -24,19 +24,19 @@ import scala.Function$;
 import scala.Option;
 import scala.PartialFunction;
 
-/** Looks into plans. A list of nodes has each once, after those that it reads from. */
+/** Walks plans, expressions and RDDs. A list of nodes has each node once, after the nodes that it reads from. */
 public final class Plans {
-  /** Others, such as Delta's, list files whose rows depend on more than their content. */
+  /** The indexes of plain files. Others, such as Delta's, list files whose rows depend on more than their content. */
   private static final Set<String> PLAIN_INDEXES = Set.of("InMemoryFileIndex", "CatalogFileIndex", "MetadataLogFileIndex");
 
   private Plans() {}
 
-  /** Subqueries too. */
+  /** Includes subqueries. */
   public static List<LogicalPlan> nodes(LogicalPlan plan) {
     return walk(plan, node -> both(Scala.list(node.children()), Scala.list(node.subqueries())));
   }
 
-  /** Subqueries, adaptive plans and the plans behind caches too. */
+  /** Includes subqueries, adaptive plans and the plans behind caches. */
   public static List<SparkPlan> nodes(SparkPlan plan) {
     return walk(plan, Plans::below);
   }
@@ -75,7 +75,7 @@ public final class Plans {
   }
 
   private static List<SparkPlan> below(SparkPlan node) {
-    // Not by subqueries(). On Spark 3.5 that takes the node's lock, which is held while the node waits for them.
+    // Avoid subqueries(). On Spark 3.5 it takes the node's lock, which is held while the node waits for its subqueries.
     List<SparkPlan> subqueries = expressions(node).stream().filter(PlanExpression.class::isInstance)
         .map(subquery -> ((PlanExpression<?>) subquery).plan()).filter(SparkPlan.class::isInstance).map(SparkPlan.class::cast)
         .toList();
@@ -84,7 +84,7 @@ public final class Plans {
 
   private static List<SparkPlan> hidden(SparkPlan node) {
     if (node instanceof AdaptiveSparkPlanExec adaptive) {
-      // One that has run may have dropped a scan whose result turned out to be empty.
+      // Both plans, since the executed one may have dropped a scan whose result turned out to be empty.
       return List.of(adaptive.inputPlan(), adaptive.executedPlan());
     } else if (node instanceof QueryStageExec stage) {
       return List.of(stage.plan());

@@ -7,7 +7,10 @@ import org.apache.spark.SparkContext;
 import org.apache.spark.SparkContext$;
 import scala.Option;
 
-/** A value for the length of an action. Spark runs parts of one in other threads, which get only its local properties. */
+/**
+ * Holds a value while an action runs. A ThreadLocal would not do: Spark runs parts of an action in other threads, which inherit
+ * only its local properties.
+ */
 public final class Scope<T> {
   private final String property;
   private final Map<String, T> values = new ConcurrentHashMap<>();
@@ -30,7 +33,7 @@ public final class Scope<T> {
     }
   }
 
-  /** Null outside any such action. */
+  /** Null outside {@link #run}. */
   public T current() {
     Option<SparkContext> spark = SparkContext$.MODULE$.getActive();
     return spark.isEmpty() ? null : values.get(String.valueOf(spark.get().getLocalProperty(property)));

@@ -12,8 +12,9 @@ import org.apache.commons.collections4.ListUtils;
 /**
  * All that a driver of any job needs to carry out a publish.
  *
- * @param markerEtag on S3, that of the old _SUCCESS, or null
- * @param witness a file in the output until all the files are placed. If it goes sooner, someone has deleted the output
+ * @param markerEtag on S3, the ETag of the old _SUCCESS, or null
+ * @param witness a file that stays in the output until all the new files are placed.
+ *     If it goes sooner, someone has deleted the output
  */
 record Changes(List<StagedFile> files, List<Removal> removals, String markerEtag, String witness) {
   /** The tombstone is null on a file system, and for a name that is never used again. */

@@ -11,7 +11,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.slf4j.LoggerFactory;
 
-/** An output, and the way in which files get into it: by renames, or as uploads. Tasks and drivers each have their own. */
+/** An output, and how files get into it: by renames or as uploads. Each task and driver has its own instance. */
 public abstract class Destination {
   private final Path path;
   private final Store store;
@@ -48,7 +48,7 @@ public abstract class Destination {
   /** How many files are worth working on at once. */
   abstract int workers();
 
-  /** Whether it is worth not checking the winners' files twice, before the seal and after it. */
+  /** Whether checking the winners' files costs so much that a check just before the seal should not be repeated after it. */
   abstract boolean isCostlyToCheck();
 
   /** Fails if this driver could not use the log, or if the store could not keep drivers apart. */
@@ -69,7 +69,7 @@ public abstract class Destination {
   /** Lists what an attempt has written, and makes it durable. */
   public abstract List<StagedFile> stage(Layout layout, Attempt attempt) throws IOException;
 
-  /** For an attempt that can never win. It takes the files that the attempt began. */
+  /** Removes the files of an attempt that can never win. {@code files} names all that it began to write. */
   public abstract void discard(Layout layout, Attempt attempt, List<String> files) throws IOException;
 
   /** Whether a file is intact, and still to be placed. */
@@ -77,7 +77,7 @@ public abstract class Destination {
 
   abstract boolean isPlaced(Layout layout, StagedFile file) throws IOException;
 
-  /** Makes, before a publish is logged, whatever makes its removals harmless once they are done. */
+  /** Runs before a publish is logged. It makes whatever is needed so that repeating a finished removal is harmless. */
   abstract Changes prepare(Layout layout, String workDirectory, List<StagedFile> files, List<String> removals)
       throws IOException;
 
@@ -93,7 +93,7 @@ public abstract class Destination {
 
   abstract void deleteStaged(Layout layout) throws IOException;
 
-  /** Only for a stage that has stopped. The write is done whether or not this works. */
+  /** Removes what is left in staging, once the stage has stopped. A failure is only logged, since the write is done. */
   public void sweep(Layout layout) {
     try {
       deleteStaged(layout);
@@ -107,7 +107,7 @@ public abstract class Destination {
   /** Gives the files that are yet to be placed, and fails with {@link LostException} unless all the others are in place. */
   List<StagedFile> stillStaged(Layout layout, List<StagedFile> files) throws IOException {
     return Parallel.filter(workers(), files, file -> {
-      // In this order, since another driver may place the file between the two looks.
+      // In this order, since another driver may place the file between the two checks.
       boolean staged = isStaged(layout, file);
       if (!staged && !isPlaced(layout, file)) {
         throw lost(layout, file);
@@ -118,7 +118,7 @@ public abstract class Destination {
 
   abstract LostException lost(Layout layout, StagedFile file);
 
-  /** Gives the name of the witness that it has put in the output. */
+  /** Puts a witness file (see {@link Changes}) in the output, and returns its name. */
   String addWitness(Layout layout) throws IOException {
     store.writeDurably(layout.published(layout.witness()), new byte[0], Paths.parent(layout.output()));
     return layout.witness();

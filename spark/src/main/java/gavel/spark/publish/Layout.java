@@ -24,17 +24,17 @@ public record Layout(String output, String tag) implements Serializable {
     return new Layout(output.toUri().getPath(), tag);
   }
 
-  /** Beside the output, which must not exist too soon: save modes and catalogs go by whether it does. */
+  /** Staging is beside the output, since the output must not exist too soon: save modes and catalogs check whether it does. */
   public String staging() {
     return Paths.parent(output) + "/" + OWN + tag;
   }
 
-  /** On a file system. */
+  /** An attempt's directory in staging, on a file system. */
   public String staging(String attempt) {
     return staging() + "/" + attempt;
   }
 
-  /** A name such as day=1 is hashed, or readers could take the log for a partition. */
+  /** The directory of an output's log. A name such as day=1 is hashed, or readers could take the log for a partition. */
   static String log(String output) {
     String name = Store.name(output);
     return Paths.parent(output) + "/" + OWN + "log-" + (PLAIN_NAME.matcher(name).matches() ? name : DigestUtils.sha256Hex(name));
@@ -48,7 +48,7 @@ public record Layout(String output, String tag) implements Serializable {
     return String.format(Locale.ROOT, "part-%05d-%s-%s", partition, tag, attempt.name());
   }
 
-  /** As in {@link Changes}. */
+  /** The name of the witness file, which {@link Changes} explains. */
   String witness() {
     return OWN + "publishing-" + tag;
   }
@@ -58,7 +58,7 @@ public record Layout(String output, String tag) implements Serializable {
     return !Store.name(file).startsWith("_") && !Store.name(file).startsWith(".");
   }
 
-  /** Every file under a directory of the output, relative to the output, but for the staging and logs of outputs in it. */
+  /** Every file under a directory of the output, relative to the output, except the staging and logs of nested outputs. */
   public List<String> files(Store store, String directory) throws IOException {
     return store.files(published(directory), name -> name.startsWith(OWN) || name.startsWith("__magic")).stream()
         .map(file -> directory.isEmpty() ? file : directory + "/" + file).toList();

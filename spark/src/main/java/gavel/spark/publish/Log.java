@@ -10,13 +10,13 @@ import java.util.List;
 import org.apache.commons.codec.digest.DigestUtils;
 
 /**
- * Orders all that happens to an output. Every name in it starts with "_": a reader's glob can match the log at any depth, and
- * Spark and Hadoop then skip only the hidden names below the match.
+ * An output's log, which puts all changes to the output in one order. Every name in it starts with "_", because a reader's glob
+ * can match the log at any depth, and Spark and Hadoop then skip only the hidden names below the match.
  */
 record Log(Store store, String directory) {
-  /** An entry is named by this less its number, so that the last one comes first in a listing. */
+  /** An entry's name is this number minus the entry's, so that the last entry comes first in a listing. */
   private static final long NAME_BASE = 9_999_999_999L;
-  /** How many names that are no entry's may come before the last entry. */
+  /** How many names are listed to find the last entry, since stray files may sort before it. */
   private static final int STRAY_NAMES = 8;
 
   /** The number 0, with no entry, stands for an empty log. */
@@ -34,7 +34,7 @@ record Log(Store store, String directory) {
     return directory + "/_work";
   }
 
-  /** Those in which every writer must be able to write. */
+  /** The directories in which every writer of the output must be able to write. */
   List<String> directories() {
     return List.of(directory, entries(), work());
   }
@@ -65,7 +65,7 @@ record Log(Store store, String directory) {
   /** Fails if another entry has the number. */
   Numbered append(long number, LogEntry entry) throws IOException {
     store.createIfAbsent(file(number), Codec.plain(entry, true), workDirectory(number, entry.nonce()) + ".draft");
-    // The store's own answer is wrong if it was asked twice, as after a reply that was lost.
+    // Read the entry back. If the request was sent twice, as after a lost reply, the store's own answer is wrong.
     Numbered found = at(number);
     if (found == null || !found.entry().nonce().equals(entry.nonce())) {
       throw new IOException("Another driver has appended " + file(number));
@@ -77,7 +77,9 @@ record Log(Store store, String directory) {
     return work() + "/_" + number + "-" + nonce;
   }
 
-  /** Gives their hash. They are kept apart so that the entry, which stays for good, is small. */
+  /**
+   * Stores a publish's changes, and returns their hash. They are kept apart so that the entry, which stays for good, is small.
+   */
   String writeChanges(Publication publication) throws IOException {
     byte[] content = Codec.plain(publication.changes(), false);
     store.writeDurably(publication.workDirectory() + "/_changes", content, Paths.parent(directory));
@@ -93,7 +95,7 @@ record Log(Store store, String directory) {
     return new Publication(new Layout(output, publish.entry().writer().tag()), work, Codec.decode(content, Changes.class));
   }
 
-  /** For the entries up to that number, which are done, and for those that never got theirs. */
+  /** Deletes the work directories up to that number. Their entries are done, or lost the number to another entry. */
   void sweepWork(long upTo) throws IOException {
     for (String name : store.firstNames(work(), Integer.MAX_VALUE)) {
       if (name.matches("_\\d{1,10}-.*") && Long.parseLong(name.substring(1, name.indexOf('-'))) <= upTo) {

@@ -7,8 +7,9 @@ import gavel.spark.stage.Stage;
  * One step in the history of an output.
  *
  * @param previousFailed the entry before this one is a publish that had lost a file, and was given up
- * @param scope for a publish, as is the hash of its {@link Changes}
- * @param marker for a mark, unless it writes no _SUCCESS
+ * @param scope set for a publish
+ * @param changesSha256 for a publish, the hash of its {@link Changes}
+ * @param marker for a mark, the staged _SUCCESS, or null if it writes none
  */
 record LogEntry(Kind kind, Writer writer, String nonce, boolean previousFailed, Scope scope, String changesSha256,
     StagedFile marker) {
@@ -19,7 +20,7 @@ record LogEntry(Kind kind, Writer writer, String nonce, boolean previousFailed, 
     PUBLISH,
     @JsonProperty("LOG_ENTRY_KIND_MARK")
     MARK,
-    /** Changes nothing. It takes the number with which a deposed driver might still publish. */
+    /** Changes nothing. It uses up the number under which a deposed driver might still log a publish. */
     @JsonProperty("LOG_ENTRY_KIND_FENCE")
     FENCE
   }

@@ -23,7 +23,7 @@ public record Manifest(List<StagedFile> files, String input, Long claim, byte[] 
     return overflow == null ? whole : new Manifest(null, null, null, whole.details, overflow);
   }
 
-  /** The first release gave sizes by name, with its details beside them. */
+  /** Also reads the first release's manifests, which mapped file names to sizes and had the details at the top level. */
   public static Manifest read(JsonNode json) throws IOException {
     if (!json.path("files").isObject()) {
       return Codec.convert(json, Manifest.class);
@@ -35,7 +35,7 @@ public record Manifest(List<StagedFile> files, String input, Long claim, byte[] 
     return new Manifest(files, null, null, Codec.encode(details), null);
   }
 
-  /** With all its files, each of which has the attempt. */
+  /** The manifest with all its files, also those in an overflow file. Each file names the attempt. */
   Manifest whole(Attempt attempt, Store store, Layout layout) throws IOException {
     List<StagedFile> all = overflow == null ? files : overflow.read(store, layout, Manifest.class).files;
     return new Manifest(all.stream().map(file -> file.of(attempt.name())).toList(), input, claim, details, null);

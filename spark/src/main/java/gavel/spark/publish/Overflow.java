@@ -5,11 +5,11 @@ import gavel.spark.store.Store;
 import java.io.IOException;
 import org.apache.commons.codec.digest.DigestUtils;
 
-/** Names a file in staging that has a record too long for Gavel. The first release's plans have no hash of theirs. */
+/** Names a file in staging that holds a record too long for Gavel. The hash is null in the first release's plans. */
 record Overflow(String file, String sha256) {
   private static final int MAX_PAYLOAD_BYTES = 1 << 20;
 
-  /** Null if the record fits. */
+  /** Writes the record to a file if it is too long for Gavel. Returns null if it fits. */
   static Overflow ifTooLong(Object record, Store store, Layout layout) throws IOException {
     byte[] content = Codec.encode(record);
     if (content.length <= MAX_PAYLOAD_BYTES) {

@@ -8,9 +8,10 @@ import java.io.IOException;
 import org.slf4j.LoggerFactory;
 
 /**
- * Tells "gavel clean" whose a directory is. The tag in its name is a hash, which says nothing once Gavel has forgotten the job.
+ * Tells "gavel clean" which job a directory belongs to.
+ * The tag in the directory's name is a hash, which says nothing once Gavel has forgotten the job.
  *
- * @param output the name of the output that a staging is beside, and null for saved shuffles
+ * @param output for a staging directory, the name of the output beside it; null for saved shuffles
  */
 public record Owner(Writer writer, String output) {
   public static void recordStaging(Stage write, Destination destination) {
@@ -22,7 +23,7 @@ public record Owner(Writer writer, String output) {
     new Owner(Writer.of(write), null).save(store, directory);
   }
 
-  /** The write does not need it, and goes on without. */
+  /** A failure is only logged, since the write does not need this file. */
   private void save(Store store, String directory) {
     String file = directory + "/_owner";
     try {

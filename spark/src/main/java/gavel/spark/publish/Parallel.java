@@ -12,7 +12,7 @@ import java.util.stream.IntStream;
 import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.apache.spark.util.ThreadUtils;
 
-/** Makes many calls to a store, some at a time. */
+/** Makes many calls to a store, a limited number at a time. */
 final class Parallel {
   private static final ExecutorService THREADS = ThreadUtils.newDaemonCachedThreadPool("gavel-publish");
 

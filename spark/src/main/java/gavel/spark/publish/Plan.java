@@ -27,7 +27,7 @@ public record Plan(String output, long logPosition, Scope scope, List<String> re
     return new Plan(output.toUri().toString(), logPosition, scope, removals, marker, details, null);
   }
 
-  /** The first release had no log, and kept the removals in a file. */
+  /** Also reads the plans of the first release, which had no log and kept the removals in a file. */
   public static Plan read(byte[] sealed) throws IOException {
     JsonNode json = Codec.decode(sealed, JsonNode.class);
     return !json.path("removals").isTextual() ? Codec.convert(json, Plan.class)
@@ -35,12 +35,12 @@ public record Plan(String output, long logPosition, Scope scope, List<String> re
             Codec.encode(json.path("receipt")), new Overflow(json.path("removals").asText(), null));
   }
 
-  /** Its driver may have changed the output, though nothing is logged. */
+  /** Whether the first release sealed this plan. Its driver may then have changed the output, though nothing is logged. */
   boolean ofFirstRelease() {
     return overflow != null && overflow.sha256() == null;
   }
 
-  /** Gives the plan to seal with. */
+  /** Returns the plan to seal with. If this one is too long for Gavel, its removals move to an overflow file. */
   Plan fitted(Store store, Layout layout) throws IOException {
     Overflow file = Overflow.ifTooLong(this, store, layout);
     return file == null ? this : new Plan(output, logPosition, scope, null, marker, details, file);

@@ -23,7 +23,7 @@ public final class Publisher {
   private static final int MAX_MARKS = 5;
   /** Where the Go driver keeps its log, in the output. */
   private static final String GO_LOG = "_gavel/log";
-  /** The first release's drivers can neither remove nor mark without such a directory in staging. */
+  /** The prefix of directories in staging without which the first release's drivers can neither remove files nor mark. */
   private static final String FIRST_RELEASE_FENCE = "publisher-";
 
   private final Stage stage;
@@ -46,7 +46,7 @@ public final class Publisher {
     turns = new Turns(destination);
   }
 
-  /** Fails if the plan could not be published now. Until the seal, that leaves the job free to go on. */
+  /** Fails if the plan could not be published now. Call it before the seal, when a failure still leaves the job free to go on. */
   public void checkWay(Plan proposed) throws IOException {
     requireGoDriverIdle();
     turns.fromLast(last -> {
@@ -56,10 +56,10 @@ public final class Publisher {
   }
 
   /**
-   * Publishes by the first plan that the stage was sealed with, which is the proposed one unless another came first, and
-   * gives that plan's details.
+   * Publishes by the first plan that the stage was sealed with, which is the proposed one unless another came first, and gives
+   * that plan's details.
    *
-   * @param winnersJustChecked whether this driver has just had them from {@link Winners#intact}
+   * @param winnersJustChecked whether this driver has just checked the winners with {@link Winners#intact}
    */
   public byte[] publish(Plan proposed, boolean winnersJustChecked) throws IOException {
     justChecked = winnersJustChecked;
@@ -71,7 +71,10 @@ public final class Publisher {
     }
   }
 
-  /** For a driver that has failed. If it woke after its successor had swept, nobody else would remove what it then staged. */
+  /**
+   * Sweeps the staging after a failure, if the stage is over. A driver that wakes after its successor has swept may stage more
+   * files, which nobody else would remove.
+   */
   public void sweepIfStopped(Exception failure) {
     if (failure instanceof WithdrawnException || ExceptionUtils.indexOfType(failure, UnreachableException.class) >= 0) {
       return;
@@ -153,7 +156,7 @@ public final class Publisher {
     return mark(last);
   }
 
-  /** Null if the log has been deleted since, in whole or in part. */
+  /** The entries after the plan's log position. Null if the log has since been deleted, in whole or in part. */
   private List<Numbered> entriesSincePlan(Numbered last) throws IOException {
     List<Numbered> since = Parallel.map(destination.workers(),
         LongStream.rangeClosed(plan.logPosition() + 1, last.number()).boxed().toList(),
@@ -203,7 +206,9 @@ public final class Publisher {
     return logged;
   }
 
-  /** An entry that puts the plan out of date, or null. A publish that is given up does not, since its files are removed. */
+  /**
+   * Returns an entry that makes the plan out of date, or null. A publish that was given up does not, since its files are removed.
+   */
   private Numbered rival(List<Numbered> since) throws IOException {
     for (int i = 0; i < since.size(); i++) {
       Numbered one = since.get(i);
@@ -223,9 +228,13 @@ public final class Publisher {
     }
   }
 
-  /** Gives up a stage that is not logged, and gives the error to throw. The fence keeps a deposed driver from logging it. */
+  /**
+   * Aborts a stage whose publish is not logged, and returns the error to throw. It first appends a fence entry, which keeps a
+   * deposed driver from logging that publish.
+   */
   private IOException withdraw(Numbered last, List<StagedFile> files, String cause) throws IOException {
-    // With a file in place, it was logged after all, and that log has been deleted. To make it again would double rows.
+    // If a file is in place, the publish was logged after all, and that log has been deleted.
+    // Making the write again would double its rows.
     if (plan.ofFirstRelease()
         || !Parallel.filter(destination.workers(), files, file -> destination.isPlaced(layout, file)).isEmpty()) {
       return new LostException(cause);
@@ -256,7 +265,10 @@ public final class Publisher {
     return mark.number();
   }
 
-  /** Asks Gavel after the log was read. So if the number is still free, no later driver has acted yet. */
+  /**
+   * Reads the log first, then has Gavel check this driver's epoch by repeating the seal, then appends. So if the number is still
+   * free, no later driver has acted yet.
+   */
   private Numbered append(Numbered last, LogEntry entry) throws IOException {
     stage.seal(new byte[0]);
     return log.append(last.number() + 1, entry);

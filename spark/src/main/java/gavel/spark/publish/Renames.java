@@ -18,7 +18,7 @@ import org.slf4j.LoggerFactory;
  */
 final class Renames extends Destination {
   private static final Logger LOG = LoggerFactory.getLogger(Renames.class);
-  /** Allows for a late driver that deletes a directory as long as it is empty. */
+  /** A move is tried again, since a late driver may delete the target's directory while it is empty. */
   private static final int MOVE_TRIES = 3;
 
   private final Store store;
@@ -28,7 +28,7 @@ final class Renames extends Destination {
     this.store = store;
   }
 
-  /** Other threads would lack the caller's Hadoop user. */
+  /** One, since other threads would lack the caller's Hadoop user. */
   @Override
   int workers() {
     return 1;
@@ -117,7 +117,7 @@ final class Renames extends Destination {
     return new Changes(files, removals.stream().map(name -> new Removal(name, null)).toList(), null, addWitness(layout));
   }
 
-  /** Whoever may write to the output will need to append. */
+  /** Gives the log the output's permissions and group, since whoever may write to the output will need to append. */
   private void shareLog(Layout layout) throws IOException {
     for (String directory : log().directories()) {
       store.makeDirectories(directory);
@@ -132,7 +132,7 @@ final class Renames extends Destination {
   @Override
   void apply(Publication publication, List<StagedFile> staged) throws IOException {
     Layout layout = publication.layout();
-    // Whoever appended the entry may not have lived to sync it.
+    // The driver that appended the entry may have died before it synced it.
     store.sync(log().entries());
     clear(publication);
     for (StagedFile file : staged) {
@@ -144,7 +144,7 @@ final class Renames extends Destination {
     removeWitness(publication);
   }
 
-  /** Takes away the old output, its _SUCCESS first, and then the bin. */
+  /** Moves the old output into the bin, _SUCCESS first, and then deletes the bin. */
   private void clear(Publication publication) throws IOException {
     Layout layout = publication.layout();
     String bin = publication.workDirectory() + "/_bin";
@@ -159,7 +159,7 @@ final class Renames extends Destination {
     for (List<String> files : List.of(markers, old)) {
       for (String file : files) {
         LOG.debug("Removing {}", layout.published(file));
-        // A new directory may have the name only once the bin is gone.
+        // The name may exist again as a new directory, but only once another driver has finished this and deleted the bin.
         if (!store.rename(layout.published(file), bin + "/_" + Nonces.next()) && store.exists(layout.published(file))) {
           if (!store.exists(bin)) {
             return;
@@ -217,7 +217,8 @@ final class Renames extends Destination {
   @Override
   void placeMarker(Layout layout, StagedFile marker) throws IOException {
     if (!store.rename(source(layout, marker), layout.published(Layout.SUCCESS))) {
-      // HDFS renames onto no file, so another program's marker stays. Ours must not be left for a late driver to place.
+      // HDFS does not rename over an existing file, so another program's marker stays.
+      // Ours must not be left for a late driver to place.
       store.deleteTree(Paths.parent(source(layout, marker)));
       if (!store.exists(layout.published(Layout.SUCCESS))) {
         throw lost(layout, marker);

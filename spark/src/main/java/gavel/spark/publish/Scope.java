@@ -8,7 +8,7 @@ import org.apache.commons.collections4.ListUtils;
 
 /** The directories of an output that a publish changes, where "" is all of it. Every write but an append is exclusive. */
 public record Scope(List<String> directories, boolean exclusive) {
-  /** Scopes stay in the log for good. */
+  /** A larger scope is widened to the whole output, since scopes stay in the log for good. */
   private static final int MAX_DIRECTORIES = 1024;
 
   public Scope {

@@ -15,7 +15,7 @@ import org.apache.commons.collections4.ListUtils;
  * @param attempt its directory in staging. Null in a stored manifest, whose slot names the attempt
  */
 public record StagedFile(String name, long size, String sha256, Upload upload, String attempt) {
-  /** The nonce is in the object's metadata. It is null if no other upload ever has the key. */
+  /** The nonce is also in the object's metadata. It is null if no other upload can ever have the same key. */
   public record Upload(String id, List<Part> parts, String nonce) {
     public Upload {
       parts = ListUtils.emptyIfNull(parts);

@@ -9,10 +9,10 @@ import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Carries out the last entry of an output's log, whoever wrote it, which is what a writer must do before its own turn. */
+/** Carries out the last entry of an output's log, whoever wrote it. A writer must do that before it appends its own entry. */
 public final class Turns {
   private static final Logger LOG = LoggerFactory.getLogger(Turns.class);
-  /** Each pass after the first means that another driver has got further, so only a crowd comes near this. */
+  /** Each pass after the first means that another driver has appended, so only very many rivals come near this limit. */
   private static final int MAX_PASSES = 200;
 
   private final Destination destination;
@@ -24,14 +24,14 @@ public final class Turns {
   }
 
   /**
-   * Finishes another writer's publish that is under way or was interrupted, so that the output is whole, and gives the
-   * number up to which the log is done. One that has lost a file is not done, and is left for {@link #take} to judge.
+   * Finishes another writer's publish that is under way or was interrupted, so that the output is whole, and gives the number up
+   * to which the log is done. A publish that has lost a file is not done, and is left for {@link #take} to judge.
    */
   public long finishLast() throws IOException {
     return fromLast(last -> !last.is(Kind.PUBLISH) || finishForAnother(last) == null ? last.number() : last.number() - 1);
   }
 
-  /** Gives why the entry cannot be finished, or null if it is. */
+  /** Finishes another writer's entry, and returns null. If it is a publish that has lost a file, returns that loss instead. */
   LostException finishForAnother(Numbered last) throws IOException {
     try {
       if (last.is(Kind.PUBLISH)) {
@@ -63,7 +63,10 @@ public final class Turns {
     }
   }
 
-  /** If the call fails and the log has grown meanwhile, that may only mean that others have moved on, so it starts over. */
+  /**
+   * Makes the call with the log's last entry. If it fails and the log has grown meanwhile, the cause may only be that other
+   * drivers have moved on, so it is made again with the new last entry.
+   */
   <T> T fromLast(Parallel.Call<Numbered, T> call) throws IOException {
     Numbered last = log.last();
     for (int passes = 1; ; passes++) {
@@ -95,10 +98,10 @@ public final class Turns {
   }
 
   /**
-   * Carries out the last entry for a writer that is about to append. A publish that has lost a file is given up, if the
-   * writer removes all that it has left half done. Then this gives that publish's files, which the writer must remove too.
+   * Carries out the last entry for a writer that is about to append. If that is a publish which has lost a file, it is given up,
+   * provided that the writer replaces all that it left half done.
    *
-   * @return null unless a publish was given up
+   * @return the files of the publish that was given up, which the writer must remove too; otherwise null
    */
   List<String> take(Numbered last, Scope scope, Set<String> removals) throws IOException {
     LostException lost = finishForAnother(last);
@@ -109,7 +112,7 @@ public final class Turns {
     LOG.warn("Gavel gives up the publish of job {} in {}: {}", last.entry().writer().job(), destination.path(),
         lost.getMessage());
     destination.giveUp(failed);
-    // Until now, a driver that had not seen the loss could still remove old files.
+    // Check again: until giveUp, a driver that had not seen the loss could still remove old files.
     requireOldFilesReplaced(last, lost, failed, scope, removals);
     destination.removeWitness(failed);
     return failed.changes().files().stream().map(StagedFile::name).toList();
@@ -132,7 +135,7 @@ public final class Turns {
     List<String> old = failed.changes().removals().stream().map(Removal::name).toList();
     List<String> remaining =
         Parallel.filter(destination.workers(), old, name -> destination.store().exists(failed.layout().published(name)));
-    // With the output deleted, none remain, and none are missed.
+    // Whether the removed files would be missed. Without the witness, the whole output has been deleted, so none are.
     boolean missed = hasWitness(failed) && !scope.replacesAllOf(publish.entry().scope());
     if (remaining.size() < old.size() && (missed || !removals.containsAll(remaining))) {
       throw notWhole(publish, lost, "it has removed " + (old.size() - remaining.size()) + " of " + old.size() + " old files");

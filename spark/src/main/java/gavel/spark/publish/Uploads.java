@@ -68,7 +68,7 @@ final class Uploads extends Destination {
     return MagicPaths.directory(store.fileSystem(), Paths.parent(layout.output()), layout.tag());
   }
 
-  /** Some servers accept the two conditions that fence a deposed driver, and ignore them. */
+  /** Tests the two conditional requests that fence a deposed driver, since some S3 servers accept and ignore the conditions. */
   @Override
   public void probe(Layout layout) throws IOException {
     String advice = ". To write there as stock Spark does, set spark.gavel.schemes=file,hdfs";
@@ -120,7 +120,7 @@ final class Uploads extends Destination {
 
   @Override
   public void discard(Layout layout, Attempt attempt, List<String> files) throws IOException {
-    // By their keys, since S3A has no record of a file that was not closed.
+    // Abort the uploads by their keys, since S3A has no record of a file that was not closed.
     Parallel.forEach(WORKERS, files, file -> abortTagged(layout, key(layout, file)));
     MagicPaths.forget(store.fileSystem(), magicDirectory(layout, attempt));
     store.deleteTree(magicDirectory(layout, attempt));
@@ -162,7 +162,7 @@ final class Uploads extends Destination {
   private void place(Layout layout, StagedFile file) throws IOException {
     long deadline = System.nanoTime() + COMPLETE_PATIENCE.toNanos();
     while (true) {
-      // Its success proves nothing: S3 can answer 200 for an object that never appears.
+      // The success of this call proves nothing: S3 can answer 200 for an object that never appears.
       bucket.complete(key(layout, file.name()), file.upload().id(), file.upload().parts());
       // An upload stays listed while another driver's Complete is under way.
       if (isPlaced(layout, file) || stillStaged(layout, List.of(file)).isEmpty()) {
@@ -175,7 +175,10 @@ final class Uploads extends Destination {
     }
   }
 
-  /** For a key without the tag. The record comes before the part, and is all that tells a sweep whose the upload is. */
+  /**
+   * Stages an upload at a key that has no tag. A record of the upload is written before its part, since only that record tells a
+   * sweep whose upload it is.
+   */
   private StagedFile uploadRecorded(Layout layout, String name, String nonce, String text) throws IOException {
     byte[] content = text.getBytes(StandardCharsets.UTF_8);
     String id = bucket.createUpload(key(layout, name), Map.of(NONCE_METADATA, nonce));
@@ -196,7 +199,7 @@ final class Uploads extends Destination {
     }), marker == null ? null : marker.etag(), addWitness(layout));
   }
 
-  /** Removes last, so that the old files outlast an upload that turns out to be lost. */
+  /** Removes the old files last, so that they are still there if an upload turns out to be lost. */
   @Override
   void apply(Publication publication, List<StagedFile> staged) throws IOException {
     Layout layout = publication.layout();
@@ -210,7 +213,7 @@ final class Uploads extends Destination {
     LOG.debug("Removing the old files of {}", layout.output());
     bucket.delete(changes.removals().stream().filter(removal -> removal.tombstone() == null)
         .map(removal -> key(layout, removal.name())).toList());
-    // All are tried though one is lost, so that a publish which is given up leaves none for a late driver to place.
+    // Try every tombstone even if one is lost, so that a publish which is given up leaves none for a late driver to place.
     List<StagedFile> lost = Parallel.filter(WORKERS,
         changes.removals().stream().map(Removal::tombstone).filter(Objects::nonNull).toList(), one -> !remove(layout, one));
     if (!lost.isEmpty()) {
@@ -244,7 +247,7 @@ final class Uploads extends Destination {
     return object == null;
   }
 
-  /** Completes the uploads that are left, as the log allows. They may be another job's, which are never aborted. */
+  /** Completes the remaining uploads, as the log allows. It does not abort them, since they may be another job's. */
   @Override
   void giveUp(Publication publication) throws IOException {
     unmark(publication);
@@ -261,7 +264,7 @@ final class Uploads extends Destination {
 
   @Override
   StagedFile stageMarker(Layout layout, String nonce) throws IOException {
-    // So that its ETag differs from every other marker's, which an old entry may still delete.
+    // The nonce makes this marker's ETag differ from every earlier one's, which an old entry may still delete.
     return uploadRecorded(layout, Layout.SUCCESS, nonce, "{\"nonce\":\"" + nonce + "\"}\n");
   }
 

@@ -14,7 +14,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
 import org.apache.spark.sql.internal.SQLConf;
 
-/** The functions of a query that read the current time. All of them must show the same one. */
+/** The functions of a query that read the current time. All of them must show the same time. */
 final class Clock {
   private static final Set<String> SETTABLE = Set.of("CurrentTimestamp", "Now", "CurrentDate", "LocalTimestamp");
   private static final Pattern OTHERS = Pattern.compile("CurrentTime|(Current|Local)Timestamp.+");
@@ -39,7 +39,9 @@ final class Clock {
     return readByWrite || readByQuery;
   }
 
-  /** The next driver will run such a query again, while it skips a finished write. */
+  /**
+   * Whether a query that is not a write has read the clock. The next driver runs such a query again, but skips a finished write.
+   */
   static boolean wasReadByQuery() {
     return readByQuery;
   }
@@ -77,7 +79,7 @@ final class Clock {
     return OTHERS.matcher(part.nodeName()).matches();
   }
 
-  /** Gives any other expression back. */
+  /** Replaces a settable clock function by a literal of that time. Any other expression is returned unchanged. */
   static Expression set(Expression part, long micros) {
     if (part instanceof CurrentDate date) {
       return new Literal(DateTimeUtils.microsToDays(micros, date.zoneId()), part.dataType());

@@ -21,8 +21,8 @@ import org.apache.spark.sql.execution.CacheManager;
 import org.apache.spark.sql.execution.CachedData;
 
 /**
- * The clock and the seeds of a write's query. A new driver takes the last one's, or none of its stages would be the same.
- * They are put into the plan before it is optimized, since they cannot be found in it afterwards.
+ * A write's draws: the clock and the random seeds of its query. A new driver reuses the last driver's, or none of its stages
+ * would be the same. They are put into the plan before it is optimized, since they cannot be found in it afterwards.
  */
 public final class Draws {
   /** What a plan is made with. */
@@ -50,7 +50,7 @@ public final class Draws {
         : !changeable ? "a cache has the clock or a sample" : clocks.stream().filter(clock -> !Clock.isSettable(clock))
             .map(clock -> "it uses " + clock.sql()).findFirst().orElse(null);
     setsClock = readsClock && fixedClock == null;
-    // Whether two of them give the same rows depends on the plan that Spark makes.
+    // Only a single unseeded sample is given a seed. Whether two of them give the same rows depends on Spark's plan.
     seedsSample = unseeded == 1 && changeable && nodes.stream().noneMatch(CTERelationDef.class::isInstance);
     if (fixedClock != null) {
       obstacles.add("its clock is not replayed, since " + fixedClock);
@@ -63,7 +63,7 @@ public final class Draws {
     values = planned;
   }
 
-  /** Spark would not find such a cache for a plan whose clock or sample was changed. */
+  /** Whether a cached plan reads the clock or has an unseeded sample. Spark would not find that cache once they are replaced. */
   private static boolean cachesDraws(SparkSession session) {
     Object caches = Fields.get(CacheManager.class, session.sharedState().cacheManager(), "cachedData");
     return Scala.list((scala.collection.Iterable<?>) caches).stream().map(cache -> ((CachedData) cache).plan())
@@ -74,13 +74,13 @@ public final class Draws {
     return node instanceof Sample sample && Seeds.of(sample) == null;
   }
 
-  /** Spark 3.5 draws one for TABLESAMPLE. It cannot be told from another query's own. */
+  /** Spark 3.5 draws a small seed for TABLESAMPLE, which cannot be told from the seed of another query. */
   private static boolean hasSmallDrawnSeed(LogicalPlan node) {
     return node instanceof Sample sample && Seeds.of(sample) != null
         && sample.origin().sqlText().exists(sql -> !sql.toUpperCase(Locale.ROOT).contains("REPEATABLE"));
   }
 
-  /** For a query that is no write, and that will run as it is planned now. */
+  /** Records the use of the clock and seeds by a query that is not a write, and returns it with any replaced seeds put in. */
   public static LogicalPlan use(LogicalPlan query) {
     Clock.noteQuery(query);
     List<Long> seeds = Seeds.in(query);
@@ -88,7 +88,7 @@ public final class Draws {
     return Seeds.replace(query, seeds);
   }
 
-  /** For when the SparkContext has stopped, and its queries with it. */
+  /** Called when the SparkContext has stopped, and its queries with it. */
   public static void forget() {
     Clock.forget();
     Seeds.forget();
@@ -98,14 +98,14 @@ public final class Draws {
     return insert;
   }
 
-  /** The write with the values that it has now. */
+  /** The write's plan, with the current clock and seeds put in. */
   public LogicalPlan plan() {
     return Seeds.replace(!setsClock && !seedsSample ? insert : Plans.transform(insert,
         node -> seedsSample && hasNoSeed(node) ? Seeds.withSeed((Sample) node, values.seedOfSample()) : node,
         part -> setsClock ? Clock.set(part, values.clockMicros()) : part), seeds);
   }
 
-  /** For a write that is skipped. No later one may replace its seeds. */
+  /** Marks the seeds as used, so that no later write replaces them. A write that is skipped needs this too. */
   public void useSeeds() {
     seeds.forEach(seed -> Seeds.use(seed, seed));
   }
@@ -117,7 +117,7 @@ public final class Draws {
     return seeds.stream().map(Seeds::standIn).toList().equals(planned.seeds());
   }
 
-  /** Why the next driver will not get the same values. Must be asked before they are settled. */
+  /** The reasons why the next driver will not get the same values. Must be called before {@link #settle}. */
   Set<String> obstacles(boolean inputHasVersion) {
     Set<String> all = new LinkedHashSet<>(obstacles);
     if (seeds.stream().anyMatch(Seeds::isUsed)) {
@@ -137,8 +137,8 @@ public final class Draws {
   }
 
   /**
-   * Takes the values that an earlier driver noted, or its own if given null. A note of this driver's is ignored, since an
-   * application that has gone on after a failure may be in its next round.
+   * Adopts the values in an earlier driver's note, or keeps the planned ones if the note is null. This driver's own note is
+   * ignored, since an application that has gone on after a failure may be in its next round.
    */
   void settle(List<String> note, long epoch) {
     boolean replays = note != null && note.size() == 3 + seeds.size() && Long.parseLong(note.get(0)) != epoch;
@@ -157,12 +157,12 @@ public final class Draws {
         .map(String::valueOf).toList();
   }
 
-  /** Null if it has the real time. */
+  /** The replayed time, or null if the write uses the real time. */
   Instant oldClock() {
     return values.clockMicros() == planned.clockMicros() ? null : DateTimeUtils.microsToInstant(values.clockMicros());
   }
 
-  /** Whether the plan that Spark has made has other values. */
+  /** Whether the settled values differ from those that Spark planned with. */
   boolean needsNewPlan() {
     return !values.equals(planned);
   }

@@ -14,8 +14,9 @@ import scala.Tuple2;
 import scala.collection.Iterator;
 
 /**
- * A node above a stage whose rows go to the driver, for a broadcast or as a subquery's result. Every task of a later stage
- * shares them. So this names them, and if they could vary, as a sum of doubles does, it gives those that the last driver got.
+ * A node above a stage whose rows go to the driver, for a broadcast or as a subquery's result. Every task of a later stage shares
+ * them. So this node takes their checksum. If they could vary, as a sum of doubles does, it returns the rows that the last driver
+ * got.
  */
 final class DriverRows extends UnaryNode {
   private static final int MAX_NOTED_ROWS = 10_000;
@@ -28,7 +29,7 @@ final class DriverRows extends UnaryNode {
     this.child = child;
   }
 
-  /** Null unless it has been broadcast for a write. */
+  /** The count and checksum of the rows, or null unless they have been broadcast for a write. */
   String rows() {
     return broadcast == null ? null : broadcast.toString();
   }
@@ -41,7 +42,7 @@ final class DriverRows extends UnaryNode {
     return rdd;
   }
 
-  /** A broadcast's way in. */
+  /** Spark calls this for a broadcast. */
   @Override
   public Tuple2<Object, Iterator<InternalRow>> executeCollectIterator() {
     Execution execution = Execution.owning(this);
@@ -68,7 +69,7 @@ final class DriverRows extends UnaryNode {
     }));
   }
 
-  /** A scalar subquery's way in. */
+  /** Spark calls this for a scalar subquery. */
   @Override
   public InternalRow[] executeTake(int limit) {
     Execution execution = Execution.owning(this);

@@ -35,7 +35,7 @@ public final class Execution implements AutoCloseable {
   private final Map<String, AtomicInteger> repeats = new ConcurrentHashMap<>();
   private final CompletableFuture<Void> closed = new CompletableFuture<>();
 
-  /** The directory is null if shuffles are not saved. */
+  /** {@code shuffles} is null if shuffles are not saved. */
   Execution(SparkSession session, SparkPlan command, Notes notes, String likeness, ShuffleDirectory shuffles,
       Consumer<Set<String>> report) {
     this.command = command;
@@ -51,7 +51,10 @@ public final class Execution implements AutoCloseable {
     SCOPE.run(this, action);
   }
 
-  /** The execution that this thread works for, if the node is in its plan. Caches and sources run plans that outlive it. */
+  /**
+   * Returns the execution that this thread works for if the node is in its plan, or else null. Caches and sources run plans of
+   * their own, which outlive the execution.
+   */
   static Execution owning(SparkPlan node) {
     Execution execution = SCOPE.current();
     return execution != null && Plans.nodesAboveCaches(execution.command).stream().anyMatch(own -> own == node) ? execution
@@ -104,7 +107,7 @@ public final class Execution implements AutoCloseable {
     return plan;
   }
 
-  /** Two stages that are alike get different keys, or they would share their random values. */
+  /** A stage's key. Two stages with the same fingerprint get different keys, or they would share their random values. */
   String key(Fingerprint fingerprint) {
     report(fingerprint.obstacles());
     return Digest.of(fingerprint.value() + " "

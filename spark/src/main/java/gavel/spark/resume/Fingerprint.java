@@ -6,9 +6,9 @@ import java.util.Set;
 import java.util.UUID;
 
 /**
- * Stands for everything that a stage's tasks share. Their results are kept only under an equal value.
+ * A digest of everything that a stage's tasks share. Their results are kept only if the value is unchanged.
  *
- * @param obstacles each reason why that cannot be known. The value is random if there are any
+ * @param obstacles the reasons why what they share cannot be known. If there are any, the value is random
  */
 public record Fingerprint(String value, Set<String> obstacles) {
   static Fingerprint of(Digest digest, Set<String> obstacles) {

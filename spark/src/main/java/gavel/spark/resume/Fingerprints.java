@@ -49,7 +49,9 @@ final class Fingerprints implements Inputs {
     return ofStage(rdd, (Object) partsOfWrite(writeFiles, description));
   }
 
-  /** What the first release stored for that write. It stored a random value unless the plan alone fixed every task's rows. */
+  /**
+   * The fingerprint that the first release stored for that write. It was random unless the plan alone fixed every task's rows.
+   */
   static String ofFirstRelease(SparkPlan writeFiles, WriteJobDescription description) {
     return PlanDigest.of(writeFiles.conf(), new Inputs() {
       @Override
@@ -123,7 +125,7 @@ final class Fingerprints implements Inputs {
     return true;
   }
 
-  /** Not computeIfAbsent, since one answer needs others. */
+  /** Not computeIfAbsent, since taking one fingerprint takes others recursively. */
   private Fingerprint remember(Object input, Supplier<Fingerprint> take) {
     Fingerprint fingerprint = known.get(input);
     if (fingerprint == null) {

@@ -3,10 +3,10 @@ package gavel.spark.resume;
 import org.apache.spark.sql.execution.BaseSubqueryExec;
 import org.apache.spark.sql.execution.exchange.Exchange;
 
-/** Names what a stage takes from outside its own operators, for a {@link PlanDigest}. */
+/** Gives a {@link PlanDigest} the fingerprints of a stage's inputs: its exchanges and subqueries. */
 interface Inputs {
   /**
-   * Gives null to have its fields hashed.
+   * Returns null if the exchange's own fields are to be hashed instead.
    *
    * @param readTwice whether several tasks may read the same partition
    */

@@ -45,12 +45,12 @@ final class MapStage implements HookedExchange.Hooks {
     this.exchange = exchange;
   }
 
-  /** Null unless it is a shuffle into ranges. */
+  /** The range bounds, or null unless the shuffle partitions by range. */
   List<String> bounds() {
     return bounds;
   }
 
-  /** Null unless it is saved and has finished. */
+  /** A digest of the winning attempts, or null unless the shuffle is saved and has finished. */
   String savedRows() {
     return totals == null ? null : totals.winners();
   }
@@ -62,7 +62,7 @@ final class MapStage implements HookedExchange.Hooks {
     Future<MapOutputStatistics> job;
     try {
       exchange.shuffleDependency(); // Spark would not ask yet, if the stage has no tasks.
-      // Spark logs an error for a job that has nothing to do.
+      // Submit no job if every output was kept, since Spark logs an error for a job that has nothing to do.
       job = saved != null && saved.isComplete() ? Future$.MODULE$.successful(saved.statistics()) : stock.get();
     } catch (Exception | LinkageError e) {
       execution.order().stageFailed();
@@ -91,7 +91,7 @@ final class MapStage implements HookedExchange.Hooks {
   @Override
   public ShuffleDependency<Object, InternalRow, InternalRow> dependency(
       Supplier<ShuffleDependency<Object, InternalRow, InternalRow>> stock) {
-    // Spark retries a barrier stage whole, so its outputs must not be frozen one by one.
+    // Spark retries a barrier stage as a whole, so its outputs must not be committed one by one.
     ShuffleDirectory directory = exchange.inputRDD().isBarrier() ? null : execution.shuffles();
     boolean ranged = exchange.outputPartitioning() instanceof RangePartitioning;
     if (!ranged && directory == null) {

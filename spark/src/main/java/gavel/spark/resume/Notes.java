@@ -20,15 +20,15 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * What a write's drivers chose, so that the next can choose the same: the clock, seeds, range bounds and the order of
- * stages. They are the slots of Gavel stages, in which a later note replaces an earlier one of the same name.
+ * What a write's drivers chose, so that the next can choose the same: the clock, seeds, range bounds and the order of stages.
+ * Each note is stored in a slot of a Gavel stage, and a later note replaces an earlier one of the same name.
  *
  * <p>A note that is lost costs only work, so nothing waits for one to be stored.
  */
 final class Notes implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Notes.class);
   private static final String STAGE = "notes-";
-  /** Few, since they count among a job's partitions wherever its progress is shown. */
+  /** The slots in each stage of notes. They are few, since they count as partitions wherever the job's progress is shown. */
   private static final int SLOTS = 16;
   /** Well below Gavel's limit for a manifest. */
   private static final int MAX_CHARACTERS = 512 << 10;
@@ -38,7 +38,7 @@ final class Notes implements AutoCloseable {
   private final Parts parts;
   private final Map<String, List<String>> notes = new ConcurrentHashMap<>();
   private final ExecutorService sender = ThreadUtils.newDaemonSingleThreadExecutor("gavel-notes");
-  /** These are the sender's, once it runs. */
+  /** Once the sender's thread runs, only it uses these three fields. */
   private Ballot ballot;
   private int next;
   private boolean failed;

@@ -22,9 +22,9 @@ final class Obstacles implements Inputs {
   private final SparkSession session;
   private final SQLConf conf;
   private final SparkPlan command;
-  /** Whether Gavel will be in charge of the plan's exchanges. */
+  /** Whether Gavel will hook the plan's exchanges. */
   private final boolean hooked;
-  /** Why it will not save them, or null. */
+  /** Why Gavel will not save the plan's shuffles, or null if it will. */
   private final String unsaved;
   private final Map<SparkPlan, Fingerprint> seen = new IdentityHashMap<>();
 

@@ -67,8 +67,8 @@ import scala.Product;
 import scala.reflect.ClassTag;
 
 /**
- * Hashes every field of a stage's operators, and notes each part whose result the fields do not decide. The first release
- * stored this digest for the plans that it could resume, so theirs must not change.
+ * Hashes every field of a stage's operators, and notes each part whose result the fields do not decide. The first release stored
+ * this digest for the plans that it could resume, so the digests of those plans must not change.
  */
 final class PlanDigest {
   /** Another format may read what no field of the plan shows. */
@@ -101,7 +101,7 @@ final class PlanDigest {
     try {
       plan.addAll(parts);
     } catch (RuntimeException | LinkageError | StackOverflowError e) {
-      // As under a Spark whose internals differ from those that this was built against.
+      // This can happen under a Spark whose internals differ from those that the jar was built against.
       plan.obstacles.add("its plan could not be read: " + e);
     }
     return Fingerprint.of(plan.digest, plan.obstacles);
@@ -193,7 +193,7 @@ final class PlanDigest {
     }
   }
 
-  /** What an operator depends on or does beside its fields. */
+  /** Covers what an operator depends on or does that its fields do not show. */
   private void addUnseen(SparkPlan plan) {
     if (plan instanceof CollectMetricsExec) {
       obstacles.add("observe would miss the rows of the tasks that are kept");
@@ -237,7 +237,7 @@ final class PlanDigest {
     }
   }
 
-  /** Partition filters and buckets count through the splits that they chose. */
+  /** Partition filters and buckets are not hashed. They show in the splits that they select. */
   private void addScan(FileSourceScanExec scan) {
     HadoopFsRelation source = scan.relation();
     Map<String, String> options = Scala.sorted(source.options());
@@ -320,7 +320,7 @@ final class PlanDigest {
     }
   }
 
-  /** Found once, since that looks at the whole class path. */
+  /** Computed only once, since that reads the whole class path. */
   private String codeVersion() {
     if (codeVersion == null) {
       codeVersion = ""; // If it cannot be found, one obstacle is enough.

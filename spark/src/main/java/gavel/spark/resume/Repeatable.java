@@ -27,8 +27,8 @@ import org.apache.spark.sql.types.DoubleType;
 import org.apache.spark.sql.types.FloatType;
 
 /**
- * Whether a stage that is computed again gives the same rows. That matters only below an exchange that is not saved: the
- * tasks that read one share its division of the rows, so those of two drivers could both get a row, or both miss it.
+ * Whether a stage that is computed again gives the same rows. That matters only below an exchange that is not saved. If two
+ * drivers' runs of that exchange divide the rows differently, a kept task and a new one could both get a row, or both miss it.
  *
  * <p>A scan gives its rows in the same order each time. A shuffle gives the same rows, in any order.
  */
@@ -38,7 +38,7 @@ final class Repeatable {
       "ProjectExec", "FilterExec", "ExpandExec", "GenerateExec", "UnionExec", "BatchEvalPythonExec", "ArrowEvalPythonExec");
   /** These keep the order too, but which rows they give depends on it. */
   private static final Set<String> NEED_ORDER = Set.of("SampleExec", "LocalLimitExec");
-  /** These give the same rows in whatever order theirs arrive. */
+  /** These give the same rows, in whatever order their input arrives. */
   private static final Set<String> IGNORE_ORDER = Set.of("SortExec", "CoalesceExec", "AQEShuffleReadExec", "HashAggregateExec",
       "SortAggregateExec", "ObjectHashAggregateExec", "BroadcastHashJoinExec", "SortMergeJoinExec", "ShuffledHashJoinExec",
       "BroadcastNestedLoopJoinExec", "CartesianProductExec");
@@ -61,7 +61,7 @@ final class Repeatable {
     return check.causes.isEmpty();
   }
 
-  /** Why each row might not go where it went before. Range bounds are the same only if Gavel chooses them. */
+  /** The reasons why a row might go to another partition next time. Range bounds stay the same only if Gavel chooses them. */
   static Set<String> obstacles(Exchange exchange, boolean choosesBounds, boolean readTwice) {
     Repeatable check = new Repeatable();
     boolean shuffle = exchange instanceof ShuffleExchangeExec;
@@ -76,7 +76,10 @@ final class Repeatable {
         + (shuffle ? "shuffle that is not saved" : "broadcast")).collect(Collectors.toCollection(LinkedHashSet::new));
   }
 
-  /** Spark deals rows out in the order of their bytes. Those of a least or greatest float vary, since 0.0 equals -0.0. */
+  /**
+   * Whether a round-robin shuffle deals rows out the same way each time. Spark can first sort them by their bytes, but the bytes
+   * of a min or max of floats vary, since 0.0 equals -0.0.
+   */
   private static boolean sortsAlike(Exchange exchange) {
     return exchange.conf().sortBeforeRepartition() && Plans.nodes(exchange).stream()
         .flatMap(node -> Plans.expressions(node).stream())
@@ -84,7 +87,7 @@ final class Repeatable {
             && part.dataType().existsRecursively(type -> type instanceof DoubleType || type instanceof FloatType));
   }
 
-  /** Notes each cause of other rows, and gives whether they also come in the same order. */
+  /** Records each reason why the plan could give other rows, and returns whether its rows come in the same order each time. */
   private boolean isOrdered(SparkPlan plan, boolean readOnce) {
     if (plan instanceof Exchange || plan instanceof ReusedExchangeExec || plan instanceof QueryStageExec) {
       return false;
@@ -98,7 +101,7 @@ final class Repeatable {
     if (transparent || plan.children().isEmpty()) {
       return ordered;
     }
-    // A partial aggregate's rows are sent by their groups. If only one task reads a group, it alone sees them vary.
+    // A partial aggregate's rows are shuffled by group. If only one task reads a group, it alone sees them vary.
     boolean partial = readOnce && plan instanceof BaseAggregateExec aggregate
         && aggregate.requiredChildDistributionExpressions().isEmpty();
     boolean keepsOrder = KEEP_ORDER.contains(name) || ordered && NEED_ORDER.contains(name);
@@ -130,11 +133,11 @@ final class Repeatable {
   }
 
   private static boolean varies(Expression part) {
-    // An expression is also nondeterministic if a child is, which would hide its own part.
+    // Spark also calls an expression nondeterministic if a child is. Only one that is itself the cause counts here.
     return !part.deterministic() && !(part instanceof PlanExpression) && (part instanceof Nondeterministic
         || part instanceof UserDefinedExpression || Scala.list(part.children()).stream().allMatch(Expression::deterministic))
         || part instanceof PythonUDF udf && !PYTHON_ROW_FUNCTIONS.contains(udf.evalType())
-        // Spark holds it to be deterministic, though it draws an initialization vector.
+        // Spark treats this function as deterministic, though it draws a random initialization vector.
         || part instanceof StaticInvoke call && call.functionName().equals("aesEncrypt");
   }
 

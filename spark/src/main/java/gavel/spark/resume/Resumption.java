@@ -20,11 +20,11 @@ import org.slf4j.event.Level;
 public final class Resumption implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Resumption.class);
 
-  /** The write, as far as resuming it goes. */
+  /** What resuming needs to know of a write. */
   public interface Write {
     Path output();
 
-    /** The same for each driver's attempt at it. */
+    /** A digest that is the same for each driver's attempt at the write. */
     String likeness();
 
     /** A digest of all that it reads, or null if some of that has no version. */
@@ -34,7 +34,7 @@ public final class Resumption implements AutoCloseable {
 
     SparkPlan plan();
 
-    /** Plans it with the values that its draws now have. Gives false, and keeps the old plan, if that reads other files. */
+    /** Plans the write again with its current draws. Returns false, and keeps the old plan, if the new one reads other files. */
     boolean planAgain();
 
     void execute();
@@ -56,7 +56,10 @@ public final class Resumption implements AutoCloseable {
     this.notes = new Notes(parts);
   }
 
-  /** A saved output that turns out to be unusable is first computed again. If another fails, none is saved or used. */
+  /**
+   * If a saved output is unusable, the write runs again and recomputes it.
+   * After a second such failure, it runs once more without saved shuffles.
+   */
   public void run() {
     String input = write.draws().isReplayable() ? write.input() : null;
     Set<String> found = write.draws().obstacles(input != null);
@@ -91,7 +94,7 @@ public final class Resumption implements AutoCloseable {
     String name = "draws " + write.likeness() + " " + input;
     draws.settle(notes.get(name), parts.epoch());
     if (draws.needsNewPlan() && !write.planAgain()) {
-      // The old clock picks other partitions. Today's will do, but the seeds are settled for every query.
+      // The old clock selects other partitions, so use the real time. The seeds stay, since they are now fixed for every query.
       draws.settle(null, parts.epoch());
       if (draws.needsNewPlan() && !write.planAgain()) {
         throw new IllegalStateException("The input of the write to " + write.output() + " changed as it began. Run it again");
@@ -112,7 +115,7 @@ public final class Resumption implements AutoCloseable {
     }
   }
 
-  /** Logs those that are new. Someone who has asked for saved shuffles is warned. */
+  /** Logs the obstacles that are new: as a warning if the user has asked for saved shuffles, and otherwise at INFO. */
   private synchronized void report(Set<String> found) {
     List<String> fresh = found.stream().filter(obstacles::add).toList();
     if (!fresh.isEmpty()) {
@@ -121,7 +124,7 @@ public final class Resumption implements AutoCloseable {
     }
   }
 
-  /** For the write's last stage, whose RDD is given. */
+  /** The fingerprint of the write's last stage, whose RDD is given. */
   public Fingerprint fingerprint(RDD<?> rdd, SparkPlan writeFiles, WriteJobDescription description) {
     Fingerprint fingerprint = execution.fingerprints().ofWrite(rdd, writeFiles, description);
     report(fingerprint.obstacles());

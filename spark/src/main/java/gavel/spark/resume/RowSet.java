@@ -3,7 +3,10 @@ package gavel.spark.resume;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.catalyst.expressions.XXH64;
 
-/** A count and a checksum of some rows, the same in whatever order they come. They are stored, so they must never change. */
+/**
+ * A count and a checksum of some rows, the same in whatever order they come.
+ * They are stored, so the way they are computed must never change.
+ */
 public final class RowSet {
   private long count;
   private long sum;

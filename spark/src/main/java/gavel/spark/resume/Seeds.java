@@ -23,7 +23,7 @@ final class Seeds {
   /** Spark's and PySpark's seeds have 63 or 64 bits. A smaller one may be a user's, such as a time in microseconds. */
   private static final long LEAST_DRAWN = 1L << 53;
   private static final int SEED_OF_SAMPLE = 3;
-  /** Each seed that a query has used, with what it stands for. */
+  /** Each seed that a query has used, mapped to the seed that took its place, which may be itself. */
   private static final Map<Long, Long> USED = new ConcurrentHashMap<>();
   private static final Set<Long> IN_EFFECT = new HashSet<>();
 
@@ -44,7 +44,10 @@ final class Seeds {
     return USED.containsKey(seed);
   }
 
-  /** Gives what the seed stands for from now on: the wish, unless that is taken or the seed is used already. */
+  /**
+   * Fixes and returns the replacement for a seed. That is {@code wish}, unless the seed already has a replacement, or
+   * {@code wish} is already in effect.
+   */
   static synchronized long use(long seed, long wish) {
     long value = USED.computeIfAbsent(seed, unused -> IN_EFFECT.contains(wish) ? seed : wish);
     IN_EFFECT.add(value);
@@ -56,7 +59,7 @@ final class Seeds {
     IN_EFFECT.clear();
   }
 
-  /** Takes the seeds that are {@link #in} the plan. */
+  /** Puts the replacements into the plan. {@code seeds} must be the result of {@link #in} for that plan. */
   static LogicalPlan replace(LogicalPlan plan, List<Long> seeds) {
     if (seeds.stream().allMatch(seed -> standIn(seed) == seed)) {
       return plan;
@@ -69,7 +72,7 @@ final class Seeds {
     return USED.getOrDefault(seed, seed);
   }
 
-  /** Null if Spark will draw one when it runs, as newer ones do. */
+  /** The sample's seed, or null if Spark will draw one when it runs, as newer versions do. */
   static Long of(Sample sample) {
     Object seed = sample.productElement(SEED_OF_SAMPLE);
     return (Long) (seed instanceof Option<?> option ? option.getOrElse(() -> null) : seed);

@@ -28,9 +28,12 @@ import org.slf4j.LoggerFactory;
 final class StageOrder implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(StageOrder.class);
   private static final ScheduledExecutorService TIMER = ThreadUtils.newDaemonSingleThreadScheduledExecutor("gavel-stage-order");
-  /** No planning follows a stage that its query has dropped, nor any while Spark 3.5 waits for a subquery. */
+  /**
+   * How long to wait for planning to begin after a stage is announced. None follows a stage that its query has dropped, nor while
+   * Spark 3.5 waits for a subquery.
+   */
   private static final Duration PLANNING_WAIT = Duration.ofSeconds(1);
-  /** With no stage running for so long, the one that is next is not in this plan. */
+  /** If no stage has run for this long, the stage that the notes name next is not in this plan. */
   private static final Duration IDLE_WAIT = Duration.ofSeconds(10);
   private static final int MAX_WAITING = 16;
   private static final Pattern IDS = Pattern.compile("[#_]\\d+|@\\p{XDigit}+|Lambda\\S*");
@@ -44,7 +47,7 @@ final class StageOrder implements AutoCloseable {
   private int running;
   private boolean planning;
   private boolean closed;
-  /** What the timer may still run. */
+  /** The only action that the timer may still run. Any that was scheduled earlier is ignored. */
   private Runnable timeout;
 
   /** An order is replayed only under the same name. */
@@ -53,7 +56,7 @@ final class StageOrder implements AutoCloseable {
     this.announced = "order " + name;
   }
 
-  /** For a stage that needs no other any more, so that it will finish or fail by itself. */
+  /** Call this once a stage waits for no other, so that it is sure to finish or fail by itself. */
   synchronized void stageStarted() {
     running++;
     advance();
@@ -64,7 +67,7 @@ final class StageOrder implements AutoCloseable {
     advance();
   }
 
-  /** The action must not block. */
+  /** {@code announce} tells Spark of the stage when its turn comes. It must not block. */
   void stageFinished(SparkPlan stage, Runnable announce) {
     Finished finished = new Finished(label(stage), announce);
     synchronized (this) {
@@ -126,7 +129,7 @@ final class StageOrder implements AutoCloseable {
     }, wait.toMillis(), TimeUnit.MILLISECONDS);
   }
 
-  /** Unlike a fingerprint, it is the same when the stage's input has changed or has no version. */
+  /** Identifies a stage in the order. Unlike a fingerprint, it stays the same when the input has changed or has no version. */
   private static String label(SparkPlan stage) {
     Digest digest = new Digest();
     add(stage, digest);

@@ -62,7 +62,7 @@ final class TaskGraph {
         digest.add("union of " + range.rdd().getNumPartitions());
       } else if (dependency instanceof NarrowDependency<?> narrow && !(narrow instanceof OneToOneDependency)) {
         for (int partition = 0; partition < rdd.getNumPartitions(); partition++) {
-          // The order within a task is that task's own affair.
+          // Sorted, since the order in which one task reads its inputs affects no other task.
           digest.add(Scala.list(narrow.getParents(partition)).stream().map(Integer.class::cast).sorted().toList().toString());
         }
       }

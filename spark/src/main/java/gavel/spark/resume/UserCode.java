@@ -21,7 +21,7 @@ import scala.reflect.ClassTag$;
  */
 public final class UserCode {
   public static final String VERSION = "spark.gavel.codeVersion";
-  /** Tasks that do not run would leave it short. */
+  /** An obstacle, since the accumulator would miss what the kept tasks had added. */
   private static final String ACCUMULATES = "a user function adds to an accumulator";
 
   private UserCode() {}

@@ -3,7 +3,7 @@ package gavel.spark.rule;
 import java.util.Locale;
 import java.util.function.BinaryOperator;
 
-/** What the user has said to do where skipping a write might lose rows and running it might double them. */
+/** The user's settings for the cases where skipping a write might lose rows and running it might double them. */
 public record Choices(Choice onChangedWrite, Choice onMissingOutput, Choice onNewContext, boolean redoRandomWrites) {
   public static final String CHANGED_WRITE = "spark.gavel.onChangedWrite";
   public static final String MISSING_OUTPUT = "spark.gavel.onMissingOutput";

@@ -9,6 +9,6 @@ import java.util.Set;
  * @param fingerprint of its physical plan and input files
  */
 public record Computed(Rows rows, Set<String> directories, String fingerprint) {
-  /** For a write whose tasks may not run. It equals nothing. */
+  /** Used when a write's tasks may not run. It matches no recorded rows. */
   public static final Computed UNKNOWN = new Computed(new Rows(0, null, false), Set.of(), "");
 }

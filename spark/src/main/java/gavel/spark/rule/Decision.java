@@ -10,8 +10,8 @@ import java.util.Optional;
 import java.util.stream.Stream;
 
 /**
- * Finds the finished write, if any, that a write repeats. Spark gives a write no lasting name, so the candidates are all
- * the finished writes to the same place that this run of the application has not come to yet.
+ * Finds the finished write, if any, that a write repeats. Spark gives a write no lasting name, so the candidates are all the
+ * finished writes to the same place that this run of the application has not reached yet.
  */
 public final class Decision {
   private final Write write;
@@ -33,7 +33,7 @@ public final class Decision {
     this.doubts = new Doubts(write.target(), choices);
   }
 
-  /** Ask first with nothing computed. If the verdict is to run, run the tasks and ask again before publishing. */
+  /** Call this first with {@code computed} null. If the verdict is to run, run the tasks and call it again before publishing. */
   public static Verdict decide(Write write, Computed computed, History history, Listing listing, Choices choices) {
     Decision decision = new Decision(write, computed, history, listing, choices);
     Verdict verdict = decision.match();
@@ -54,7 +54,7 @@ public final class Decision {
 
   private static boolean couldBe(Finished earlier, String place, Target target) {
     Target then = earlier.evidence() == null ? null : earlier.evidence().target();
-    // A write in ignore mode leaves no record if it does nothing, so it must not use up the record of another.
+    // A write in ignore mode leaves no record if it does nothing, so it must not be matched with another mode's record.
     return earlier.place().equals(place) && (target.mode() != Mode.IGNORE || (then != null && then.mode() == Mode.IGNORE))
         && (then == null || then.overlaps(target.scope()));
   }
@@ -105,14 +105,15 @@ public final class Decision {
     Difference closest = Stream.of(related.stream().filter(Difference::onlyGained),
         related.stream().filter(Difference::sameStatement), related.stream()).flatMap(some -> some).findFirst().orElseThrow();
     Inputs inputs = closest.earlier.evidence().inputs();
-    // Say the job appended a.json and then b.json, and now appends both. It would replace only one of the two.
+    // Say the job appended a.json, then b.json, and now appends both at once.
+    // Making it again would replace only one of the two earlier writes.
     boolean sole = related.stream().noneMatch(other -> other.sameStatement() && other.sharesInput()
         && !other.earlier.evidence().inputs().equals(inputs));
     Verdict verdict = repetition(closest.earlier).changed(closest, closest.onlyGained() && sole);
     if (verdict.role() != Role.CHANGED || write.target().mode() == Mode.OVERWRITE) {
       return verdict;
     }
-    // Running it is safe if it is a changed form of the closest write. It must be safe for the other candidates too.
+    // Running the write is safe if it is a changed form of the closest candidate. It must be safe for the others too.
     return related.stream().filter(other -> other != closest && wouldLeaveRowsOf(other, closest)).findFirst()
         .map(other -> doubts.changed(other, Doubts.COULD_DOUBLE)).orElse(verdict);
   }
@@ -133,7 +134,7 @@ public final class Decision {
     return Verdict.run(null, Role.FIRST, "it is not " + others.get(0).earlier.describe() + ", which read other files");
   }
 
-  /** The first format of records has one piece of evidence: the fingerprint, if that release could resume the plan. */
+  /** Matches records of format 1. Their only evidence is the fingerprint, and only if the first release could resume the plan. */
   private Verdict matchWithoutEvidence(List<Finished> candidates) {
     Finished earlier = candidates.stream().filter(one -> one.fingerprint().equals(computed.fingerprint())).findFirst()
         .orElse(candidates.get(0));
@@ -155,7 +156,7 @@ public final class Decision {
     return remains.inPlace() ? skip : doubts.missing(skip.earlier(), remains, "");
   }
 
-  /** Whatever it is taken for, a write must not publish rows that no undisturbed run could have. */
+  /** Stops a write, whichever earlier one it matches, if it could publish rows that no undisturbed run could have. */
   private Verdict ifSafeToRun(Verdict verdict) {
     if (choices.onChangedWrite() == Choice.RUN || choices.onChangedWrite() == Choice.REPLACE) {
       return verdict;
@@ -177,7 +178,8 @@ public final class Decision {
     if (verdict.role() == Role.REDONE) {
       return verdict; // Its constants and driver's rows are those of the first time.
     }
-    // Any constant could come from such a read too, but to stop at every write would make a count in a log fatal.
+    // Stop only if the write has rows from the driver. Any constant could come from an early read too, but stopping every write
+    // would make it fatal just to log a count.
     return write.reads().early().stream().sorted().map(history::byTag).findFirst()
         .map(source -> write.query().hasDriverRows() ? Doubts.carriesEarlyRead(source) : Verdict.run(verdict.earlier(),
             verdict.role(), (verdict.reason().isEmpty() ? "" : verdict.reason() + "; ") + Doubts.readEarly(source)))

@@ -43,7 +43,7 @@ final class Difference {
   private final Inputs then;
   private final List<Part> parts;
   private final Map<Change, Set<String>> changes = new TreeMap<>();
-  /** How many of the missing outside files have been put down to each write. */
+  /** By the number of a write, how many of the missing outside files it is taken to have removed. */
   private final Map<Integer, Long> lostOutside = new HashMap<>();
   private boolean sharesInput;
   private boolean clearedByApplication;
@@ -70,14 +70,15 @@ final class Difference {
   /** The evidence alone shows that it is the earlier write, and that nothing has changed from outside. */
   boolean none() {
     Visibility visibility = visibility();
-    // Rows cannot be compared once the input has moved on, so then it is enough that all the data is accounted for.
+    // Once the job has changed the input, rows cannot be compared. It is then enough that all the data has a version.
     return parts.isEmpty() && only(Change.FED_BACK, Change.STAND_IN)
         && (visibility == Visibility.WHOLE || (visibility == Visibility.ALL_DATA && fedBack()));
   }
 
   /** Whether equal rows would show that it is the earlier write. */
   boolean comparable() {
-    // An application may make its input anew under other names. An append might have been given a second, equal batch.
+    // An application may make its input anew under other names, so an overwrite's rows are compared then too. An append's are
+    // not, since it might have been given a second, equal batch.
     boolean remade = write.target().overwrites() && has(Change.GAINED) && only(Change.GAINED, Change.GONE);
     if (parts.stream().anyMatch(Part::changesFiles) || apart()
         || !(remade || only(Change.GAINED, Change.REWRITTEN, Change.UNREAD))) {
@@ -103,13 +104,13 @@ final class Difference {
     return parts.stream().allMatch(Part::incidental);
   }
 
-  /** It is the same write, and would read all that it read before, and more. */
+  /** Whether it is the same write, and would read all that it read before, and more. */
   boolean onlyGained() {
     return parts.isEmpty() && visibility() != Visibility.PARTIAL && has(Change.GAINED) && only(Change.GAINED)
         && (sharesInput || then.hasRootsOf(write));
   }
 
-  /** It reads other files, and the earlier write's are as they were: so it is another write, as in a loop over days. */
+  /** Whether it reads other files while the earlier write's are unchanged. It is then another write, as in a loop over days. */
   boolean apart() {
     return !sharesInput && has(Change.GAINED) && has(Change.UNREAD)
         && only(Change.GAINED, Change.UNREAD, Change.FED_BACK, Change.MODE);
@@ -119,7 +120,7 @@ final class Difference {
     return sharesInput;
   }
 
-  /** Its input can no longer be had as an undisturbed run would find it. */
+  /** Whether the job's own writes have changed its input from what an undisturbed run would find. */
   boolean fedBack() {
     return has(Change.FED_BACK) || has(Change.STAND_IN);
   }
@@ -128,7 +129,7 @@ final class Difference {
     return has(Change.GONE);
   }
 
-  /** The application itself deletes this input before it writes there, as with TRUNCATE. It will do so again. */
+  /** Whether the application itself deletes this input before it writes there, as with TRUNCATE. It will do so again. */
   boolean clearedByApplication() {
     return clearedByApplication;
   }
@@ -169,7 +170,7 @@ final class Difference {
         files.stream().collect(Collectors.partitioningBy(file -> file.modifiedMillis() > group.newestMillis()));
     List<DataFile> newer = byAge.get(true);
     sharesInput |= !files.isEmpty();
-    // A file that is moved in keeps its time.
+    // A file that is moved in keeps its old time, so one of the older files may be new too.
     Optional<DataFile> movedIn = group.surplus(byAge.get(false));
     if (movedIn.isPresent() || group.matches(byAge.get(false))) {
       Stream.concat(movedIn.stream(), newer.stream()).forEach(file -> note(Change.GAINED, file.path()));
@@ -225,7 +226,8 @@ final class Difference {
           && (timeline.notBefore(earlier, source) || write.reads().listedEarly().contains(source.tag()))) {
         note(Change.FED_BACK, source.describe());
       } else if (before == null) {
-        // If the application has left out a write that the earlier one read, it has probably left that one out too.
+        // This write reads a source that the earlier one did not. If this run has left out one of the earlier write's sources, it
+        // has probably left out the earlier write too, and this is not the same write with more input.
         boolean passedOver = readByStep.values().stream()
             .anyMatch(read -> timeline.pending(read) && now.containsKey(read.number()));
         boolean changed = source.evidence() != null && source.evidence().role() == Evidence.Role.CHANGED;
@@ -260,7 +262,7 @@ final class Difference {
     }
   }
 
-  /** Its files are there, or were overwritten by a new write, as by the next turn of a loop. */
+  /** Whether the source's files are still there, or a new write overwrote them, as the next turn of a loop does. */
   private boolean isIntactOrSucceeded(Finished source) {
     return timeline.repeatedSince(earlier).stream().noneMatch(redone -> removes(redone, source))
         && (timeline.removed(source) == source.files() || source.evidence() != null
@@ -284,7 +286,10 @@ final class Difference {
     }
   }
 
-  /** Input is gone. If a later write of this job goes there, then it removed the files, or the application did for it. */
+  /**
+   * Explains input that is gone. If a later write of this job goes to that place, then either that write removed the files, or
+   * the application did to make way for it.
+   */
   private void explainLoss(String name, Predicate<Target> goesThere, Predicate<Finished> removedThem) {
     Optional<Finished> later =
         timeline.from(earlier).stream().filter(other -> goesThere.test(other.evidence().target())).findFirst();

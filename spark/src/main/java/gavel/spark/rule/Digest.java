@@ -7,7 +7,7 @@ import java.security.NoSuchAlgorithmException;
 import java.util.HexFormat;
 import java.util.stream.Stream;
 
-/** Short values that stand for long ones. They are stored, so they must never change. */
+/** Hashes texts and bytes. The digests are stored, so the way they are computed must never change. */
 public final class Digest {
   private final MessageDigest sha256;
 

@@ -4,7 +4,7 @@ import gavel.spark.rule.Choices.Choice;
 import gavel.spark.rule.Evidence.Role;
 import gavel.spark.rule.Target.Mode;
 
-/** The verdicts where only the user can know: what a setting says to do, or else a stop that names the setting. */
+/** The verdicts for cases that only the user can decide: what a setting says to do, or else a stop that names the setting. */
 record Doubts(Target target, Choices choices) {
   static final String COULD_DOUBLE = "Skipping it could lose rows, and running it could double them";
   private static final String CHOSEN = Choices.CHANGED_WRITE + " says so";
@@ -15,8 +15,8 @@ record Doubts(Target target, Choices choices) {
   }
 
   /**
-   * For a write that is known to be the finished one, and that a later write keeps from being made again. The stop offers
-   * neither {@code replace} nor {@code run}, under which that later write would apply its change twice.
+   * For a write that is known to be the finished one, but cannot be made again because a later write would have to be too. The
+   * stop offers neither {@code replace} nor {@code run}, under which that later write would apply its change twice.
    */
   Verdict unrepeatable(Difference difference, Remains remains, String reason, String danger) {
     Finished earlier = difference.earlier;
@@ -56,7 +56,7 @@ record Doubts(Target target, Choices choices) {
 
   Verdict missing(Finished earlier, Remains remains, String more) {
     String chosen = Choices.MISSING_OUTPUT + " says so";
-    // That would make an empty table, which the application may go on to rename over the real one.
+    // Skipping a moved table's creation would make an empty table, which the application may then rename over the real one.
     boolean maySkip = !target.createsTable() || remains.movedTo().isEmpty();
     if (choices.onMissingOutput() == Choice.RUN) {
       return Verdict.run(earlier, Role.REDONE, chosen);

@@ -17,12 +17,12 @@ final class Downstream {
   private final Listing listing;
   private final List<Finished> affected = new ArrayList<>();
   private final List<Finished> readers = new ArrayList<>();
-  /** For the write itself and those that are affected. */
+  /** The first step that writes to each target, among the write itself and the affected ones. */
   private final Map<Target, Integer> firstStepTo = new HashMap<>();
-  /** For the write and all after it. */
+  /** The last step that writes to each target, among the write and all after it. */
   private final Map<Target, Integer> lastStepTo = new HashMap<>();
 
-  /** If its rows stay the same, then its readers need not be made again. */
+  /** If {@code rowsChange} is false, the write's readers need not be made again. */
   Downstream(Finished write, boolean rowsChange, Timeline timeline, Listing listing) {
     this.timeline = timeline;
     this.listing = listing;
@@ -44,7 +44,7 @@ final class Downstream {
     }
   }
 
-  /** A write that cannot be made again, because it or a later one has changed its input. */
+  /** An affected write that cannot be made again, because it or a later one has changed its input. */
   Optional<Finished> fedBack() {
     return affected.stream().filter(write -> lastStepTo.entrySet().stream().anyMatch(last ->
         last.getValue() >= timeline.step(write) && write.evidence().inputs().overlaps(last.getKey())
@@ -61,7 +61,7 @@ final class Downstream {
     return (earlier.overwrites() || later.overwrites()) && earlier.overlaps(later.scope());
   }
 
-  /** Whether an affected overwrite will have emptied that place by the time that the application is at the write. */
+  /** Whether an affected overwrite will have emptied that place by the time that the application reaches the write. */
   private boolean clearedBefore(Finished write, Target place) {
     return firstStepTo.entrySet().stream()
         .anyMatch(first -> first.getValue() < timeline.step(write) && first.getKey().clears(place));

@@ -12,7 +12,7 @@ public record Evidence(String session, int step, Role role, Target target, Query
     long bytes, long writtenMillis, long removedOutside) {
   /** How a write relates to the earlier one of its step. */
   public enum Role {
-    /** There is none. */
+    /** There is no earlier write. */
     FIRST,
     /** It is the same write, on all that the earlier one read and perhaps more. Its files replace the earlier one's. */
     REDONE,

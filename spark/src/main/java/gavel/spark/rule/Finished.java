@@ -5,7 +5,7 @@ import java.util.Map;
 /**
  * A write that the job has published.
  *
- * @param number its stage's
+ * @param number the number of its stage
  * @param files how many data files it published
  * @param replaced how many data files it removed of the job's other writes, by their numbers
  * @param repeats the number of the earlier write of its step, or {@link #NONE}

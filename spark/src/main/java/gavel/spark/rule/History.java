@@ -12,7 +12,7 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
 
-/** A job's finished writes, and which of them this run of the application has come to. Not safe for two threads. */
+/** A job's finished writes, and which of them this run of the application has reached. Not safe for two threads. */
 public final class History {
   private final Map<Integer, Finished> byNumber = new HashMap<>();
   private final Map<String, Finished> byTag = new HashMap<>();
@@ -35,12 +35,12 @@ public final class History {
     lastStep = Math.max(lastStep, step);
   }
 
-  /** This process made or skipped the write under a SparkContext that has stopped. */
+  /** Records that this process made or skipped the write under a SparkContext that has stopped. */
   public void noteEarlierContext(Finished write) {
     ofEarlierContext.add(step(write));
   }
 
-  /** Takes a final verdict to skip or run, and gives the write's step, which no other write will be taken for. */
+  /** Records a final verdict to skip or run, and returns the write's step. No other write is then matched with that step. */
   public int reach(Write write, Verdict verdict) {
     Finished earlier = verdict.earlier();
     int step = earlier == null || (verdict.role() == Role.CHANGED && overtaken(earlier)) ? ++lastStep : step(earlier);
@@ -55,14 +55,14 @@ public final class History {
     return step;
   }
 
-  /** Whether this run has come to a later step that reads there. Whatever is written there now comes after that step. */
+  /** Whether this run has already reached a later step that reads the write's output. A write there now comes after that step. */
   private boolean overtaken(Finished write) {
     return write.evidence() != null && latest().stream()
         .anyMatch(later -> step(later) > step(write) && reached.contains(step(later))
         && later.evidence() != null && later.evidence().inputs().overlaps(write.evidence().target()));
   }
 
-  /** For a write that failed after all, so that a retry is judged afresh. */
+  /** Undoes {@link #reach} for a write that then failed, so that a retry is judged afresh. */
   public void leave(int step) {
     reached.remove(step);
   }
@@ -85,12 +85,12 @@ public final class History {
     return Inputs.of(write, timeline(write.session(), false));
   }
 
-  /** The stand-ins of the steps that this run has come to. */
+  /** The stand-ins of the steps that this run has reached. */
   public List<Finished> standIns() {
     return byNumber.values().stream().filter(write -> write.standIn() && reached.contains(step(write))).toList();
   }
 
-  /** Says which finished writes this run has outdated and then left out, as an application with marker files can. */
+  /** Names the finished writes that this run has made out of date but never reached, as when marker files make it skip steps. */
   public List<String> leftBehind() {
     Timeline timeline = timeline("", false);
     return timeline.pending().stream().filter(timeline::outdated).map(Finished::describe).toList();
@@ -133,7 +133,7 @@ public final class History {
     return ofEarlierContext.contains(step(write));
   }
 
-  /** A skipped write whose files hold other values than this query would draw, or null. */
+  /** A skipped write that shares a draw with this query, but whose files hold other random values, or null. */
   Finished skippedWithDrawsOf(Query query) {
     return query.draws().stream().filter(skippedByDraw::containsKey).findFirst().map(skippedByDraw::get).orElse(null);
   }

@@ -10,9 +10,9 @@ import java.util.TreeMap;
 /**
  * The files that a finished write read, in a bounded space.
  *
- * @param roots cover the paths that its query named
- * @param rootsDigest stands for exactly those paths
- * @param arrangement stands for which of its sources named which
+ * @param roots a few paths that cover all those that its query named
+ * @param rootsDigest a digest of exactly the paths that it named
+ * @param arrangement a digest of which source named which path
  * @param outside the files that this job did not write
  * @param own how many files it read of each of the job's writes, by their numbers
  */
@@ -40,7 +40,7 @@ public record Inputs(Set<String> roots, long rootsDigest, String arrangement, Li
       return files.size() == count && versions(files) == versions;
     }
 
-    /** The one file too many, if these are the group's and one more. The digest is a sum, so that is the difference. */
+    /** The extra file, if these are the group's files and one more. The digest is a sum, so the difference is that file's. */
     Optional<DataFile> surplus(List<DataFile> files) {
       long difference = versions(files) - versions;
       return files.size() != count + 1 ? Optional.empty()
@@ -67,7 +67,7 @@ public record Inputs(Set<String> roots, long rootsDigest, String arrangement, Li
     return rootsDigest == Digest.ofSet(write.roots().stream());
   }
 
-  /** As when {@code a EXCEPT b} has become {@code b EXCEPT a}. */
+  /** Whether the write has the same paths in other positions, as when {@code a EXCEPT b} has become {@code b EXCEPT a}. */
   boolean rearrangedIn(Write write) {
     return hasRootsOf(write) && !arrangement.equals(Digest.of(write.roots().toString()));
   }

@@ -13,8 +13,10 @@ public interface Listing {
   Search search(String tag, String directory);
 
   /**
+   * The result of a search.
+   *
    * @param found a file's path, or null
-   * @param sawSiblings whether it got through at least all that is under the directory's parent
+   * @param sawSiblings whether the search covered at least everything under the directory's parent
    */
   record Search(String found, boolean sawSiblings) {}
 }

@@ -40,7 +40,7 @@ public final class Paths {
     }
   }
 
-  /** At most so many paths that cover all of these. The fullest directories are the first to stand in for their files. */
+  /** At most {@code most} paths that cover all of these. The fullest directories are the first to replace their files. */
   static Set<String> summarize(Collection<String> paths, int most) {
     Set<String> kept = new TreeSet<>(paths);
     while (kept.size() > most || kept.stream().mapToLong(String::length).sum() > (long) most * CHARACTERS_EACH) {
@@ -48,7 +48,8 @@ public final class Paths {
           kept.stream().collect(Collectors.groupingBy(Paths::parent, TreeMap::new, Collectors.toList()));
       List<List<String>> fullestFirst =
           byParent.values().stream().sorted(Comparator.comparingInt(siblings -> -siblings.size())).toList();
-      // Files that are alone in their directories go up together, or one would be taken to the root before the rest move.
+      // Files that are alone in their directories are all replaced in one pass. Otherwise one path would be shortened up to the
+      // root before the rest are touched.
       int fewest = Math.min(2, fullestFirst.get(0).size());
       for (List<String> siblings : fullestFirst) {
         if (siblings.size() < fewest || (siblings.size() < fullestFirst.get(0).size() / 2)) {
@@ -61,7 +62,7 @@ public final class Paths {
     return kept;
   }
 
-  /** The first few, for a message. */
+  /** The first few names, for a message. */
   static String some(Collection<String> names) {
     String first = names.stream().sorted().limit(NAMED_IN_A_MESSAGE).collect(Collectors.joining(", "));
     return names.size() <= NAMED_IN_A_MESSAGE ? first : first + " and " + (names.size() - NAMED_IN_A_MESSAGE) + " more";

@@ -29,12 +29,12 @@ public record Query(Map<Part, String> parts, Visibility visibility, Set<Long> dr
       this.words = words;
     }
 
-    /** Whether equal rows would still not make equal files. */
+    /** Whether a difference in this part changes the files even if the rows are equal. */
     public boolean changesFiles() {
       return this == FORMAT || this == COLUMNS;
     }
 
-    /** These can differ between two runs of the same statement, as a pickle does when the script's path changes. */
+    /** Whether this part can differ between two runs of the same statement, as a pickle does when the script's path changes. */
     boolean incidental() {
       return this == DRIVER_ROWS || this == FUNCTIONS || this == CODE_VERSION || this == SETTINGS;
     }
@@ -43,7 +43,7 @@ public record Query(Map<Part, String> parts, Visibility visibility, Set<Long> dr
   /** How much of what decides the rows is in the digests and the files. */
   public enum Visibility {
     WHOLE,
-    /** All but the code that a user function calls. */
+    /** Everything except the code that a user function calls. */
     ALL_DATA,
     /** A source has no version, like JDBC or an RDD. */
     PARTIAL
@@ -68,7 +68,7 @@ public record Query(Map<Part, String> parts, Visibility visibility, Set<Long> dr
     return parts.containsKey(Part.DRIVER_ROWS);
   }
 
-  /** Stands for the statement, whatever its incidental parts. */
+  /** A digest of the statement, without its incidental parts. */
   String statement() {
     return Digest.of(Arrays.stream(Part.values()).filter(part -> !part.incidental()).map(this::digest).toList().toString());
   }

@@ -17,11 +17,14 @@ final class Remains {
   private final Timeline timeline;
   private final Listing listing;
   private final Map<String, Map<String, List<DataFile>>> byScopeAndTag = new HashMap<>();
-  /** By their makers' numbers, the files that are not missing: later overwrites removed them, and those are still there. */
+  /**
+   * By the number of a write, how many of its files were removed by later overwrites that are still in place.
+   * Those files do not count as missing.
+   */
   private final Map<Integer, Long> replacedLater = new HashMap<>();
   private final Set<Target> tablesReplacedLater = new HashSet<>();
 
-  /** The target is the write's own, if it recorded one. */
+  /** {@code target} is used only if the finished write recorded none. */
   Remains(Finished write, Target target, Timeline timeline, Listing listing) {
     this.write = write;
     this.timeline = timeline;
@@ -67,7 +70,7 @@ final class Remains {
 
   /** Whether there is any sign that its files were picked out or compacted, and not deleted with all the rest. */
   boolean mayBeElsewhere() {
-    // TRUNCATE leaves the marker of a partitioned table too.
+    // A lone _SUCCESS is no sign for a table, since TRUNCATE also leaves that of a partitioned table.
     boolean onlyMarker = target.kind() == Kind.DIRECTORY && all(target).isEmpty() && listing.exists(target.scope() + "/_SUCCESS");
     return filesLeft() > 0 || newerFile().isPresent() || onlyMarker
         || (!listing.exists(target.directory()) && !listing.search(write.tag(), target.scope()).sawSiblings());
@@ -92,7 +95,7 @@ final class Remains {
         .filter(file -> timeline.maker(file) == null || !timeline.notBefore(write, timeline.maker(file))).toList();
   }
 
-  /** Where files of its step are. */
+  /** The directories that hold files of any write of this step. */
   Set<String> directories() {
     return timeline.versions(write).stream().flatMap(version -> files(version).stream()).map(DataFile::directory)
         .collect(Collectors.toSet());

@@ -13,7 +13,7 @@ final class Repetition {
   /** Null until the write's tasks have run. */
   private final Computed computed;
   private final Finished earlier;
-  /** Other writes of this run need the same random choices as this one, and the earlier one's are lost. */
+  /** Whether other writes of this run need the same random values as this one, while the earlier write's cannot be replayed. */
   private final boolean drawAgain;
   private final Timeline timeline;
   private final Listing listing;
@@ -32,7 +32,7 @@ final class Repetition {
     this.remains = new Remains(earlier, write.target(), timeline, listing);
   }
 
-  /** Nothing has changed from outside, or nothing that shows in its rows. */
+  /** The verdict when nothing has changed from outside, or nothing that shows in the write's rows. */
   Verdict unchanged(Difference difference) {
     if (difference.fedBack()) {
       return fedBack(difference);
@@ -70,7 +70,10 @@ final class Repetition {
     return redo.action() == Action.RUN ? ifNotMoved(redo) : redo;
   }
 
-  /** As in {@code tmp = table + delta; table = tmp}. To run the first write again would add the delta twice. */
+  /**
+   * The verdict when the job's own writes have changed this one's input. In {@code tmp = table + delta; table = tmp}, running the
+   * first write again would add the delta twice.
+   */
   private Verdict fedBack(Difference difference) {
     if (remains.inPlace()) {
       boolean stale = remains.intruders(write.target()).stream().anyMatch(file -> timeline.maker(file) != null);
@@ -92,7 +95,10 @@ final class Repetition {
     return !doubts.settledMissing() && remains.newerFile().isEmpty() && remains.movedTo().isEmpty() && isDeletedCopy(earlier);
   }
 
-  /** Whether a write is gone, and was on the way from a table back into that table. Any other may be one that users read. */
+  /**
+   * Whether a write's output is deleted, and was only a temporary copy on the way from a table back into that table, like tmp in
+   * {@code tmp = table + delta; table = tmp}. Any other output may be one that users read.
+   */
   private boolean isDeletedCopy(Finished copy) {
     Target target = copy.evidence().target();
     if (target.mode() == Mode.APPEND || target.mode() == Mode.DYNAMIC_OVERWRITE
@@ -140,7 +146,7 @@ final class Repetition {
         .orElse(Verdict.run(earlier, role, reason));
   }
 
-  /** Why else publishing the rows that were computed could be wrong. */
+  /** Any other reason why publishing the computed rows could be wrong. */
   private Optional<String> obstacle(Role role, Downstream downstream) {
     return leftoverPartitions(role)
         .or(() -> role == Role.REDONE ? Optional.empty() : readOwnEffect().or(() -> downstream.append()
@@ -157,7 +163,7 @@ final class Repetition {
     if (leftovers.isEmpty()) {
       return Optional.empty();
     }
-    // They can be removed only if they are surely this write's, and it overwrote nothing there.
+    // The leftovers can be removed only if they are surely this write's, and it overwrote nothing there.
     boolean overwrote = timeline.removedOutside(earlier) || timeline.versions(earlier).stream()
         .flatMap(version -> version.replaced().keySet().stream())
         .anyMatch(victim -> timeline.step(timeline.byNumber(victim)) != timeline.step(earlier));
@@ -165,7 +171,10 @@ final class Repetition {
         : Optional.of("It no longer writes to " + Paths.some(leftovers) + ", where the earlier rows would stay");
   }
 
-  /** As in {@code (table + delta).localCheckpoint().write(table)}, where the write's own plan shows no table. */
+  /**
+   * Finds a write that read its own effect through an action, as in {@code (table + delta).localCheckpoint().write(table)}, where
+   * the write's own plan shows no table.
+   */
   private Optional<String> readOwnEffect() {
     return timeline.from(earlier).stream()
         .filter(later -> write.reads().paths().stream().anyMatch(later.evidence().target()::overlaps)).findFirst()

@@ -10,7 +10,7 @@ public record Target(String directory, String scope, Mode mode, Kind kind) {
   public enum Kind {
     DIRECTORY,
     TABLE,
-    /** That of a CREATE TABLE AS SELECT, or of a saveAsTable that makes its table. */
+    /** The table of a CREATE TABLE AS SELECT, or of a saveAsTable that creates its table. */
     NEW_TABLE
   }
 
@@ -36,7 +36,7 @@ public record Target(String directory, String scope, Mode mode, Kind kind) {
     return mode == Mode.OVERWRITE && Paths.contains(scope, other.scope);
   }
 
-  /** Spark drops such a table, with its files, before the write can see them. */
+  /** Whether the write replaces a table. Spark drops such a table, with its files, before the write can see them. */
   boolean dropsTable() {
     return createsTable() && mode == Mode.OVERWRITE;
   }

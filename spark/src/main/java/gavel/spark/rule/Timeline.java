@@ -13,8 +13,8 @@ import java.util.function.Predicate;
 import java.util.stream.Stream;
 
 /**
- * The job's history as one write sees it. A finished write is <i>pending</i> until this run of the application comes to
- * it. If its step is later than that of the write at hand, an undisturbed run would not have its files yet.
+ * The job's history as one write sees it. A finished write is <i>pending</i> until this run of the application reaches it. If its
+ * step is later than that of the write at hand, an undisturbed run would not have its files yet.
  */
 final class Timeline {
   private final History history;
@@ -30,7 +30,7 @@ final class Timeline {
     return history.byNumber(number);
   }
 
-  /** Null if the file is from outside the job. */
+  /** The write that made the file, or null if the file is from outside the job. */
   Finished maker(DataFile file) {
     return history.byTag(file.tag());
   }
@@ -59,12 +59,12 @@ final class Timeline {
     return allPending;
   }
 
-  /** Whether the other is that write, or one that the application will come to after it. */
+  /** Whether {@code other} is pending, and is {@code write} or comes after it. */
   boolean notBefore(Finished write, Finished other) {
     return pending(other) && step(other) >= step(write);
   }
 
-  /** The same, as a list of those that have evidence. */
+  /** The pending writes that have evidence, from this write's step on. */
   List<Finished> from(Finished write) {
     return pending().stream().filter(other -> other.evidence() != null && step(other) >= step(write)).toList();
   }

@@ -5,16 +5,16 @@ import gavel.spark.rule.Evidence.Role;
 /**
  * What to do with a write.
  *
- * @param earlier the finished write that this one is taken for, or null
+ * @param earlier the finished write that this one is matched with, or null
  * @param role what a write that runs is to the earlier one
- * @param reason completes a sentence about the write. It is empty if the job has nothing to say about it
+ * @param reason a clause for the log or the error, or empty if there is nothing to report
  */
 public record Verdict(Action action, Finished earlier, Role role, String reason) {
   public enum Action {
     SKIP,
     /** Run its tasks, and ask again with their rows. */
     COMPARE,
-    /** Before its tasks have run, this too means to run them and ask again. */
+    /** Publish it. If its tasks have not run yet, run them and ask again, as for COMPARE. */
     RUN,
     STOP
   }

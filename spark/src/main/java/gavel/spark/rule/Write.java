@@ -3,9 +3,9 @@ package gavel.spark.rule;
 import java.util.List;
 
 /**
- * The write that the application has come to.
+ * The write that the application has reached.
  *
- * @param session empty, but for a server's client that has named no job. Such a client's writes match only its own
+ * @param session empty, except for a Connect or Thrift client that has named no job. Such a client's writes match only its own
  * @param place a digest of the output directory, which is all that the first format of records keeps of it
  * @param roots the paths that the query names, source by source
  * @param files those that it would read, after partitions are pruned
@@ -13,7 +13,7 @@ import java.util.List;
  */
 public record Write(String session, String place, Target target, Query query, List<String> roots, List<DataFile> files,
     Reads reads, boolean sharesDraws) {
-  /** The same for a write and its repetition, even if files have arrived. */
+  /** A digest that is the same for a write and its repetition, even if input files have arrived. */
   public String likeness() {
     return Digest.of(query.statement() + " " + Digest.ofSet(roots.stream()));
   }

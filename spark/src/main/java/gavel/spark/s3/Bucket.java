@@ -32,7 +32,7 @@ public interface Bucket {
   /** An upload that is neither completed nor aborted. */
   record Pending(String key, String id) {}
 
-  /** Whether this is S3A or a subclass of it. It goes by name, since hadoop-aws may be absent. */
+  /** Whether this is S3A or a subclass of it. It compares class names, since hadoop-aws may be absent. */
   static boolean serves(FileSystem fs) {
     for (Class<?> type = fs.getClass(); type != null; type = type.getSuperclass()) {
       if (type.getName().equals("org.apache.hadoop.fs.s3a.S3AFileSystem")) {
@@ -84,10 +84,13 @@ public interface Bucket {
   /** Empty if the upload is gone. */
   List<Part> listParts(String key, String id) throws IOException;
 
-  /** Replaces whatever is at the key. Also returns if the upload is gone, so only {@link #head} tells whether it worked. */
+  /**
+   * Replaces whatever is at the key.
+   * It also returns normally if the upload is gone, so only {@link #head} tells whether it worked.
+   */
   void complete(String key, String id, List<Part> parts) throws IOException;
 
-  /** Also returns if the upload is gone. */
+  /** Also returns normally if the upload is gone. */
   void abort(String key, String id) throws IOException;
 
   List<Pending> listUploads(String prefix) throws IOException;

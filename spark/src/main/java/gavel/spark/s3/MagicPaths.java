@@ -75,7 +75,7 @@ public final class MagicPaths {
 
   /** Without magic, S3A would write an ordinary object at the path, and the file would be left out of the output. */
   private static S3AFileSystem requireMagic(FileSystem fs) throws IOException {
-    // This explains a file system that is not S3A, or an S3A that Gavel cannot use.
+    // Called only for its error, which explains a file system that is not S3A, or an S3A that Gavel cannot use.
     Bucket.of(fs);
     S3AFileSystem s3a = (S3AFileSystem) fs;
     String obstacle = s3a.isCSEEnabled() ? "fs.s3a.encryption.algorithm asks for client-side encryption"
@@ -143,7 +143,7 @@ public final class MagicPaths {
     return parts;
   }
 
-  /** Null if it is off, and on a Hadoop that has no such tracker, and so ignores the setting. */
+  /** S3A's in-memory tracker of uploads. Null if it is off, or if this Hadoop has none and so ignores the setting. */
   private static Class<?> memoryTracker(FileSystem fs) {
     try {
       return !fs.getConf().getBoolean(IN_MEMORY, false) ? null

@@ -41,7 +41,7 @@ final class Requests {
     }
   }
 
-  /** Null if some of the given arguments have no place. */
+  /** The arguments for these parameter types, or null if some of the given arguments fit none. */
   private static Object[] fit(Class<?>[] types, Object[] given) throws ReflectiveOperationException {
     Object[] arguments = new Object[types.length];
     int used = 0;

@@ -19,7 +19,7 @@ import org.apache.hadoop.fs.s3a.impl.StoreContext;
 import org.apache.hadoop.fs.store.audit.AuditSpan;
 import org.apache.hadoop.util.functional.CallableRaisingIOE;
 
-/** All of a bucket that is the same on both SDKs: retries, the errors that are answers, pages and batches. */
+/** The part of a bucket that is the same on both SDKs: retries, expected errors, paging and batches. */
 final class S3ABucket implements Bucket {
   /** The most that S3 takes in one delete, or gives in one page. */
   private static final int MAX_KEYS = 1_000;
@@ -46,7 +46,7 @@ final class S3ABucket implements Bucket {
   S3ABucket(FileSystem s3a) throws ReflectiveOperationException {
     fs = (S3AFileSystem) s3a;
     context = fs.createStoreContext();
-    // Hadoop decides, since both SDKs may be on the class path, and EMR runs Spark 3.5 on v2.
+    // Pick the SDK by Hadoop's API, since both SDKs may be on the class path, and EMR runs Spark 3.5 on v2.
     boolean v2 = Arrays.stream(S3AFileSystem.class.getMethods()).anyMatch(method -> method.getName().equals("getS3AInternals"));
     sdk = v2 ? new SdkV2(fs) : new SdkV1(fs);
     pageSize = Math.min(MAX_KEYS, fs.getConf().getInt("fs.s3a.paging.maximum", MAX_KEYS));
@@ -180,7 +180,7 @@ final class S3ABucket implements Bucket {
     }
   }
 
-  /** Settles the refusals that S3A's policy gets wrong for us: Hadoop 3.3 retries a 412, and 3.5 gives up on a 409. */
+  /** Handles the refusals for which S3A's retry policy is wrong here: Hadoop 3.3 retries a 412, and 3.5 gives up on a 409. */
   private <T> T once(Predicate<Refusal> expected, CallableRaisingIOE<T> request) throws IOException {
     try {
       return request.apply();

@@ -109,7 +109,7 @@ final class SdkV1 implements Sdk {
 
   @Override
   public Page<NumberedPart> listParts(String key, String id, Cursor from, int limit) throws IOException {
-    // S3A never lists parts. Another of its requests has the bucket's name, which may be an access point's ARN.
+    // S3A has no builder for this request. The bucket's name, which may be an access point's ARN, comes from another one.
     var request = new ListPartsRequest(abortRequest(key, id).getBucketName(), key, id).withMaxParts(limit);
     var reply = client.listParts(request.withPartNumberMarker(from.marker() == null ? null : Integer.valueOf(from.marker())));
     var parts = reply.getParts().stream().map(one -> new NumberedPart(one.getPartNumber(), new Part(one.getETag(), null, null)));

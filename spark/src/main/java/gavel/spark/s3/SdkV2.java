@@ -105,7 +105,7 @@ final class SdkV2 implements Sdk {
 
   @Override
   public Page<NumberedPart> listParts(String key, String id, Cursor from, int limit) throws IOException {
-    // S3A never lists parts. S3 wants an SSE-C key for this exactly when it wants one for a Complete.
+    // S3A has no builder for this request. S3 wants an SSE-C key for it exactly when it wants one for a Complete.
     var like = completeRequest(key, id, List.of());
     var reply = client.listParts(ListPartsRequest.builder().bucket(like.bucket()).key(key).uploadId(id).maxParts(limit)
         .partNumberMarker(from.marker() == null ? null : Integer.valueOf(from.marker()))

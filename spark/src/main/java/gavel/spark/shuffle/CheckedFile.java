@@ -31,7 +31,7 @@ final class CheckedFile {
     this.name = (Store.name(Paths.parent(path)) + "/" + Store.name(path)).getBytes(StandardCharsets.UTF_8);
   }
 
-  /** Gives the file's size. It is not synced, since a file that a power cut has damaged only costs its task again. */
+  /** Writes the file, and returns its size. It is not synced, since damage from a power cut only makes its task run again. */
   long write(InputStream content) throws IOException {
     byte[] page = new byte[PAGE_BYTES];
     long pages = 0;
@@ -50,7 +50,7 @@ final class CheckedFile {
     return store.open(path);
   }
 
-  /** The position counts content only. */
+  /** {@code position} counts bytes of content, without the CRCs. */
   byte[] read(Store.Reader file, long position, int length) throws IOException {
     long first = position / CONTENT_BYTES;
     int skip = (int) (position % CONTENT_BYTES);

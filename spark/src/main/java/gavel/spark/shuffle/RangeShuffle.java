@@ -30,7 +30,7 @@ import scala.Tuple2;
 import scala.reflect.ClassTag;
 import scala.reflect.ClassTag$;
 
-/** A shuffle into ranges, with bounds that are given. Spark's own samples new ones each time. */
+/** A range shuffle whose bounds are given. Spark's own would sample new bounds each time. */
 public final class RangeShuffle {
   private static final ClassTag<InternalRow> ROW = ClassTag$.MODULE$.apply(InternalRow.class);
   private static final String BOUNDS = "rangeBounds";

@@ -32,7 +32,7 @@ public final class SavedShuffle {
   /**
    * The sums of all the winners.
    *
-   * @param winners a digest of their attempts, and so a name for the shuffle's rows
+   * @param winners a digest of their attempts, which identifies the shuffle's rows
    */
   public record Totals(String winners, long rows, long dataSize) {}
 
@@ -77,7 +77,7 @@ public final class SavedShuffle {
       LOG.warn("Gavel discards {} map outputs in {}: their files are missing or damaged", winners.size() - kept, directory);
     }
     if (kept > 0) {
-      // Spark drops what was registered if it holds the stage to be indeterminate.
+      // Spark drops the registered outputs of a stage that it takes to be indeterminate, and then runs their tasks.
       writer.expectWinners();
     }
     return kept;
@@ -102,7 +102,7 @@ public final class SavedShuffle {
     return tracker.getStatistics(shuffle);
   }
 
-  /** For when Spark has finished the map stage. Spark's own sums lack the tasks that it did not run. */
+  /** Call this once Spark has finished the map stage. It sums over all winners, since Spark's sums lack the kept tasks. */
   public Totals finish() throws IOException {
     writer.expectWinners();
     List<Winner<MapOutput>> winners = stage.winners(Stage.OPEN, MapOutput.class);

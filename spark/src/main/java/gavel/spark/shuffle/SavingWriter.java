@@ -36,7 +36,7 @@ final class SavingWriter extends ProcessorBase {
   private final boolean retriesMaySkip;
   private volatile boolean hasWinners;
 
-  /** A retry must not skip its work if Spark needs more of it than rows, such as what it adds to an accumulator. */
+  /** {@code retriesMaySkip} is false if Spark needs more from a retry than its rows, such as what it adds to an accumulator. */
   SavingWriter(ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange, ShuffleFiles files, Ballot ballot,
       boolean retriesMaySkip) {
     this.stock = shuffle.shuffleWriterProcessor();

@@ -90,7 +90,7 @@ public final class ShuffleDirectory implements AutoCloseable {
     return IN_USE.contains(shuffleId);
   }
 
-  /** Must be called before Spark's scheduler sees the shuffle. Outputs that were saved under the same key are adopted. */
+  /** Must be called before Spark's scheduler sees the shuffle. Outputs that were saved under the same key are kept. */
   public synchronized SavedShuffle save(String key, ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange,
       boolean retriesMaySkip) throws IOException {
     // Spark 4 prepares a stage in a thread of its own, which can outlive a query that has no more use for it.
@@ -98,7 +98,7 @@ public final class ShuffleDirectory implements AutoCloseable {
       throw new IOException("The write has ended");
     }
     String name = "shuffle-" + Digest.of(path + " " + key);
-    // The fingerprint tells a later driver what to delete, whatever its own setting is.
+    // The stage's fingerprint is the directory, so that a later driver knows what to delete, whatever its own shuffleDir.
     Ballot ballot = parts.open(name, shuffle.rdd().getNumPartitions(), path.toString());
     if (shuffleIds.isEmpty()) {
       Owner.recordShuffles(parts.write(), Store.of(path, conf), path.toUri().getPath());

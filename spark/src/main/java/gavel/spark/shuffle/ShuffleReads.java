@@ -111,7 +111,7 @@ final class ShuffleReads {
     }
   }
 
-  /** Only for Spark's reader of local blocks, which needs no more than a stream. */
+  /** Implements only what Spark's reader of local blocks needs, which is a stream. */
   private final class Block extends ManagedBuffer {
     private final ShuffleBlockBatchId id;
     private CheckedFile file;
@@ -122,7 +122,7 @@ final class ShuffleReads {
     }
 
     void start() throws IOException {
-      // In the task's thread, which has the user's credentials.
+      // Get the store in the task's thread, which has the user's credentials.
       file = new CheckedFile(files.store(), files.path(id.mapId()));
       first = LOADERS.submit(() -> {
         try (Store.Reader reader = file.open()) {
@@ -148,7 +148,10 @@ final class ShuffleReads {
       }
     }
 
-    /** Spark asks before any block is read, for its metrics and to refuse an empty one. The real size is counted later. */
+    /**
+     * A placeholder. Spark asks before any block is read, for its metrics and to refuse an empty one.
+     * The real size is counted later.
+     */
     @Override
     public long size() {
       return 1;

@@ -8,14 +8,16 @@ import java.io.IOException;
 import java.io.Serializable;
 import org.apache.spark.TaskContext;
 
-/** What the driver gives its tasks so that they can ask to commit. */
+/** What a task needs in order to commit to a stage. The driver makes it, and sends it with the tasks. */
 public record Ballot(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
-  /** The running task. Spark's attempt numbers restart with each attempt of a stage, and its task ids do not. */
+  /**
+   * The running task's attempt. It is numbered by task id, since Spark's attempt numbers restart with each attempt of a stage.
+   */
   public Attempt attempt() {
     return new Attempt(epoch, stageAttempt, Math.toIntExact(TaskContext.get().taskAttemptId()));
   }
 
-  /** For when only tasks know the stage's size. The first call empties the stage, and the rest do nothing. */
+  /** Starts the stage from a task, when only tasks know its size. The first call empties the stage, and the rest do nothing. */
   public void startStage(int partitions, String fingerprint) {
     client.call("StartStage", Client.object().put("job", job).put("epoch", epoch).put("stage", stage)
         .put("stageAttempt", stageAttempt).put("partitions", partitions).put("fingerprint", fingerprint)
@@ -23,8 +25,8 @@ public record Ballot(Client client, String job, String stage, long epoch, int st
   }
 
   /**
-   * Gives the partition's winner, once it has one. Whatever happens, the caller must keep its files. The
-   * error is an ordinary one, since Spark retries a CommitDeniedException without limit.
+   * Commits the running task, and returns the partition's winner, which may be another attempt. Whatever happens, the caller must
+   * keep its files. A denial is thrown as an IOException, since Spark retries a CommitDeniedException without limit.
    */
   public <M> Winner<M> commit(Object manifest, Class<M> type) throws IOException {
     return commit(TaskContext.getPartitionId(), attempt(), manifest, type);
@@ -39,7 +41,10 @@ public record Ballot(Client client, String job, String stage, long epoch, int st
     return Winner.of(reply.path("slot"), type);
   }
 
-  /** The winner of the running task's partition, or null. A report of a denied commit changes nothing, and gives the slot. */
+  /**
+   * The winner of the running task's partition, or null.
+   * It asks by reporting a denied commit, which changes nothing and returns the slot.
+   */
   public <M> Winner<M> findWinner(Class<M> type) throws IOException {
     JsonNode slot = client.call("TaskCompleted", request(TaskContext.getPartitionId(), attempt()).put("epoch", epoch)
         .put("reason", "REASON_COMMIT_DENIED")).path("slot");

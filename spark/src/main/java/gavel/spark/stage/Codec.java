@@ -11,7 +11,7 @@ import java.util.zip.GZIPOutputStream;
 
 /** How manifests, plans and receipts are stored: as JSON, gzipped because file names repeat and Gavel has limits. */
 public final class Codec {
-  /** Format 1 has no such field. What format 2 added is null when format 1 is read. */
+  /** Records of format 1 have no "format" field. The fields that format 2 added are null in them. */
   private static final int FORMAT = 2;
   private static final ObjectMapper JSON = new ObjectMapper();
 
@@ -25,7 +25,7 @@ public final class Codec {
     return bytes.toByteArray();
   }
 
-  /** For the files of an output's log, which people may want to read. */
+  /** Encodes without gzip, for the files of an output's log, which people may want to read. */
   public static byte[] plain(Object value, boolean withFormat) throws IOException {
     JsonNode json = JSON.valueToTree(value);
     if (withFormat && json instanceof ObjectNode object) {

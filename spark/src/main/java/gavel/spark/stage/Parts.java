@@ -13,7 +13,10 @@ import java.util.function.Function;
 import java.util.stream.Collectors;
 import org.apache.commons.collections4.ListUtils;
 
-/** A write's other stages that may be open, such as those of its shuffles. Each is named after it, as in write-0/notes-0. */
+/**
+ * A write's auxiliary stages that may be open: those of its shuffles and notes.
+ * Their names start with the write's, as in write-0/notes-0.
+ */
 public final class Parts {
   private static final int CALLS_IN_BATCH = 1000;
 
@@ -42,7 +45,7 @@ public final class Parts {
     return write.lease().epoch();
   }
 
-  /** For one that an earlier driver left open. */
+  /** Adds a part that an earlier driver left open. */
   public void add(String name) {
     names.add(name);
   }
@@ -55,7 +58,7 @@ public final class Parts {
     return new Stage(write.lease(), write.name() + "/" + name);
   }
 
-  /** Keeps the slots that it has. */
+  /** Starts a part's stage, or starts it again and keeps its committed slots. */
   public Ballot open(String name, int partitions, String fingerprint) {
     names.add(name);
     Ballot ballot = ballots.apply(stage(name));
@@ -68,7 +71,7 @@ public final class Parts {
         .map(stage -> stage.path("fingerprint").asText()).collect(Collectors.toSet());
   }
 
-  /** One that does not end is the next driver's to end. */
+  /** Ends every part. If one fails to end, the next driver ends it. */
   public void end() {
     callForEach("endStage", write.lease().request());
     names.clear();

@@ -80,7 +80,7 @@ public record Stage(Lease lease, String name) {
     expect(ABORTED, lease.client().call("AbortStage", write().put("reason", WITHDRAWN)));
   }
 
-  /** Whether that stage is published, or has stopped with nothing to publish. Then nothing that was staged for it is needed. */
+  /** Whether that stage is published, or has stopped with nothing to publish. Its staged files are then no longer needed. */
   public static boolean isOver(Client client, String job, String stage) {
     JsonNode described = client.call("GetStage", Client.object().put("job", job).put("stage", stage).put("pageSize", 1));
     return Set.of(PUBLISHED, ENDED).contains(described.path("state").asText()) || isWithdrawn(described);

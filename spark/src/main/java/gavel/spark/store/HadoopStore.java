@@ -104,7 +104,7 @@ class HadoopStore implements Store {
     }
   }
 
-  /** The target is the parent: given a directory that exists, Hadoop would move the draft into it instead of failing. */
+  /** The rename's target is the parent. Given a directory that exists, Hadoop would move the draft into it and not fail. */
   @Override
   public void createIfAbsent(String path, byte[] content, String draft) throws IOException {
     String directory = Paths.parent(path);
@@ -131,7 +131,7 @@ class HadoopStore implements Store {
     }
   }
 
-  /** Names are in the NameNode's journal, and a closed file is on its replicas. */
+  /** Nothing to do: names are in the NameNode's journal, and a closed file is on its replicas. */
   @Override
   public void sync(String path) {}
 

@@ -21,8 +21,8 @@ import java.util.Map;
 import java.util.TreeMap;
 
 /**
- * The local file system, without Hadoop. Hadoop's rename falls back on a copy that creates the target's directory,
- * which would let a deposed driver through. Its checksum files are ordinary files here.
+ * The local file system, without Hadoop. Hadoop's rename falls back on a copy that creates the target's directory, so a deposed
+ * driver's rename could succeed. Hadoop's checksum files are ordinary files here.
  */
 public final class LocalStore implements Store {
   private static final int DELETE_TRIES = 100;
@@ -99,7 +99,7 @@ public final class LocalStore implements Store {
     sync(path);
   }
 
-  /** This needs no hard links, which some file systems lack: a directory is never renamed onto one that has a file. */
+  /** Uses a rename, which fails if the target directory has a file. That needs no hard links, which some file systems lack. */
   @Override
   public void createIfAbsent(String path, byte[] content, String draft) throws IOException {
     String directory = Paths.parent(path);
@@ -175,7 +175,7 @@ public final class LocalStore implements Store {
   @Override
   public boolean deleteIfEmpty(String directory) throws IOException {
     try {
-      // A later job may have given a file the name.
+      // A later job may have put a file or a link under this name.
       if (Files.isSymbolicLink(Path.of(directory)) || Files.isRegularFile(Path.of(directory))) {
         return false;
       }

@@ -32,7 +32,7 @@ public final class S3Store extends HadoopStore {
     return bucket;
   }
 
-  /** Relative to the directory. Those that end in a slash only stand for directories. */
+  /** The keys under a directory, relative to it. Those that end in a slash are only directory markers. */
   private List<String> keysUnder(String directory, int limit) throws IOException {
     String prefix = key(directory + "/");
     return bucket.list(prefix, limit).stream().map(key -> key.substring(prefix.length())).toList();

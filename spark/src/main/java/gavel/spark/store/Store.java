@@ -50,12 +50,15 @@ public interface Store {
   /** A directory's names in order, each with whether it is a directory. Empty if it does not exist. */
   Map<String, Boolean> list(String directory) throws IOException;
 
-  /** The first names in a directory, in order. It may give more or fewer than the limit, but none only if there is none. */
+  /**
+   * The first names in a directory, in order.
+   * It may return more or fewer than the limit, but none only if the directory is empty.
+   */
   default List<String> firstNames(String directory, int limit) throws IOException {
     return List.copyOf(list(directory).keySet());
   }
 
-  /** Every file under a directory, relative to it, but for those in directories whose names are skipped. */
+  /** Every file under a directory, relative to it, except those in directories whose names are skipped. */
   default List<String> files(String directory, Predicate<String> skipped) throws IOException {
     List<String> files = new ArrayList<>();
     for (Map.Entry<String, Boolean> entry : list(directory).entrySet()) {

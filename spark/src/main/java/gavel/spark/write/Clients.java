@@ -17,7 +17,10 @@ import scala.Product;
 final class Clients {
   /** For code that runs in the driver itself, whichever session it uses. */
   static final String APPLICATION = "";
-  /** A client may use its session's id again after the server has restarted, and knows nothing of that. */
+  /**
+   * A prefix that differs in each server process, since a client may reuse its session's id after a restart that it did not
+   * notice.
+   */
   private static final String SERVER = UUID.randomUUID() + " ";
   private static final Pattern CONNECT_TAG = Pattern.compile("SparkConnect_OperationTag_User_.*?_Session_([-0-9a-fA-F]{36})_");
   private static final Map<SparkSession, String> THRIFT = Collections.synchronizedMap(new WeakHashMap<>());
@@ -34,7 +37,7 @@ final class Clients {
         ? THRIFT.computeIfAbsent(session, unseen -> UUID.randomUUID().toString()) : APPLICATION;
   }
 
-  /** An application can start a Connect server for itself alone, and is then resubmitted with it. */
+  /** Whether the application started this Connect server for itself alone. The two are then resubmitted together. */
   private static boolean ownsServer(SparkConf conf) {
     return conf.get("spark.api.mode", "").equalsIgnoreCase("connect") || conf.contains("spark.local.connect")
         || conf.get("spark.remote", "").startsWith("local");

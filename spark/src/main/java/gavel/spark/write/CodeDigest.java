@@ -33,7 +33,7 @@ final class CodeDigest {
     this.version = version;
   }
 
-  /** A function has data that cannot be hashed, such as a broadcast variable. */
+  /** Whether a function has data that cannot be hashed, such as a broadcast variable. */
   boolean unreadable() {
     return unreadable;
   }
@@ -59,7 +59,7 @@ final class CodeDigest {
     addVersion(() -> UserCode.pythonVersion(conf, function));
   }
 
-  /** PySpark's createDataFrame makes an RDD of pickled rows that the driver still has. Gives false for any other RDD. */
+  /** Hashes an RDD from PySpark's createDataFrame, whose pickled rows the driver still has. Returns false for any other RDD. */
   boolean addIfFromPythonDriver(RDD<?> rdd, Digest rows) {
     List<RDD<?>> chain = Plans.nodes(rdd);
     if (!(chain.get(0) instanceof ParallelCollectionRDD) || chain.stream().noneMatch(PythonRDD.class::isInstance)
@@ -76,7 +76,7 @@ final class CodeDigest {
     }
     chain.stream().filter(PythonRDD.class::isInstance)
         .forEach(python -> addFunction(() -> UserCode.pickle((PythonFunction) Fields.get(PythonRDD.class, python, "func"))));
-    // The functions may be the user's, and fetch what the rows only name.
+    // The functions may be the user's, and may fetch data that the rows only refer to.
     callsUnknownCode = true;
     return true;
   }

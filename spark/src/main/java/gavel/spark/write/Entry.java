@@ -11,10 +11,10 @@ import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.util.function.Function;
 
-/** One write's stage, as the {@link Ledger} tracks it. Its fields are the ledger's, or the thread's that has claimed it. */
+/** One write's stage, as the {@link Ledger} tracks it. Its fields belong to the ledger, or to the thread that reserved it. */
 final class Entry {
   static final String PREFIX = "write-";
-  /** Stands for the plan until the write's own tasks start. */
+  /** Takes the place of the plan's fingerprint until the write's own tasks start. */
   static final String NO_PLAN = "";
 
   final int number;
@@ -22,9 +22,9 @@ final class Entry {
   final Parts parts;
   /** A digest of the output directory. */
   final String place;
-  /** Helps the next driver to give the stage to the same write. */
+  /** The write's {@link gavel.spark.rule.Write#likeness}, which helps the next driver to give the stage to the same write. */
   String likeness;
-  /** Set from just before it may be sealed until it is finished. */
+  /** The plan to publish by. It is set from just before the stage may be sealed until the write is finished. */
   Plan sealing;
   /** Null until it is finished. */
   Receipt receipt;
@@ -34,7 +34,7 @@ final class Entry {
   boolean swept;
   boolean claimed;
   boolean publishedHere;
-  /** The two parts of the fingerprint that the stage was last started with, or null. */
+  /** The likeness and the plan in the fingerprint that the stage was last started with. Null if it was never started. */
   private String startedLikeness;
   private String startedPlan;
 
@@ -89,7 +89,7 @@ final class Entry {
     return fingerprint.equals(startedPlan);
   }
 
-  /** The stage's fingerprint. An equal plan keeps the one that it had, and with it the committed partitions. */
+  /** The stage's fingerprint. For an unchanged plan it stays the same, so that the stage keeps its committed partitions. */
   String fingerprint(String ofPlan) {
     return place + " " + likenessFor(ofPlan) + " " + ofPlan;
   }

@@ -58,10 +58,10 @@ final class FileWrite {
   private Resumption resumption;
   /** The position of the output's log when the save mode let this write begin, or null if the mode was not asked. */
   private Long admittedAt;
-  /** Set once the verdict is final. */
+  /** The write's step in the history. Null until the verdict is final. */
   private Integer step;
 
-  /** Takes the node above the plan of Spark's own command. */
+  /** {@code node} is Gavel's node above the plan of Spark's own command. */
   FileWrite(SparkSession session, InsertIntoHadoopFsRelationCommand insert, Output output, Draws draws, Command node)
       throws IOException {
     this.session = session;
@@ -102,7 +102,7 @@ final class FileWrite {
 
   private void decideAndRun() throws IOException {
     ledger.recover(output.hadoop());
-    // Before anything goes by what is in the output.
+    // Finish any interrupted publish before anything depends on the output's content.
     long logPosition = new Turns(destination).finishLast();
     ledger.sweepAbandoned(destination);
     boolean succeeded = false;
@@ -153,7 +153,7 @@ final class FileWrite {
     admittedAt = isNew ? logPosition : null;
     destination.probe(layout());
     if (!entry.started()) {
-      // Now, so that the next driver finds the same entry even if this one dies in a shuffle.
+      // Start the stage now, so that the next driver finds the same entry even if this one dies in a shuffle.
       entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
     }
     try (Resumption current = new Resumption(session, planned, entry.parts)) {
@@ -189,7 +189,7 @@ final class FileWrite {
       output.failUnlessIgnored();
       return;
     }
-    // Only records of the first format are compared by it.
+    // This fingerprint is needed only to compare with records of format 1.
     String fingerprint = ledger.finished().stream().allMatch(earlier -> earlier.evidence() != null) ? ""
         : Resumption.fingerprintOfFirstRelease(writeFiles, spec.description());
     Verdict verdict;
@@ -237,7 +237,7 @@ final class FileWrite {
         .plan(output.path(), logPosition, output.changedBy(staged.files()), removals, output.hadoop());
     new Publisher(entry.stage, destination).checkWay(plan);
     dropReplacedTable(earlier);
-    // S3A can be set to abort the uploads under a directory that it deletes.
+    // After a table's drop the winners are checked again: S3A can be set to abort the uploads under a directory that it deletes.
     ledger.publish(entry, plan, destination, output.newTable() == null);
     job.run().notePublished(entry);
     output.addPartitions(staged.files());
@@ -251,7 +251,7 @@ final class FileWrite {
     return output.path().getFileSystem(output.hadoop()).getFileStatus(new Path(null, null, stamp)).getModificationTime();
   }
 
-  /** As late as can be, since it deletes the table's files. No deposed driver should get this far. */
+  /** Called as late as possible, since it deletes the table's files. The lease is confirmed first, to stop a deposed driver. */
   private void dropReplacedTable(Finished earlier) {
     if (output.newTable() == null) {
       return;
@@ -276,7 +276,7 @@ final class FileWrite {
     job.run().noteSkipped(earlier);
   }
 
-  /** Does for a skipped write what Spark's command does after any. */
+  /** Does for a skipped write what Spark's command does after every write: posts metrics, and refreshes caches and statistics. */
   private void report(Finished earlier) {
     Receipt receipt = ledger.entry(earlier).receipt;
     if (receipt.metrics() != null) {

@@ -12,8 +12,8 @@ import org.apache.spark.internal.io.FileNameSpec;
 import scala.Option;
 
 /**
- * The commit protocol that Spark instantiates. In a write that Gavel covers, it keeps Spark's hands off the output. In
- * any other, it says so and is the protocol that Spark would have used.
+ * The commit protocol that Spark instantiates. In a write that Gavel covers, it keeps Spark from touching the output. In any
+ * other, it logs a warning and delegates to the protocol that Spark would have used.
  */
 @SuppressWarnings("deprecation") // Spark 3.5 demands the methods that Spark 4 deprecates.
 public final class JobProtocol extends ProtocolBase {

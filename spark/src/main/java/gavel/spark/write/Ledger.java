@@ -112,7 +112,7 @@ final class Ledger {
   void removeLeftovers(Entry entry, Configuration conf) {
     try {
       if (!entry.open() && entry.sealing == null) {
-        // In this order, so that the next driver finishes what this one does not.
+        // Delete the files before ending the stages that name them, so that the next driver can finish the removal.
         ShuffleDirectory.delete(entry.parts, conf);
         entry.parts.end();
       }
@@ -146,8 +146,9 @@ final class Ledger {
   }
 
   /**
-   * Claims an open stage for that directory, or else a new one. Only a write that repeats no finished one may take a stage
-   * of another likeness, which would otherwise lose the work of the write that was interrupted.
+   * Reserves an open stage for that directory, or else a new one. A stage of another likeness is taken only with
+   * {@code anyLikeness}, for a write that repeats no finished one. A repeated write would destroy the work of the write that was
+   * interrupted.
    */
   synchronized Entry claimUnfinished(Path output, String likeness, boolean anyLikeness) {
     if (lease.finished()) {
@@ -169,7 +170,7 @@ final class Ledger {
     return entry;
   }
 
-  /** The last driver may have died between the end of such a write and its sweep. */
+  /** Sweeps the staging of abandoned writes, since the last driver may have died between ending one and sweeping it. */
   synchronized void sweepAbandoned(Destination destination) {
     String place = place(destination.path());
     for (Entry entry : entries.values()) {
@@ -180,12 +181,12 @@ final class Ledger {
     }
   }
 
-  /** For a write that failed, so that a retry continues it. */
+  /** Frees the entry of a write that failed, so that a retry can reserve and continue it. */
   synchronized void release(Entry entry) {
     entry.claimed = false;
   }
 
-  /** For a stage with nothing to publish, as when a write was computed only to be compared. */
+  /** Ends a stage with nothing to publish, as when a write was computed only to be compared. */
   void abandon(Entry entry) {
     entry.stage.abandon();
     entry.abandoned = true;

@@ -20,7 +20,7 @@ import org.apache.spark.sql.execution.metric.SQLMetrics;
  * @param observed as {@link Observations} takes them
  */
 record Metrics(int partitions, Map<Integer, byte[]> observed) {
-  /** Counts the partitions of earlier drivers too. Spark's command posts these when it ends. */
+  /** Sets the command's metrics, which include the work of earlier drivers. Spark's command posts them when it ends. */
   void set(WriteFilesSpec spec, Staged staged) {
     for (WriteJobStatsTracker tracker : Scala.list(spec.description().statsTrackers())) {
       if (tracker instanceof BasicWriteJobStatsTracker basic) {
@@ -29,7 +29,7 @@ record Metrics(int partitions, Map<Integer, byte[]> observed) {
     }
   }
 
-  /** For a command that does not run. */
+  /** Posts the recorded metrics for a command that is skipped. */
   void post(SparkPlan command, Receipt receipt) {
     SparkPlan root = command instanceof AdaptiveSparkPlanExec adaptive ? adaptive.executedPlan() : command;
     List<SQLMetric> metrics = set(root.metrics(), receipt.files(), receipt.evidence().bytes(), receipt.evidence().rows().count());

@@ -42,7 +42,7 @@ final class NewTable {
     return CURRENT.get() != null && CURRENT.get().hidden;
   }
 
-  /** Whether the job may have made that table, and the application has not come to that write yet. */
+  /** Whether the job may have made that table, and the application has not reached that write yet. */
   static boolean isPending(SparkSession session, CatalogTable table) {
     return table.storage().locationUri().isDefined() && isPending(session, qualified(session, table.location()), true);
   }
@@ -54,7 +54,7 @@ final class NewTable {
   }
 
   /**
-   * Whether the table or its files are there because this job has made them before. A record without evidence may be of an
+   * Whether the table or its files are there because this job has made them before. A record without evidence may belong to an
    * insert, so it counts only where Spark would otherwise fail.
    */
   boolean wasMadeBefore() {
@@ -84,7 +84,7 @@ final class NewTable {
     }
   }
 
-  /** For a saveAsTable that {@link ResubmittedCatalog} has kept from dropping its table, and that must do so after all. */
+  /** Drops the table after all, for a saveAsTable whose own drop {@link ResubmittedCatalog} had prevented. */
   void makeWithheldDrop(Run run) {
     CatalogTable existing = existing();
     if (mode == SaveMode.Overwrite && existing != null && isPending(session, existing)) {
@@ -93,7 +93,9 @@ final class NewTable {
     }
   }
 
-  /** For a write that is about to publish, and has confirmed its lease. Spark's command then creates the table again. */
+  /**
+   * Call this only when the write is about to publish, and has confirmed its lease. Spark's command then creates the table again.
+   */
   void dropIfReplaced(boolean definitionChanged) {
     if (hidden && (definitionChanged || mode == SaveMode.Overwrite)) {
       drop();

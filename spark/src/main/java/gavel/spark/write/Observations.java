@@ -24,7 +24,7 @@ import scala.Tuple2;
 /** The results of a query's {@code observe} calls. They are kept by position, since Spark makes up most of their names. */
 final class Observations {
   private static final Logger LOG = LoggerFactory.getLogger(Observations.class);
-  /** They share a receipt's 64 KiB with the list of inputs. */
+  /** The limit for all results. They share a receipt's 64 KiB with the list of inputs. */
   private static final int MAX_BYTES = 16 << 10;
 
   private final List<String> names;
@@ -47,7 +47,7 @@ final class Observations {
     return taken.values().stream().mapToLong(bytes -> bytes.length).sum() > MAX_BYTES ? null : taken;
   }
 
-  /** Makes a plan that has not run give these results to Spark's listeners. They are null if none were kept. */
+  /** Makes a plan that has not run give these results to Spark's listeners. {@code taken} is null if none were kept. */
   void replay(Map<Integer, byte[]> taken, SparkPlan plan) {
     if (names.isEmpty()) {
       return;

@@ -74,7 +74,10 @@ final class Output {
     return file.isEmpty() ? path.toString() : path + "/" + file;
   }
 
-  /** Spark always overwrites the location of a table that it creates. That would remove the files of later writes. */
+  /**
+   * Spark always overwrites the location of a table that it creates. If the job made the table before, that would remove the
+   * files of later writes, so the statement's own mode is used.
+   */
   private Mode mode() {
     return newTable != null && newTable.hidden() ? target().mode() : modeOfCommand();
   }
@@ -90,18 +93,21 @@ final class Output {
     };
   }
 
-  /** Whether only Spark can make the write. It replaces a link, and spares what that points to. */
+  /**
+   * Whether the write reaches outside its directory, so that only Spark can make it: a partition has another location, or it
+   * overwrites a link. Spark replaces the link, and spares what it points to.
+   */
   boolean reachesElsewhere() {
     return partitions.anyElsewhere() || (insert.mode() == SaveMode.Overwrite && store.isLink(path.toUri().getPath()));
   }
 
-  /** Whether the save mode keeps a new write out. Only a publish creates the output, so an interrupted one may go on. */
+  /** Whether the save mode refuses a new write. An interrupted write is not refused, since only a publish creates the output. */
   boolean refusesNewWrite() throws IOException {
     return (mode() == Mode.ERROR_IF_EXISTS || mode() == Mode.IGNORE) && store.exists(path.toUri().getPath())
         && !(mode() == Mode.IGNORE && insert.ifPartitionNotExists() && !partitions.any());
   }
 
-  /** For a write that the save mode keeps out. */
+  /** Handles a write that the save mode refuses. */
   void failUnlessIgnored() {
     if (mode() == Mode.ERROR_IF_EXISTS) {
       Output.<RuntimeException>raise(QueryCompilationErrors.outputPathAlreadyExistsError(path));
@@ -125,13 +131,13 @@ final class Output {
     if (!tags.isEmpty() && !overwritten.contains("")) {
       layout.files(store, "").stream().filter(file -> tags.contains(DataFile.tagOf(file))).forEach(removals::add);
     }
-    // Not by the tag: after Gavel is restored from a backup, the output can have files of this very stage.
+    // Spare the new files by name, not by tag: after Gavel is restored from a backup, old files can have this stage's tag.
     removals.removeAll(staged.names());
     removals.remove(Layout.SUCCESS);
     return List.copyOf(removals);
   }
 
-  /** What a publish of these files changes, and so what no other job may change between its plan and its turn. */
+  /** What a publish of these files changes. No other job may change that between this write's plan and its publish. */
   Scope changedBy(List<String> files) {
     boolean byFiles = mode() == Mode.APPEND || mode() == Mode.DYNAMIC_OVERWRITE;
     return Scope.of(byFiles ? directories(files) : Set.of(scope()), mode() != Mode.APPEND);
@@ -176,7 +182,7 @@ final class Output {
     return files.stream().map(Paths::parent).collect(Collectors.toCollection(TreeSet::new));
   }
 
-  /** Applications catch Spark's AnalysisException, which Java holds to be checked. */
+  /** Throws without declaring it. Applications catch Spark's AnalysisException, which Java treats as checked. */
   @SuppressWarnings("unchecked")
   private static <T extends Throwable> void raise(Throwable error) throws T {
     throw (T) error;

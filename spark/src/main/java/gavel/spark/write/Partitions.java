@@ -24,8 +24,8 @@ import scala.Tuple2;
 import scala.collection.immutable.Map;
 
 /**
- * The catalog's list of a table's partitions, if it keeps one. A catalog cannot fence a deposed driver, so these
- * changes go by what is on disk now, not by what the write did, and never delete a file.
+ * The catalog's list of a table's partitions, if it keeps one. A catalog cannot fence a deposed driver, so these changes depend
+ * on what is on disk now, not on what the write did, and never delete a file.
  */
 final class Partitions {
   private static final Logger LOG = LoggerFactory.getLogger(Partitions.class);
@@ -69,7 +69,7 @@ final class Partitions {
     }
   }
 
-  /** Drops the partitions that have no data, if the filter takes their directories, relative to the table's. */
+  /** Drops the empty partitions whose directories, relative to the table's, pass the filter. */
   void dropEmpty(Predicate<String> among) throws IOException {
     List<Map<String, String>> empty = new ArrayList<>();
     for (CatalogTablePartition partition : matching()) {
@@ -83,7 +83,7 @@ final class Partitions {
     }
     LOG.debug("Dropping partitions of {}", output);
     new AlterTableDropPartitionCommand(table.identifier(), Scala.seq(empty), true, false, true).run(session);
-    // If this driver was paused just before that, its successor may have filled some of them again.
+    // If this driver was paused just before the drop, its successor may have filled some of the partitions again.
     List<Map<String, String>> filled = new ArrayList<>();
     for (Map<String, String> spec : empty) {
       if (hasData(spec)) {

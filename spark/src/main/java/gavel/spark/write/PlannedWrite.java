@@ -76,7 +76,8 @@ final class PlannedWrite implements Resumption.Write {
 
   @Override
   public void execute() {
-    // Spark's UI follows a plan only under an execution id of its own. But an Observation ends with the first such execution.
+    // Spark's UI shows a new plan only under an execution id of its own. A query with an Observation is not given one, since the
+    // Observation would end with the first such execution.
     if (again == null || Plans.nodes(draws.analyzed()).stream().anyMatch(CollectMetrics.class::isInstance)) {
       plan().executeCollect();
     } else {

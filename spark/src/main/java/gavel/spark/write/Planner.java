@@ -96,7 +96,9 @@ final class Planner extends SparkStrategy {
     return true;
   }
 
-  /** A stream restarts from its checkpoint, so its next batch would be taken for its first, and skipped. */
+  /**
+   * Streams are not covered. A stream restarts from its checkpoint, so its next batch would be taken for its first, and skipped.
+   */
   private boolean inStream() {
     return STREAM_PROPERTIES.stream().anyMatch(key -> session.sparkContext().getLocalProperty(key) != null);
   }

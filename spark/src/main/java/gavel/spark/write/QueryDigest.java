@@ -63,11 +63,11 @@ import scala.Product;
 import scala.reflect.ClassTag;
 
 /**
- * Hashes every field of an analyzed query, but for what differs between two runs of the same program. Unlike a
- * physical plan's digest, it says nothing of which partition a row is in, so it takes any operator.
+ * Hashes every field of an analyzed query, except what differs between two runs of the same program. Unlike a physical plan's
+ * digest, it says nothing of which partition a row is in, so it works for any operator.
  */
 final class QueryDigest {
-  /** Other settings change only how fast the same rows come. */
+  /** The settings that can change a result. Others change only how fast the same rows are computed. */
   private static final Pattern SETTINGS_FOR_ROWS = Pattern.compile("spark\\.sql\\.(legacy|ansi|session|parquet|orc|avro|csv|json"
       + "|xml|datetime|function|parser|decimalOperations|files\\.ignore|caseSensitive|mapKeyDedup|storeAssignment"
       + "|timestampType).*");
@@ -104,7 +104,9 @@ final class QueryDigest {
     }
   }
 
-  /** A job that has finished cannot compare rows, and takes the code that it cannot see to be unchanged. */
+  /**
+   * {@code trustCode} is for a finished job. It cannot compare rows, so it assumes that code which it cannot see is unchanged.
+   */
   Query query(Set<Long> caches, boolean trustCode) {
     Map<Part, String> digests = new EnumMap<>(Part.class);
     parts.forEach((part, digest) -> digests.put(part, Digest.of(digest.finish())));
@@ -119,7 +121,10 @@ final class QueryDigest {
     return samples;
   }
 
-  /** An insert gives the query the table's names and types with a projection, where creating that table does not. */
+  /**
+   * Hashes the query without its outer projections that only rename. An insert adds one for the table's names and types, and the
+   * creation of that table does not.
+   */
   private void addWithoutRenaming(LogicalPlan query) {
     List<ExprId> columns = Scala.list(query.output()).stream().map(Attribute::exprId).toList();
     LogicalPlan node = query;

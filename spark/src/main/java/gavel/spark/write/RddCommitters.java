@@ -25,7 +25,7 @@ final class RddCommitters {
   public static final class Factory extends PathOutputCommitterFactory {
     @Override
     public PathOutputCommitter createOutputCommitter(Path output, TaskAttemptContext context) throws IOException {
-      // Naming this factory hides those of single file systems, such as S3A's, which must still have their way.
+      // Setting this factory overrides those of single file systems, such as S3A's. So look up the one that it hides.
       Configuration without = new Configuration(context.getConfiguration());
       without.unset(FACTORY_KEY);
       PathOutputCommitterFactory stock = getCommitterFactory(output, without);

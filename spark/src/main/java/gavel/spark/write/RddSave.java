@@ -21,7 +21,7 @@ import org.apache.spark.SparkContext;
 
 /** The driver's side of an RDD save. It is published like any other write, but always computed from scratch. */
 final class RddSave {
-  /** Hadoop makes committers anew as it likes, but Spark runs a save from start to end in one thread. */
+  /** Hadoop may make a new committer at any time, but Spark runs a save from start to end in one thread. */
   private static final ThreadLocal<RddSave> CURRENT = new ThreadLocal<>();
 
   private final Run run;
@@ -48,7 +48,7 @@ final class RddSave {
 
   /** Gives false if the save is left to the stock committer. */
   static boolean begin(Path path, Configuration conf) throws IOException {
-    // Spark SQL copies its settings into the job's. Its uncovered writes come here too, and have already said so.
+    // Spark SQL's uncovered writes come here too, and have already warned. They are known by the SQL settings in the job's.
     if (path == null || conf.get(JobProtocol.KEY) != null) {
       return false;
     }
@@ -56,7 +56,8 @@ final class RddSave {
     Path output = path.getFileSystem(conf).makeQualified(path);
     Run run = writes.runs().ofContext();
     run.ledger().recover(conf);
-    // These files' names are not unique. An old one could pass for a new one, and on S3 a sweep could not find their uploads.
+    // A save's file names are not unique, so S3 and outputs that have files are not covered. An old file could pass for a new
+    // one, and on S3 a sweep could not find the uploads.
     Destination destination = writes.covers(output, conf) && !Bucket.serves(output.getFileSystem(conf))
         ? Destination.of(output, conf) : null;
     long logPosition = destination == null ? 0 : new Turns(destination).finishLast();
@@ -68,7 +69,7 @@ final class RddSave {
     run.lease().journal().writeBegan(output.toString());
     // Under a name of its own, so that no DataFrame write is taken for this one.
     Entry entry = run.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd", true);
-    // Only tasks are told how many partitions there are. Until the first starts the stage again, it has none.
+    // Only tasks are told how many partitions there are. The stage has none until the first task starts it again.
     entry.start(run.ballot(entry.stage).stageAttempt(), 0, "", true);
     Owner.recordStaging(entry.stage, destination);
     RddTask task = new RddTask(run.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());

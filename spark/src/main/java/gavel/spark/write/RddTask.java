@@ -46,7 +46,8 @@ record RddTask(Ballot ballot, String fingerprint, Path output, String tag) imple
       throw new IOException(directory() + " has vanished");
     }
     ballot.startStage(TaskContext.get().numPartitions(), fingerprint);
-    // Spark would take this task's success for that of a winner that may have read another version of a shuffle.
+    // Fail if the winner is from another attempt of Spark's stage. It may have read another version of a shuffle, and Spark would
+    // take this task's success for the winner's.
     Manifest winner = Manifest.read(ballot.commit(manifest, JsonNode.class).manifest());
     if (TaskDetails.of(winner).sparkStageAttempt() != details.sparkStageAttempt()) {
       throw new IOException("A task of another attempt at this stage has committed this part of " + output);

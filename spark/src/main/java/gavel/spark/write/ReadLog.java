@@ -26,7 +26,7 @@ import org.apache.spark.storage.RDDInfo;
 
 /** When each client first read each path with an action such as collect, whose result can reach any later write. */
 final class ReadLog extends SparkListener {
-  /** These plan a part of a query whose whole has been noted, or is a write. */
+  /** These classes plan only a part of a query, whose whole is a write or has already been noted. */
   private static final Set<String> PART_PLANNERS = Set.of("org.apache.spark.sql.execution.PlanSubqueries",
       "org.apache.spark.sql.execution.adaptive.InsertAdaptiveSparkPlan",
       "org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec",
@@ -50,7 +50,7 @@ final class ReadLog extends SparkListener {
     }
   }
 
-  /** For actions on RDDs. Spark names those of textFile and its kin for their paths. */
+  /** Notes the reads of actions on RDDs. Spark names the RDDs of textFile and similar methods after their paths. */
   @Override
   public void onJobStart(SparkListenerJobStart job) {
     for (StageInfo stage : Scala.list(job.stageInfos())) {

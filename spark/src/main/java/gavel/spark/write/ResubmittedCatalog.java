@@ -10,10 +10,10 @@ import org.apache.spark.sql.catalyst.catalog.SessionCatalog;
 import org.apache.spark.sql.execution.command.CreateDataSourceTableAsSelectCommand;
 
 /**
- * A session's catalog in a job that may have made tables before. Where a table exists, saveAsTable fails or drops it
- * before it has a plan that any extension could see. So this tells it that the table does not exist, which takes it on to
- * a {@link TableCreation}, and it tells Spark's command the same while that is resumed. To everyone else,
- * the catalog is as it is.
+ * A session's catalog in a job that may have made tables before. If a table exists, saveAsTable fails or drops it before it has a
+ * plan that any extension could see. So this catalog tells saveAsTable that the table does not exist, and the statement goes on
+ * to a {@link TableCreation}. It tells Spark's command the same while the creation is resumed. All other callers see the real
+ * catalog.
  */
 final class ResubmittedCatalog extends ExternalCatalogWithListener {
   private static final Set<String> SAVE_AS_TABLE = Set.of("org.apache.spark.sql.DataFrameWriter",

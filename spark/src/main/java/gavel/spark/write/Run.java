@@ -28,7 +28,7 @@ final class Run {
   private final AtomicInteger stageAttempts = new AtomicInteger();
   private final ConcurrentHashMap<String, Long> skippedNanos = new ConcurrentHashMap<>();
 
-  /** The set has the tags of the writes that the same application has made or skipped in this process. */
+  /** {@code metBefore} has the tags of the writes that the same application has made or skipped in this process. */
   Run(Lease lease, Set<String> metBefore) throws IOException {
     this.lease = lease;
     this.ledger = new Ledger(lease, this::ballot);
@@ -76,19 +76,21 @@ final class Run {
         .map(Finished::tag).collect(Collectors.toSet());
   }
 
-  /** Stops a deposed driver before a step that Gavel cannot fence. One that is paused just after this gets through. */
+  /**
+   * Stops a deposed driver before a step that Gavel cannot fence. A driver that is paused just after this check is not stopped.
+   */
   void confirmLease() {
     if (!lease.finished()) {
       lease.client().call("RenewJob", lease.request());
     }
   }
 
-  /** A ballot later than any before, as a reset needs. */
+  /** A context with a higher stage attempt than any before, which a reset of the stage needs. */
   Ballot ballot(Stage stage) {
     return new Ballot(lease.client(), lease.job(), stage.name(), lease.epoch(), stageAttempts.getAndIncrement());
   }
 
-  /** Leaves no stand-in for a reader to take for real rows, and says what the application has left outdated. */
+  /** Deletes the stand-ins, so that no reader takes them for real rows, and logs the writes that the run has left out of date. */
   void end(Configuration conf) {
     for (String write : ledger.withHistory(History::leftBehind)) {
       LOG.error("Gavel job {} has finished {} earlier. This run has changed its input or removed its files, and has not "

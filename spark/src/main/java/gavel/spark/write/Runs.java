@@ -18,7 +18,10 @@ import org.slf4j.LoggerFactory;
 final class Runs {
   static final String JOB = "spark.gavel.job";
   private static final Logger LOG = LoggerFactory.getLogger(Runs.class);
-  /** By client, since a client's new session is a resubmission, while an application's new context may not be. */
+  /**
+   * The tags of the writes that each client has made or skipped. They are kept by client because a client's new session is a
+   * resubmission, while an application's new SparkContext may not be.
+   */
   private static final Map<String, Set<String>> MET_IN_THIS_PROCESS = new ConcurrentHashMap<>();
 
   /** A job that a session has named. Acquiring one can take long, so each has its own lock. */
@@ -112,7 +115,7 @@ final class Runs {
     }
   }
 
-  /** Lets another server have the client's jobs. */
+  /** Releases the client's jobs, so that another Spark server can acquire them. */
   void clientLeft(String client) {
     for (Named held : named.values()) {
       synchronized (held) {

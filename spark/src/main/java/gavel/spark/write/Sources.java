@@ -30,7 +30,7 @@ import org.apache.spark.sql.execution.datasources.PartitionDirectory;
 final class Sources {
   private static final TreeNodeTag<Listed> LISTED = new TreeNodeTag<>("gavel_listed");
 
-  /** A DataFrame keeps the list of files that it was made with, until Spark refreshes it. */
+  /** When a DataFrame listed its files. It keeps that list until Spark refreshes it. */
   private record Listed(WeakReference<Object> files, long nanos) {}
 
   private final SparkSession session;
@@ -52,7 +52,7 @@ final class Sources {
     }
   }
 
-  /** Source by source. */
+  /** The paths that the query names, source by source. */
   List<String> roots() {
     return logical.stream().map(Sources::index).filter(index -> index != null).flatMap(index -> roots(index).stream()).toList();
   }

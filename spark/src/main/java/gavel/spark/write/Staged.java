@@ -12,7 +12,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 
-/** The sum of the winners' manifests: the names of all their files, and the data files with their size and their rows. */
+/** The totals of the winners' manifests: the names of all files, and the data files with their total size and rows. */
 record Staged(Set<String> names, List<String> files, long bytes, Rows rows) {
   static Staged of(List<Winner<Manifest>> winners, Layout layout, boolean allColumns) throws IOException {
     List<String> files = new ArrayList<>();

@@ -1,6 +1,6 @@
 package gavel.spark.write;
 
-/** Both skipping a write and running it could be wrong. Nothing of its output has been changed. */
+/** Thrown when both skipping a write and running it could be wrong. The write has not changed its output. */
 final class Stop extends IllegalStateException {
   Stop(String message) {
     super(message);

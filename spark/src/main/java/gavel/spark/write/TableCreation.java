@@ -64,17 +64,20 @@ final class TableCreation {
     ResubmittedCatalog.install(session);
     CatalogTable definition = create.table();
     if (table.managed()) {
-      // Spark checks that this location is empty, but writes a managed table to its default one.
+      // Spark checks that the given location is empty, but writes a managed table to its default one. So give it an unused one.
       URI unused = table.location().suffix("-" + UUID.randomUUID()).toUri();
       definition = Scala.with(definition, STORAGE_FIELD, Scala.with(definition.storage(), LOCATION_FIELD, Option.apply(unused)));
     }
-    // In this mode, Spark takes a location that has files. The write goes by the statement's own mode.
+    // In Overwrite mode, Spark accepts a location that has files. The write still follows the statement's own mode.
     table.create(new ExecutedCommandExec(new CreateDataSourceTableAsSelectCommand(definition, SaveMode.Overwrite,
         create.query(), create.outputColumnNames())), true);
     session.sessionState().catalog().refreshTable(definition.identifier());
   }
 
-  /** Hive's command can die with the table made and empty. A stage that is still open then shows that it is this job's. */
+  /**
+   * Hive's command can die after it has made the table, and leave it empty. So a stage is kept open meanwhile, which tells the
+   * next driver that the table is this job's.
+   */
   private void createBeforeWriting(Run run, Configuration hadoop, SparkPlan stock) {
     SaveMode mode = (SaveMode) command.productElement(HIVE_MODE_FIELD);
     NewTable table = new NewTable(session, (CatalogTable) command.productElement(HIVE_TABLE_FIELD), mode);
@@ -83,7 +86,7 @@ final class TableCreation {
       stock.executeCollect();
       return;
     }
-    // Under a name of its own, so that no write takes it.
+    // The stage has a place of its own, so that no write reserves it.
     Entry mark = run.ledger().claimUnfinished(table.location().suffix("/_table"), "table", true);
     try {
       CatalogTable existing = table.existing();

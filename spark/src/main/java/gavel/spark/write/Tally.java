@@ -67,7 +67,7 @@ final class Tally extends UnaryNode {
     private final List<Expression> hashed;
     private final boolean projects;
     private final RowSet seen = new RowSet();
-    /** Most rows are in Spark's binary form already, so it is made when the first one needs it. */
+    /** Made only when a row needs it, since most rows are already in Spark's binary form. */
     private UnsafeProjection projection;
 
     Counter(Iterator<InternalRow> rows, List<Expression> hashed, boolean projects) {

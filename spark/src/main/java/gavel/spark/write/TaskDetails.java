@@ -9,7 +9,7 @@ import org.apache.spark.TaskContext;
  * What an attempt's manifest has beside its files.
  *
  * @param sparkStageAttempt which attempt of Spark's stage made them
- * @param rows null for an RDD save, and in the first format of records
+ * @param rows null in records of format 1. An RDD save counts no rows, and stores zero
  */
 record TaskDetails(int sparkStageAttempt, Rows rows) {
   static TaskDetails ofRunningTask() {

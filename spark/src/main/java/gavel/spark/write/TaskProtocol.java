@@ -36,7 +36,7 @@ final class TaskProtocol extends ProtocolBase {
     this.layout = layout;
   }
 
-  /** For the tasks of Spark jobs that are submitted from now on, each of which gets its own copy of this. */
+  /** Sets the context for the Spark jobs that are submitted from now on. Each task gets its own copy of this protocol. */
   void use(Ballot next) {
     ballot = next;
   }
@@ -87,7 +87,7 @@ final class TaskProtocol extends ProtocolBase {
       try {
         ballot.commit(manifest, JsonNode.class);
       } catch (IOException denied) {
-        // The stage's sweep may have been and gone.
+        // If the stage is over, its sweep may already have run, so abortTask must remove this attempt's files.
         mayWin = !Stage.isOver(ballot.client(), ballot.job(), ballot.stage());
         throw denied;
       }
@@ -99,7 +99,7 @@ final class TaskProtocol extends ProtocolBase {
 
   @Override
   public void abortTask(TaskAttemptContext context) {
-    // Once Commit is sent, a late copy of it may still win.
+    // Once Commit is sent, the files must stay, since a late copy of the request may still win.
     if (!mayWin) {
       // A task that is killed has been interrupted, and S3A would then refuse every request.
       boolean interrupted = Thread.interrupted();

@@ -19,7 +19,7 @@ import org.apache.spark.scheduler.SparkListenerTaskEnd;
 import org.apache.spark.scheduler.SparkListenerTaskStart;
 import org.apache.spark.scheduler.TaskInfo;
 
-/** Tells each Gavel job's journal of the Spark tasks that fail for it, and of the one that has run longest. */
+/** Reports the Spark tasks that fail, and the one that has run longest, to the journal of their Gavel job. */
 final class TaskReports extends SparkListener {
   /** A stage that is running. Its tasks are by id, oldest first. */
   private static final class Running {
@@ -59,7 +59,7 @@ final class TaskReports extends SparkListener {
   public void onJobEnd(SparkListenerJobEnd end) {
     Journal journal = sparkJobs.remove(end.jobId());
     String error = end.jobResult() instanceof JobFailed failed ? String.valueOf(failed.exception().getMessage()) : null;
-    // A query that goes well may cancel jobs that it no longer needs.
+    // A cancelled job is not a failure, since a successful query may cancel jobs that it no longer needs.
     if (journal != null && (error == null || !error.contains("Job " + end.jobId() + " cancelled"))) {
       journal.sparkJobEnded(error);
     }

@@ -27,7 +27,7 @@ final class Uncovered {
         destination);
   }
 
-  /** For commands that do not go through Spark's file writer. Gives whether this is one. */
+  /** Warns of a command that writes without Spark's file writer. Returns whether the plan is such a command. */
   static boolean warnIfConnector(LogicalPlan plan, SQLConf conf) {
     String destination = destination(plan, conf);
     if (destination != null) {
@@ -36,7 +36,9 @@ final class Uncovered {
     return destination != null;
   }
 
-  /** Never a URL or the options, which may hold a password. */
+  /**
+   * Names the destination by its table or path. It leaves out the other options, such as a JDBC URL, which may hold a password.
+   */
   private static String destination(LogicalPlan plan, SQLConf conf) {
     if (plan instanceof SaveIntoDataSourceCommand save) {
       String name = Scala.sorted(save.options()).entrySet().stream().filter(option -> option.getKey().matches("(?i)dbtable|path"))

@@ -29,7 +29,7 @@ final class Variation {
       "RowNumber");
   private static final Set<String> ORDERED_OPERATORS = Set.of("GlobalLimit", "Deduplicate", "Sample");
 
-  /** Made of the clock, counters and random values alone, like a load's timestamp or a generated key. */
+  /** The columns that are made only of the clock, counters and random values, like a load's timestamp or a generated key. */
   private final Set<ExprId> generated = new HashSet<>();
   private final Set<ExprId> varying = new HashSet<>();
   private final List<Attribute> output;

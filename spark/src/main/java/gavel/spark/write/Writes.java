@@ -19,7 +19,7 @@ import org.slf4j.LoggerFactory;
 public final class Writes implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Writes.class);
   private static final String EXTENSIONS = "spark.sql.extensions";
-  /** Spark makes the extension by name, so it finds its way here through this. A JVM has one SparkContext at most. */
+  /** Static, since Spark instantiates the extension by name and can pass it nothing. A JVM has at most one SparkContext. */
   private static volatile Writes current;
 
   private final SparkContext spark;
@@ -36,7 +36,7 @@ public final class Writes implements AutoCloseable {
    * Must run before any SparkSession exists.
    *
    * @param jobSetting the lease's job as the user spelled it, which is how a session may inherit it
-   * @param acquire for a job that a session names
+   * @param acquire acquires a job that a session names
    */
   public static Writes install(SparkContext spark, Lease lease, String jobSetting, Function<String, Lease> acquire)
       throws IOException {
@@ -89,11 +89,11 @@ public final class Writes implements AutoCloseable {
     return current != null;
   }
 
-  /** Only some file systems rename atomically, and no rename reaches a root or a mount point from beside it. */
+  /** Only some file systems rename atomically. A root or a mount point is not covered, since staging would be outside it. */
   boolean covers(Path output, Configuration conf) throws IOException {
     String schemes = spark.conf().get("spark.gavel.schemes", null);
     String scheme = output.toUri().getScheme();
-    // By its class, since s3:// is S3A on some platforms and not on others.
+    // S3A is recognized by its class, since s3:// is S3A on some platforms and not on others.
     boolean chosen = schemes != null ? List.of(schemes.split("\\s*,\\s*")).contains(scheme)
         : scheme.equals("file") || scheme.equals("hdfs") || Bucket.serves(output.getFileSystem(conf));
     return chosen && !output.isRoot() && !(scheme.equals("file") && LocalStore.onAnotherDevice(output.toUri().getPath()));

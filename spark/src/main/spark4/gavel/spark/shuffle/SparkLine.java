@@ -35,7 +35,7 @@ final class SparkLine {
 
   static void replaceResolver(SparkEnv env, IndexShuffleBlockResolver resolver) {
     Fields.set(SortShuffleManager.class, env.shuffleManager(), "shuffleBlockResolver", resolver);
-    // The block manager copies it at its first use, under this lock.
+    // The block manager copies the resolver at its first use, under this lock.
     synchronized (env.blockManager()) {
       Fields.set(BlockManager.class, env.blockManager(), "shuffleBlockResolver", resolver);
     }

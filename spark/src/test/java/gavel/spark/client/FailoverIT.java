@@ -18,7 +18,7 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** No try can time out within these tests, so a call that leaves the paused leader does so for its successor. */
+/** No try can time out in these tests, so a call leaves the paused leader only because it has found the new one. */
 @Timeout(value = 300, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
 class FailoverIT {
   private static final Duration NEVER = Duration.ofHours(1);

@@ -23,7 +23,7 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
-/** No try can time out within these tests, so a call that leaves a server does so for a new leader. */
+/** No try can time out in these tests, so a call leaves a server only because it has found a new leader. */
 @Timeout(value = 120, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
 @Tag("sample")
 class FailoverTest {
@@ -59,7 +59,7 @@ class FailoverTest {
     return term;
   }
 
-  /** As a long poll, which sends no probes however slow the machine is. */
+  /** Makes the call as a long poll, which sends no probes however slow the machine is. */
   private static void learnTerm(Client client) {
     assertEquals(5, client.call("GetJob", Client.object(), NEVER, NEVER).path("term").asLong());
   }

@@ -31,7 +31,7 @@ class LeaseIT {
   @Test
   void aLiveDriverKeepsItsJobAndAKilledOneDoesNotHoldUpTheNext() throws Exception {
     try (GavelCluster gavel = new GavelCluster()) {
-      // A kill between two of the holder's calls goes unnoticed, so it may take another job.
+      // A kill between two of the holder's AttendJob calls goes unnoticed, so the test then tries again with another job.
       Await.until("a takeover before the lease's end", () -> {
         String job = UUID.randomUUID().toString();
         try (Child holder = Spark.java(LeaseIT.class.getName(), Map.of(), Map.of(), gavel.servers(), job)) {

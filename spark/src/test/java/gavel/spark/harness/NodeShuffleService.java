@@ -17,7 +17,7 @@ import org.apache.spark.network.shuffle.ExternalBlockHandler;
 import org.apache.spark.network.util.MapConfigProvider;
 import org.apache.spark.network.util.TransportConf;
 
-/** Spark's external shuffle service inside a NodeManager, on that node's address. Spark's own would take every interface. */
+/** Spark's external shuffle service inside a NodeManager, on that node's address. Spark's own would listen on every interface. */
 public final class NodeShuffleService extends AuxiliaryService {
   static final String NAME = "spark_shuffle";
   static final String PORT_KEY = "spark.shuffle.service.port";

@@ -29,7 +29,7 @@ public final class S3 {
   private final AtomicInteger roots = new AtomicInteger();
   private final JsonNode server;
 
-  /** As Rule in {@code internal/s3test}. An empty operation or key matches all, and zero times is no limit. */
+  /** Mirrors Rule in {@code internal/s3test}. An empty operation or key matches all, and zero times is no limit. */
   public record Rule(String fault, String operation, String key, int every, int times) {}
 
   private S3() throws Exception {
@@ -92,7 +92,7 @@ public final class S3 {
     return configuration;
   }
 
-  /** Replaces the proxy's settings, which are as Settings in {@code internal/s3test}, such as {@code delayMs}. */
+  /** Replaces the proxy's settings, which mirror Settings in {@code internal/s3test}, such as {@code delayMs}. */
   public void set(Map<String, ?> settings) throws Exception {
     Map<String, Object> all = new HashMap<>(settings);
     // Spark's readers fail on a directory that SeaweedFS still lists after its last object has gone.

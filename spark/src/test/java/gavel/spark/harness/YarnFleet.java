@@ -29,7 +29,7 @@ public final class YarnFleet implements AutoCloseable {
   static final String DONE = "done: ";
   private static final String INCLUDE_FILE = "include";
   private static final String EXCLUDE_FILE = "exclude.xml";
-  /** Five for each ResourceManager, the web's first, and then the shuffle services'. */
+  /** Five ports for each ResourceManager, with the web ports first, and then one for the shuffle services. */
   private static final int PORTS = 11;
 
   private final Path directory = Scratch.directory("yarn");
@@ -107,7 +107,10 @@ public final class YarnFleet implements AutoCloseable {
     return conf;
   }
 
-  /** Hadoop 3.3's shaded jars bring another JSON writer, which gives the list of nodes a shape that no installation has. */
+  /**
+   * False on Hadoop 3.3, whose shaded jars bring another JSON writer.
+   * That gives the list of nodes a shape that no real installation has.
+   */
   public static boolean answersAsInstalled() {
     return !VersionInfo.getVersion().startsWith("3.3.");
   }

@@ -25,7 +25,10 @@ import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNodeEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNodeEventType;
 
-/** A JVM of a {@link YarnFleet}: one ResourceManager, or all the nodes. It repeats each command on its input when it is done. */
+/**
+ * A JVM of a {@link YarnFleet}: one ResourceManager, or all the nodes.
+ * It reads commands from its input, and echoes each when done.
+ */
 final class YarnFleetMain {
   private static final StateChangeRequestInfo BY_HAND = new StateChangeRequestInfo(RequestSource.REQUEST_BY_USER);
 

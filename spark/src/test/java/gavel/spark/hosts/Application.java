@@ -35,7 +35,7 @@ abstract class Application {
   static final String END = "<end>";
 
   final ShuffleServices shuffleServices = new ShuffleServices();
-  /** By stage id. */
+  /** The number of attempts, by stage id. */
   final Map<Integer, Integer> attempts = new ConcurrentHashMap<>();
   final Queue<FetchFailed> fetchFailures = new ConcurrentLinkedQueue<>();
   /** Gavel's names for the hosts that Spark knows only by an alias. */
@@ -125,7 +125,7 @@ abstract class Application {
     fetchFailures.clear();
   }
 
-  /** Of the last stage, which reads the shuffle. */
+  /** The number of attempts of the last stage, which reads the shuffle. */
   int readerAttempts() throws Exception {
     awaitEvents();
     return attempts.get(Collections.max(attempts.keySet()));
@@ -135,7 +135,7 @@ abstract class Application {
     return new Gate(Files.createTempDirectory(gates, "gate").toFile());
   }
 
-  /** A case that failed must not hold up the next. */
+  /** Cancels all jobs and opens all gates, so that a case that failed does not hold up the next. */
   void endJobs() throws Exception {
     spark.cancelAllJobs();
     for (File directory : gates.toFile().listFiles()) {
@@ -147,13 +147,13 @@ abstract class Application {
     return spark.parallelize(Collections.nCopies(count, 1), count);
   }
 
-  /** Spark gives each idle executor that it may use one of the first tasks. */
+  /** Finds the hosts that take tasks. Spark gives one of the first tasks to each idle executor that it may use. */
   Set<String> hostsUsed() throws Exception {
     Await.until("idle executors", () -> scheduler().runningTasksByExecutors().values().forall(n -> n.equals(0)));
     return new TreeSet<>(tasks(6).map(one -> Gate.here()).collect());
   }
 
-  /** Waits until the driver has heard. */
+  /** Waits until the driver's scheduler sees the hosts as blacklisted, or as not. */
   void awaitBarred(boolean barred, List<String> hosts) throws Exception {
     Await.until(hosts + " barred: " + barred, () -> {
       synchronized (scheduler()) {

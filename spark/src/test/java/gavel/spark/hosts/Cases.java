@@ -18,13 +18,13 @@ import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaRDD;
 import scala.Tuple2;
 
-/** What the cases of every cluster manager are made of. */
+/** Helpers that the cases of every cluster manager share. */
 abstract class Cases extends Application {
   static final String HOUR = "3600s";
   static final int MAPS = 6;
   static final int REDUCERS = 3;
 
-  /** Another job that never lets go keeps hosts decommissioning for as long as a case needs. */
+  /** This job never releases a host, which keeps hosts decommissioning for as long as a case needs. */
   void startAnotherJob() {
     gavel.call("AcquireJob", Client.object().put("job", "keeper").put("driver", "d").put("ttl", HOUR));
   }
@@ -36,7 +36,7 @@ abstract class Cases extends Application {
     awaitBarred(true, List.of(hosts));
   }
 
-  /** By the time the driver releases a new, unused host, it has acted on every earlier change. */
+  /** Waits until the driver has acted on every earlier change. It has by the time that it releases a new, unused host. */
   void catchUp() throws Exception {
     String witness = UUID.randomUUID().toString();
     decommission(witness, "-1s");

@@ -131,7 +131,7 @@ final class HostCases extends Cases {
     awaitRelease(B);
   }
 
-  /** The driver stops at the gate as it takes this in, when the executor that sent it is already idle. */
+  /** The driver stops at the gate while it deserializes this result. By then the executor that sent it is idle. */
   private record SlowResult(Gate gate, String host) implements Serializable {
     private Object readResolve() throws Exception {
       gate.passFor(host);
@@ -199,7 +199,7 @@ final class HostCases extends Cases {
     int shuffle = spark.sc().newShuffleId() + 1;
     Future<?> write = CompletableFuture.runAsync(() ->
         sql.range(0, 600, 1, MAPS).repartition(12).mapPartitions((MapPartitionsFunction<Long, Long>) ids -> {
-          // Not by partition: a host starts with one that prefers it, which need not be among the first.
+          // The gate is not chosen by partition: a host starts with a partition that prefers it, which may be a late one.
           (early.isOpen() ? late : early).pass();
           return ids;
         }, Encoders.LONG()).write().json(root + "/out"));
@@ -336,14 +336,14 @@ final class HostCases extends Cases {
         "spark.executor.cores", "1", "spark.stage.maxConsecutiveAttempts", "1", "spark.shuffle.io.maxRetries", "0"));
   }
 
-  /** One task needs one executor, and Spark has one. */
+  /** One task needs one executor, and Spark already has one, so it would not ask for another by itself. */
   void aBarredExecutorDoesNotStandInForAUsableOne() throws Exception {
     String first = tasks(1).map(one -> Gate.here()).first();
     drain(first);
     assertNotEquals(first, tasks(1).map(one -> Gate.here()).first());
   }
 
-  /** With the shuffle service the executor has been removed by then. With shuffle tracking it stays, idle. */
+  /** With the shuffle service, the idle executor is removed before the drain. With shuffle tracking it stays. */
   void anIdleHostsOutputsHoldItsDrainAndGoWithIt() throws Exception {
     Gate maps = gate();
     JavaPairRDD<Integer, Integer> shuffle = tasks(3).mapToPair(one -> {

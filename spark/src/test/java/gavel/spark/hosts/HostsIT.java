@@ -79,7 +79,7 @@ class HostsIT {
     return agent;
   }
 
-  /** An agent that says goodbye leaves its host active. */
+  /** An agent that is stopped in good order leaves its host active. */
   private static void stopAgents() throws Exception {
     while (!AGENTS.isEmpty()) {
       try (Child agent = AGENTS.remove(0)) {

@@ -15,7 +15,7 @@ final class ShuffleServices {
   private final int port = Integer.getInteger("spark.shuffle.service.port");
   private final TransportConf conf =
       new TransportConf("shuffle", new MapConfigProvider(Map.of("spark.shuffle.io.serverThreads", "1")));
-  /** They outlive a stop, as the executors' registrations do in a real service's database. */
+  /** These outlive a service's stop, as the executors' registrations do in a real service's database. */
   private final Map<String, TransportContext> contexts = new HashMap<>();
   private final Map<String, TransportServer> servers = new HashMap<>();
 

@@ -131,7 +131,7 @@ class YarnHostsIT {
     driver.run("theFailedFetchDoesNotCount " + leaving);
   }
 
-  /** YARN would keep their containers for the hour, and start no others. */
+  /** YARN would keep the executors' containers for the whole hour, and start no others. */
   @Test
   @Order(4)
   void executorsAreReplacedWhenAllTheirNodesDrain() throws Exception {

@@ -59,7 +59,7 @@ final class YarnSteps extends Cases {
     Await.until("the other reducers", () -> TaskSets.all(scheduler()).get(0).tasksSuccessful() == REDUCERS - 1);
   }
 
-  /** The node's executor is the only idle one. */
+  /** The leaving node's executor is the only idle one, so it would get the tasks if it were not blacklisted. */
   void getsNoTaskAndKeepsItsOutputs(String leaving) throws Exception {
     awaitBarred(true, List.of(leaving));
     waiting = tasks(3).map(one -> Gate.here()).collectAsync();

@@ -9,7 +9,7 @@ import java.util.function.Predicate;
 
 /** Counts a driver's steps, and holds all its threads once any of them reaches a certain one. */
 final class Gate {
-  /** Not an exception, which the driver would clean up after. */
+  /** An Error, since the driver would clean up after an exception. */
   static final class Killed extends Error {}
 
   /** Hears of each call that has returned, before the driver can be held again. */
@@ -37,7 +37,7 @@ final class Gate {
     return new Gate((number, name) -> number == step);
   }
 
-  /** At the first step whose name matches, as in "before rename /data/out/a". */
+  /** Holds at the first step whose name matches, as in "before rename /data/out/a". */
   static Gate at(String regex) {
     return when(name -> name.matches(regex));
   }
@@ -120,7 +120,7 @@ final class Gate {
     return dead;
   }
 
-  /** Up to the one at which it was held, if it was. */
+  /** The number of steps taken, up to the one at which the driver was held, if it was. */
   synchronized int steps() {
     return steps;
   }

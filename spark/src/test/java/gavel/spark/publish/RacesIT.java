@@ -116,7 +116,7 @@ class RacesIT {
   @ParameterizedTest
   @ValueSource(booleans = {true, false})
   void aLostFileIsPutBackAfterAnotherJobHasListedTheOutput(boolean killed) throws IOException {
-    // A driver looks for a Go driver's log before its seal, and again between that and its turn.
+    // A driver checks for a Go driver's log before its seal, and again between the seal and its own log entry.
     AtomicInteger looks = new AtomicInteger();
     Gate afterSeal = Gate.when(step -> step.matches("before list .*/_gavel/log/.*") && looks.incrementAndGet() == 2);
     try (Schedule schedule = new Schedule(cluster.client(), site, List.of(Gate.at(LOGGED), afterSeal))) {
@@ -151,7 +151,7 @@ class RacesIT {
           start first new
           lose new c
           start second more""");
-      // As the first driver would, which has not seen the loss.
+      // Remove what the first driver would, since it has not seen the loss.
       site.delete(output + "/" + Layout.SUCCESS);
       site.delete(find("a").toString());
       play(schedule, """

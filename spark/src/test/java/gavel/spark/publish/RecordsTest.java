@@ -33,7 +33,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Holds the stored records to publishing.proto, and to the examples that Go reads too. */
+/** Checks the stored records against publishing.proto, and against the examples that Go reads too. */
 @Tag("sample")
 class RecordsTest {
   private static final Path EXAMPLES = Path.of("../driver/testdata/publishing/records");
@@ -56,7 +56,7 @@ class RecordsTest {
     return (ObjectNode) JSON.readTree(EXAMPLES.resolve(name).toFile());
   }
 
-  /** As the jar reads that kind of record. */
+  /** Reads the JSON as the jar reads that kind of record. */
   private static Object read(String example, JsonNode json) throws IOException {
     byte[] bytes = JSON.writeValueAsBytes(json);
     return switch (example.split("[-.]")[0]) {

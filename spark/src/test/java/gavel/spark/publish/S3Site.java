@@ -15,7 +15,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.hadoop.fs.FileSystem;
 
-/** The output of one schedule on S3, with whose each upload is. */
+/** The output of one schedule on S3. It tracks which job each upload belongs to. */
 final class S3Site extends Site {
   private record Begun(ScriptJob job, Gate driver, String nonce) {}
 
@@ -65,7 +65,7 @@ final class S3Site extends Site {
   @Override
   void lose(ScriptJob job, String file) throws IOException {
     for (Pending upload : uploads()) {
-      // Before it has its part, it is not yet staged.
+      // An upload counts as staged only once it has its part.
       if (belongsTo(job, upload) && ScriptJob.standsFor(upload.key(), file)
           && !bucket.listParts(upload.key(), upload.id()).isEmpty()) {
         bucket.abort(upload.key(), upload.id());

@@ -115,7 +115,7 @@ final class Schedule implements AutoCloseable {
     jobs.put(name, other == null ? new ScriptJob(name, mode, words, null) : new ScriptJob(name, "overwrite", other.files, other));
   }
 
-  /** The last driver is not told that its lease is released, so to it this is a takeover. */
+  /** Starts a driver. The last one is not told that its lease was released, so it sees a takeover. */
   private Running start(ScriptJob job, Gate gate) throws InterruptedException {
     release(job);
     job.lease = Lease.acquire(client, job.id, Duration.ofHours(1), Duration.ZERO, Client.object());
@@ -152,7 +152,7 @@ final class Schedule implements AutoCloseable {
     }
   }
 
-  /** The driver may fail, but only in a way that the jar means to. */
+  /** The driver may fail, but only with an error that the jar throws on purpose. */
   private void awaitEnd(Running driver) throws Exception {
     try {
       driver.end().get(Await.LIMIT.toSeconds(), TimeUnit.SECONDS);
@@ -166,9 +166,9 @@ final class Schedule implements AutoCloseable {
   }
 
   /**
-   * Spark never uses a name twice, so its own files need no tombstone and would not show a late removal. So a job that
-   * repeats another ends up with that one's names, and the first job with the script's, as an RDD save might leave them.
-   * A file at the top that nothing repeats keeps its tag, so that one publish removes both kinds.
+   * Renames a job's files so that names are reused. Spark never uses a name twice, so its files need no tombstone and would not
+   * reveal a late removal. A job that repeats another gets that job's names, and the first job gets the script's names, as an RDD
+   * save might leave them. A top-level file that nothing repeats keeps its tag, so that one publish removes both kinds.
    */
   private void reuseNames(ScriptJob job) throws IOException {
     boolean isOldOutput = started.isEmpty() && job == jobs.values().iterator().next();

@@ -25,7 +25,7 @@ final class ScriptJob {
   /** By the script's name for the file: the last attempt that Gavel let commit it. */
   final Map<String, Won> winners = new ConcurrentHashMap<>();
   final Set<String> tags = ConcurrentHashMap.newKeySet();
-  /** That of its latest driver. */
+  /** The lease of its latest driver. */
   Lease lease;
 
   ScriptJob(String name, String mode, List<String> files, ScriptJob repeats) {

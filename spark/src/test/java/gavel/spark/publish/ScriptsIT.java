@@ -37,7 +37,7 @@ class ScriptsIT {
   private static final long SEED = Long.getLong("scripts.seed", new Random().nextLong());
   private static final boolean EVERY_STEP = Boolean.getBoolean("scripts.everyStep");
   private static final String ONLY = System.getProperty("scripts.only", ".*");
-  /** How many schedules of a script with two starts are played where the others get every step. */
+  /** With scripts.everyStep, how many random schedules are played of a script that has two starts. */
   private static final int PAIRS = 200;
   private static final int AT_ONCE = 4;
   private static GavelCluster cluster;
@@ -70,7 +70,7 @@ class ScriptsIT {
     onBucket(Script.all(), 1);
   }
 
-  /** For the other line of Spark, whose S3A has another SDK and other magic paths. */
+  /** Also runs on Spark 3.5, whose S3A has another SDK and other magic paths. */
   @Test
   @Tag("sample")
   void takeoversOnS3() throws Exception {
@@ -80,7 +80,7 @@ class ScriptsIT {
   private static void onFileSystem(String root, int sample) throws Exception {
     Configuration conf = new Configuration();
     ForklessFileSystem.use(conf);
-    // By default, closing a file on HDFS often rests 400 ms for the DataNode's report.
+    // By default, closing a file on HDFS often waits 400 ms for the DataNode's report.
     conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 5);
     conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 12);
     Store store = Store.of(new Path(root), conf);
@@ -102,7 +102,7 @@ class ScriptsIT {
     assertFalse(operations.contains("CopyObject") || operations.contains("UploadPartCopy"), "a copy is among " + operations);
   }
 
-  /** Plays so many schedules of each script, and reports the first that fails in each. */
+  /** Plays {@code sample} schedules of each script, and reports the first that fails in each. */
   private static void play(List<Script> scripts, Supplier<Site> sites, int sample) throws IOException {
     Gate counter = Gate.never();
     play(Script.named("killed"), sites.get(), List.of(counter));

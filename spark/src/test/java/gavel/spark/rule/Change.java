@@ -8,7 +8,7 @@ import java.util.Random;
 /**
  * What happens between two attempts.
  *
- * @param step the one whose code, rows or output it concerns
+ * @param step the step whose code, rows or output it concerns
  * @param place the landing directory that it concerns
  */
 record Change(Kind kind, int step, String place, int partition) {
@@ -40,7 +40,7 @@ record Change(Kind kind, int step, String place, int partition) {
   void applyTo(Machine machine, List<Step> steps) throws Exception {
     switch (kind) {
       case FILE_ARRIVES -> machine.put(place, file(place, "late", partition), List.of("late:" + partition));
-      // In a directory without partitions, the row moves to another.
+      // In a directory without partitions, the corrected row may also get another partition value.
       case FILE_IS_CORRECTED -> machine.put(place, file(place, "first", partition),
           List.of("corrected:" + (Step.isPartitioned(place) ? partition : step % 3)));
       case FILE_IS_WITHDRAWN -> machine.deleteFile(place, file(place, "first", partition));

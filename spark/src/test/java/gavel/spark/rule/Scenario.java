@@ -24,14 +24,14 @@ import java.util.stream.Collectors;
  * @param guarded how many of the first steps have marker files, by which the application leaves them out once they are done
  */
 public record Scenario(long seed, List<Step> steps, int guarded, List<Death> deaths, Change change) {
-  /** With {@link Kill#NEVER}, it comes after the step and before its marker. */
+  /** With {@link Kill#NEVER}, the driver dies after the step and before it writes the step's marker file. */
   record Death(int step, Kill kill) {}
 
   public enum End {
     RIGHT,
     STOPPED,
     FAILED,
-    /** Right, but that a temporary copy, which was deleted and could not be made again, is missing. Gavel has said so. */
+    /** Right, except that a temporary copy is missing, which was deleted and could not be made again. Gavel has warned of it. */
     LACKS_A_COPY,
     WRONG
   }
@@ -47,7 +47,8 @@ public record Scenario(long seed, List<Step> steps, int guarded, List<Death> dea
         int step = random.nextInt(3) == 0 ? steps.size() - 1 : random.nextInt(steps.size());
         deaths.add(new Death(step, Kill.values()[random.nextInt(Kill.values().length)]));
       } while (random.nextInt(4) == 0);
-      // To repeat a delete and leave out the write before it would lose rows with no write for Gavel to judge.
+      // Only an application of saves may have markers on just some steps. Repeating a delete while leaving out the write before
+      // it would lose rows, with no write for Gavel to judge.
       boolean onlySaves = steps.stream().allMatch(Save.class::isInstance);
       int guarded = random.nextInt(4) > 0 ? 0 : onlySaves && random.nextBoolean() ? random.nextInt(steps.size()) : steps.size();
       Scenario scenario = new Scenario(seed, steps, guarded, deaths, Change.random(random, steps.size()));
@@ -77,7 +78,7 @@ public record Scenario(long seed, List<Step> steps, int guarded, List<Death> dea
     if (guarded > 0 || !steps.stream().allMatch(step -> step instanceof Save save && save.driverRows().isEmpty())) {
       return false;
     }
-    // A file that arrives is taken in by making writes again, and no write can be whose input a later one has changed.
+    // A file that arrives is taken in by making writes again. That is impossible if a later write has changed a write's input.
     Set<String> read = new HashSet<>();
     boolean repeatable = steps.stream().map(Save.class::cast).allMatch(save -> {
       save.sources().forEach(source -> read.add(source.place()));
@@ -122,7 +123,7 @@ public record Scenario(long seed, List<Step> steps, int guarded, List<Death> dea
         .map(place -> place + " has " + found.get(place) + ", not " + expected.get(place)).collect(Collectors.joining("\n")));
   }
 
-  /** The change comes first, and then one attempt at so many steps. */
+  /** Applies the change first, and then runs the first {@code count} steps once. */
   private ModelMachine undisturbed(int count) throws Exception {
     ModelMachine machine = new ModelMachine(ModelMachine.STOCK);
     fill(machine);

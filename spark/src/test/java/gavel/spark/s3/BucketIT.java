@@ -371,7 +371,7 @@ class BucketIT {
     }
   }
 
-  /** Other tests rely on this, and the class path has only some modules of the SDK. */
+  /** Other tests rely on these calls, which could break since the class path has only some modules of the SDK. */
   @Test
   void s3aWritesRenamesAndReads() throws Exception {
     FileSystem fs = open();
@@ -400,7 +400,7 @@ class BucketIT {
     }
   }
 
-  /** Takes names and values in turn. Every request must be in an audit span. */
+  /** Takes settings as alternating names and values. The file system refuses any request outside an audit span. */
   private FileSystem open(String... settings) throws IOException {
     Configuration configuration = s3.configuration();
     configuration.set("fs.s3a.audit.enabled", "true");

@@ -10,7 +10,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 
-/** Records requests and refuses them, for what the real server does not show. A batch delete fails for one key alone. */
+/** Records requests and refuses them, to test what the real server does not show. A batch delete fails for only one key. */
 final class FakeS3 implements AutoCloseable {
   static final String STUCK_KEY = "stuck";
   static final String CHECKSUM = "c3Vt";

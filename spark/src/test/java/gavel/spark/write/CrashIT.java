@@ -200,7 +200,7 @@ class CrashIT {
     }
   }
 
-  /** What the cases above are measured against. */
+  /** The baseline: the same faults on stock Spark. */
   @Test
   @Tag("slow")
   void stockSparkRecomputesAndDoublesRowsAndADeposedDriverAddsItsOwn() throws Exception {

@@ -172,7 +172,7 @@ final class Driver implements AutoCloseable {
     return send("write", write, action, partition, stage);
   }
 
-  /** Acts when the driver first logs a message that starts so. */
+  /** Acts when the driver first logs a message that starts with {@code step}. */
   Call write(Write write, Action action, String step) throws Exception {
     return send("write", write, action, NO_PARTITION, step);
   }

@@ -40,12 +40,12 @@ public record Gate(String directory, Action action, int partition, String step) 
 
   enum Action {
     WATCH,
-    /** That partition's task and those after it, or else the driver at its step. */
+    /** Holds that partition's task and those after it, or else the driver at its step. */
     HOLD,
     FAIL,
-    /** Holds a map stage, and fails the write's own from its third partition on. */
+    /** Holds a map stage, and fails the write's own stage from its third partition on. */
     HOLD_THEN_FAIL_WRITE,
-    /** Only that partition's first attempt. */
+    /** Holds only that partition's first attempt. */
     HOLD_FIRST_ATTEMPT,
     FAIL_ONCE_AFTER_COMMIT,
     FETCH_FAILURE_AFTER_COMMIT,
@@ -99,7 +99,7 @@ public record Gate(String directory, Action action, int partition, String step) 
       } else {
         task.addTaskCompletionListener((TaskCompletionListener) done -> {
           if (gate.action == Action.FETCH_FAILURE_AFTER_COMMIT) {
-            // Making one is what tells the executor.
+            // Constructing this exception is what reports the fetch failure to the executor.
             throw new IllegalStateException(new MetadataFetchFailedException(0, gate.partition, "the gate"));
           }
           throw new IllegalStateException("stopped by the gate");

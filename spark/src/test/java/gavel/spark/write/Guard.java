@@ -5,7 +5,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 
-/** A piece of the jar's source, what stands there when the guard is off, and the {@link HazardsIT} case that then fails. */
+/**
+ * A guard against a hazard: a piece of the jar's source, its replacement when the guard is off, and the {@link HazardsIT} case
+ * that then fails.
+ */
 record Guard(String hazard, String file, String on, String off) {
   static final List<Guard> ALL = List.of(
       new Guard("statistics", "resume/MapStage", "return totals == null ? stock", "return true ? stock"),

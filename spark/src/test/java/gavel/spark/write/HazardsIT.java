@@ -161,7 +161,7 @@ class HazardsIT extends Interruptions {
     assertEquals("[0]", select("max(attempt)"));
   }
 
-  /** It groups partitions by where their input is. */
+  /** Coalesce groups partitions by where their input is, which differs between drivers. */
   @Test
   void coalesce() throws Exception {
     Write write = write("SELECT /*+ COALESCE(4) */ * FROM (" + OWN_REDUCERS + ")");
@@ -353,8 +353,8 @@ class HazardsIT extends Interruptions {
   }
 
   /**
-   * The left side waits for a slow broadcast, and is then shuffled. But if the right side finishes first, as it does when it
-   * is adopted, it is broadcast and the left is not shuffled at all.
+   * The left side waits for a slow broadcast, and is then shuffled. But if the right side finishes first, as it does when its
+   * outputs are kept, it is broadcast and the left is not shuffled at all.
    */
   private Write interruptAfterLeftSideFinishedFirst() throws Exception {
     Write write = write("SELECT a.id, v FROM (SELECT /*+ BROADCAST(s) */ l.id + s.id id FROM " + IDS + " l JOIN (SELECT id FROM "

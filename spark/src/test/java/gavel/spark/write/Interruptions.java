@@ -17,7 +17,7 @@ import org.apache.commons.lang3.ArrayUtils;
 abstract class Interruptions extends OneJvm {
   /** The ids below 800, in four partitions. */
   static final String IDS = "range(0, 800, 1, 4)";
-  /** No seed decides it. */
+  /** A random value that no seed determines. */
   static final String RANDOM = "java_method('java.lang.Math', 'random')";
 
   @Override

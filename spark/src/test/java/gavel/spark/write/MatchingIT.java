@@ -12,7 +12,7 @@ import java.util.Map;
 import org.apache.commons.io.FileUtils;
 import org.junit.jupiter.api.Test;
 
-/** Writes that could be taken for each other. None may be skipped or doubled in silence. */
+/** Writes that could be mistaken for each other. None may be silently skipped or doubled. */
 class MatchingIT extends OneJvm {
   private static String ids(int from) {
     return "SELECT id FROM range(" + from + ", " + (from + 10) + ", 1, 2)";

@@ -8,8 +8,8 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.TestInfo;
 
 /**
- * For cases that need no signal. They share a cluster and a driver's JVM, both of which end with the tests' own. A write
- * is interrupted by an error, and the application is resubmitted as a new SparkContext.
+ * For cases that need no signal. They share a cluster and a driver's JVM, both of which end with the tests' JVM. A write is
+ * interrupted by an error, and the application is resubmitted as a new SparkContext.
  */
 abstract class OneJvm {
   static GavelCluster gavel;

@@ -33,7 +33,7 @@ record Progress(GavelCluster gavel, String job) {
     return stages(".*/notes-.*", true).stream().mapToInt(stage -> slots(stage).size()).sum();
   }
 
-  /** As if the last driver had died before it could store them. */
+  /** Discards the notes, as if the last driver had died before it could store them. */
   void loseNotes() {
     for (String stage : stages(".*/notes-.*", true)) {
       for (JsonNode slot : slots(stage)) {

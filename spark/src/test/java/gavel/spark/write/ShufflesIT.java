@@ -154,7 +154,7 @@ class ShufflesIT extends Interruptions {
     }
   }
 
-  /** Reads it as "gavel clean" does. */
+  /** Reads the owner record as "gavel clean" does. */
   private void assertOwnerRecord(String prefix, String tag, String output) throws Exception {
     JsonNode owner = new ObjectMapper().readTree(root.resolve(prefix + tag + "/_owner").toFile());
     JsonNode writer = owner.path("writer");

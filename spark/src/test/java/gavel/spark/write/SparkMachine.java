@@ -27,7 +27,7 @@ import org.apache.commons.io.FileUtils;
 final class SparkMachine implements Machine {
   private final GavelCluster gavel;
   private final Driver driver;
-  /** Deep enough that the search for moved files sees only these. */
+  /** Deep enough that the search for moved files sees only this application's. */
   private final Path root = Files.createDirectories(Scratch.directory("generated").resolve("deep/data"));
   private final int logStart;
   private boolean submitted;

@@ -79,7 +79,7 @@ class YarnIT {
     submission.await("the gate " + gate.directory(), () -> Files.exists(gate.file("reached")));
   }
 
-  /** Looks only among this JVM's descendants, so that a stale id cannot name another's process. */
+  /** Looks only among this JVM's descendants, so that a stale id cannot name an unrelated process. */
   private static ProcessHandle applicationMaster(YarnApplication attempt) throws IOException {
     long pid = Long.parseLong(Files.readString(attempt.pidFile()));
     return ProcessHandle.current().descendants().filter(process -> process.pid() == pid).findAny().orElseThrow();
