@@ -24,7 +24,7 @@ step ruff format --no-cache --check python
 step mypy --strict --ignore-missing-imports --cache-dir "$tools/mypy" python
 step mvn --batch-mode --quiet "$@" checkstyle:check
 
-# The lines differ in a thin layer, so unless arguments ask for more, the older one runs the cases that lean on it.
+# The two jars differ only in a thin layer. So without arguments, Spark 3.5 runs only the cases that depend on that layer.
 spark3_options=("$@")
 spark3_cases=()
 if [ $# -eq 0 ]; then
@@ -34,7 +34,7 @@ if [ $# -eq 0 ]; then
     hive_table_dies_empty)
 fi
 
-# The tests below leave a core idle while they wait out leases and timeouts.
+# Install PySpark meanwhile, since the tests below leave a core idle while they wait out leases and timeouts.
 (SPARK_LINE=4 nice ./run.sh install && SPARK_LINE=3 nice ./run.sh install) &
 installing=$!
 step mvn --batch-mode --no-transfer-progress "$@" verify

@@ -20,7 +20,7 @@
     <aws.v1.version>1.12.262</aws.v1.version>
     <aws.v2.version>2.35.4</aws.v2.version>
     <bouncycastle.version>1.82</bouncycastle.version>
-    <!-- Two Maven runs at once each need their own. -->
+    <!-- Two Maven runs at once each need their own build root. -->
     <build.root>${project.basedir}/target</build.root>
     <build.dir>${build.root}</build.dir>
     <skipped.tags>slow</skipped.tags>
@@ -53,8 +53,8 @@
       <version>${hadoop.version}</version>
       <scope>test</scope>
     </dependency>
-    <!-- Both jars have an adapter for each AWS SDK. Users have an SDK's bundle, of up to 686 MB; these few modules do
-         for compiling and testing. The exclusions leave Spark's own Jackson, Joda, Netty and logging in place. -->
+    <!-- Both jars have an adapter for each AWS SDK. Users have an SDK's bundle, of up to 686 MB; these few modules are
+         enough to compile and test. The exclusions leave Spark's own Jackson, Joda, Netty and logging in place. -->
     <dependency>
       <groupId>org.apache.hadoop</groupId>
       <artifactId>hadoop-aws</artifactId>
@@ -172,7 +172,7 @@
           </dependency>
         </dependencies>
         <executions>
-          <!-- javac refuses to extend Spark's ShuffleExchangeExec, over a final method that Scala generates. -->
+          <!-- javac refuses to extend Spark's ShuffleExchangeExec, because of a final method that Scala generates. -->
           <execution>
             <id>exchange</id>
             <phase>process-resources</phase>
@@ -248,7 +248,7 @@
             </goals>
             <configuration>
               <outputDirectory>${project.build.directory}/yarn-jars</outputDirectory>
-              <!-- So that a new version replaces the old one. -->
+              <!-- Without a version in its name, a new jar replaces the old one. -->
               <stripVersion>true</stripVersion>
               <overWriteReleases>true</overWriteReleases>
               <artifactItems>

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds gavel and the jar, installs PySpark under spark/target, and runs one of the programs in python/.
 # Needs Go, Maven, Java 17 and Python 3.10 or later. SPARK_LINE=3 chooses Spark 3.5.
-# PYSPARK_VERSION runs the same jar on another release of that line.
+# PYSPARK_VERSION runs the same jar on another release of that major version.
 set -euo pipefail
 
 case ${1:-} in

@@ -1,4 +1,4 @@
-"""What an application of cases.py runs in."""
+"""The harness in which each application of cases.py runs: first until it dies, and then again."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 
 class Died(Exception):
-    """The first attempt gets no further. The process is killed once every case has come to that."""
+    """The first attempt gets no further. The process is killed once every case has raised this."""
 
 
 @dataclass

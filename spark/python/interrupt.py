@@ -1,7 +1,8 @@
 """Runs an ordinary PySpark application and interrupts it: interrupt.py watch|cancel|kill POINTS SCRIPT ARGUMENT...
 
-POINTS is JSON, and gives for a job group the number of its map and write tasks after which to interrupt it. `kill` is
-kill -9 there. `cancel` cancels that group's jobs. With either, an application that gets to its end is killed then.
+POINTS is JSON, and gives for a job group the number of its map and write tasks after which to interrupt it. At that
+point `kill` sends kill -9, and `cancel` cancels the group's jobs. With either, an application that reaches its end is
+killed there.
 """
 
 import json
@@ -18,17 +19,17 @@ from pyspark.java_gateway import ensure_callback_server_started
 
 
 def kill() -> None:
-    """rig.run gives the driver and its executors a process group of their own."""
+    """Kills the driver and its executors, which rig.run has put in a process group of their own."""
     os.killpg(os.getpgrp(), signal.SIGKILL)
 
 
 def say(line: str) -> None:
-    """In one write, so that the JVM's log cannot split it."""
+    """Prints the line in one write, so that the JVM's log cannot split it."""
     os.write(1, f"interrupt: {line}\n".encode())
 
 
 class Listener:
-    """A query's last task may take less time than a poll from outside would."""
+    """Counts tasks inside the driver, since a poll from outside could take longer than a query's last task."""
 
     class Java:
         implements = ["org.apache.spark.scheduler.SparkListenerInterface"]

@@ -63,7 +63,7 @@ def rerun(here: rig.Rig, smoke: bool) -> None:
 
     _, full = logged_run(here, None, orders, expected)
     done = list(itertools.accumulate(task.seconds for task in full))
-    # The last task is no point to stop at, since it ends the write.
+    # Do not stop at the last task, since it ends the write.
     shares = [seconds / done[-1] for seconds, task in zip(done, full, strict=True) if task.commits][:-1]
     share = min(shares, key=lambda share: abs(share - 0.9))
     arguments = ("kill", json.dumps({"totals": shares.index(share) + 1}), JOB, orders, out)
@@ -74,7 +74,7 @@ def rerun(here: rig.Rig, smoke: bool) -> None:
         raise SystemExit("The write finished before the kill.")
 
     driver, again = logged_run(here, job, orders, out)
-    # In order, since ranges that moved between the drivers could leave each row there once, but unsorted.
+    # Compare in order, since ranges that moved between the drivers could leave each row there once, but unsorted.
     if rows.read(out) != rows.read(expected):
         raise SystemExit("The rerun's rows differ from stock Spark's.")
     seconds = sum(task.seconds for task in again)

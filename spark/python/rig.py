@@ -74,7 +74,7 @@ class Process:
 
 @contextlib.contextmanager
 def run(command: list[str], directory: Path) -> Iterator[Process]:
-    """Leaving the block is kill -9 for the command and all that it started."""
+    """Leaving the block sends kill -9 to the command and all that it started."""
     loopback = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
     with tempfile.NamedTemporaryFile(dir=directory, suffix=".log", delete=False) as log:
         popen = subprocess.Popen(
@@ -112,7 +112,7 @@ class Rig:
         return run([*command, *options, str(script), *map(str, arguments)], self.directory)
 
     def stages(self, job: str) -> Iterator[dict[str, Any]]:
-        """A job that has not started has none."""
+        """Yields the job's stages. A job that has not started has none."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + ELECTION_SECONDS
         token = ""
@@ -137,7 +137,7 @@ class Rig:
                 return
 
     def committed(self, job: str) -> Tasks:
-        """Leaves out the stages write-N/notes, whose slots are not tasks."""
+        """Leaves out the stages write-N/notes-M, whose slots are not tasks."""
         counts = [(stage["stage"], stage["committed"]) for stage in self.stages(job)]
         return Tasks(
             maps=sum(count for name, count in counts if "/shuffle-" in name),
@@ -145,7 +145,7 @@ class Rig:
         )
 
     def committed_at_rest(self, job: str) -> Tasks:
-        """A commit that a killed task had sent may still be on its way."""
+        """Waits until the counts stop changing, since a commit from a killed task may still be on its way."""
         before = None
         while (now := self.committed(job)) != before:
             before = now

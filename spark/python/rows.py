@@ -10,12 +10,12 @@ Row = tuple[object, ...]
 
 
 def read(directory: Path) -> list[Row]:
-    """In the order of the partitions."""
+    """Returns the rows in the order of the partitions."""
     return [row for file in sorted(directory.glob("*.parquet")) for row in duckdb.read_parquet(str(file)).fetchall()]
 
 
 def close(a: object, b: object) -> bool:
-    """A floating-point sum depends on the order of its terms."""
+    """Compares floats with a tolerance, since a floating-point sum depends on the order of its terms."""
     if isinstance(a, float) and isinstance(b, float):
         return math.isclose(a, b, rel_tol=1e-9) or (math.isnan(a) and math.isnan(b))
     return a == b

@@ -28,13 +28,13 @@ class Query:
         return int(found[1]) if found else None
 
     def with_ties_broken(self, columns: int, direction: str) -> "Query":
-        """Without its limit, and with every column added to its ORDER BY."""
+        """The query without its limit, and with every column added to its ORDER BY."""
         keys = "".join(f", {position + 1} {direction}" for position in range(columns))
         return replace(self, name=f"{self.name}-{direction}", sql=re.sub(r"(?i)limit\s+\d+\s*$", keys, self.sql))
 
 
 def texts() -> dict[str, str]:
-    """By name: q1 is TPC-H's and ds-q1 is TPC-DS's."""
+    """Each query's SQL by name: q1 is TPC-H's and ds-q1 is TPC-DS's."""
     with zipfile.ZipFile(CACHE / "spark-sql_2.13-tests.jar") as jar:
         files = [found for name in jar.namelist() if (found := re.fullmatch(r"tpc(h|ds)/(q(\d+)\w?)\.sql", name))]
         files.sort(key=lambda file: (file[1] == "ds", int(file[3]), file[2]))

@@ -83,7 +83,7 @@ public final class Hosts implements AutoCloseable {
     try {
       step.run();
     } catch (UnreachableException e) {
-      LOG.debug("A report on hosts must wait", e); // The view warns of an outage, once.
+      LOG.debug("A report on hosts will be sent later", e); // The view warns of an outage, once.
     } catch (RuntimeException | LinkageError e) {
       LOG.error("Gavel could not follow hosts", e);
     }
@@ -94,7 +94,7 @@ public final class Hosts implements AutoCloseable {
   public void close() {
     threads.shutdownNow();
     if (exclusions != null) {
-      attempt(exclusions::storeNew); // The last stage may have brought one.
+      attempt(exclusions::storeNew); // The last stage may have caused an exclusion.
     }
   }
 }

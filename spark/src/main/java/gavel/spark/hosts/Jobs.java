@@ -89,7 +89,7 @@ final class Jobs {
       if (dependency instanceof ShuffleDependency<?, ?, ?> shuffle) {
         needed.add(shuffle.shuffleId());
         if (tracker.getNumAvailableOutputs(shuffle.shuffleId()) == shuffle.rdd().getNumPartitions()) {
-          continue; // It is complete, so what it was made from has been read.
+          continue; // The shuffle is complete, so its own inputs are no longer needed.
         }
       }
       if (seenRdds.add(dependency.rdd().id())) {

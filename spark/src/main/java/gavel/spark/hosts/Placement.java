@@ -77,7 +77,7 @@ final class Placement extends HealthTracker {
       found = bar.compareTo(found) < 0 ? bar : found;
     }
     if (found == Bar.HARD && weakest != Bar.HARD) {
-      LOG.warn("Gavel bars every executor. Tasks will wait for a new one, or for a host to return.");
+      LOG.warn("Every executor is blacklisted in Gavel. Tasks will wait for a new executor, or for a host to return.");
     }
     weakest = found;
   }

@@ -83,7 +83,7 @@ final class Replacements {
       }
     });
     if (!ids.isEmpty() && scheduler.backend() instanceof ExecutorAllocationClient manager) {
-      LOG.warn("Tasks wait, so YARN is to replace the executors {}, whose hosts are leaving", ids);
+      LOG.warn("Tasks are waiting, so Gavel ends the executors {}, whose hosts are leaving. YARN will replace them", ids);
       // The flags: keep the target number of executors, count no failure, and spare an executor that has just got a task.
       manager.killExecutors(Scala.seq(ids), false, false, false);
     }

@@ -53,7 +53,7 @@ final class Tap extends DAGSchedulerEventProcessLoop {
     try {
       return step.apply(event);
     } catch (RuntimeException | LinkageError e) {
-      LOG.error("Gavel could not follow a {}", event.getClass().getSimpleName(), e);
+      LOG.error("Gavel could not handle the scheduler event {}", event.getClass().getSimpleName(), e);
       return event;
     }
   }

@@ -105,7 +105,8 @@ final class View {
       revision = page.path("revision").asLong();
     } catch (RefusedException | UnreachableException e) {
       if (!stale && !Thread.currentThread().isInterrupted()) {
-        LOG.warn("No news of hosts. Until there is, barred hosts take tasks if no others can. {}", e.getMessage());
+        LOG.warn("The driver cannot get the list of hosts from Gavel. Until it can, blacklisted hosts take tasks if no "
+            + "others can. {}", e.getMessage());
       }
       synchronized (schedulerLock) {
         stale = true;
@@ -142,7 +143,8 @@ final class View {
     List<String> names = changes.stream().filter(change -> change.after.silent() && !change.before.silent())
         .map(change -> change.after.name()).sorted().toList();
     if (!names.isEmpty()) {
-      LOG.warn("Most agents fell silent together, so their hosts may be gone. These {} take tasks only if no others can: {}{}",
+      LOG.warn("Most agents fell silent together, so their hosts may be gone. These {} hosts take tasks only if no "
+          + "others can: {}{}",
           names.size(), String.join(", ", names.subList(0, Math.min(names.size(), NAMES_IN_A_WARNING))),
           names.size() > NAMES_IN_A_WARNING ? ", ..." : "");
     }

@@ -137,7 +137,7 @@ public final class Publisher {
       return mark(last);
     }
     if (later.get(0).entry().previousFailed()) {
-      destination.sweep(layout); // The job that gave it up aborts no upload of this one's.
+      destination.sweep(layout); // The job that gave the publish up does not abort this job's uploads.
       throw new IOException("The publish of " + destination.path() + " had lost a file, and job "
           + later.get(0).entry().writer().job() + " has since replaced it. To write there again, use a new job name");
     }
@@ -150,7 +150,7 @@ public final class Publisher {
         return last.number();
       }
     } catch (LostException e) {
-      LOG.debug("The marker is lost, and is made again if the files are not", e);
+      LOG.debug("The marker is lost. It is made again unless files are lost too", e);
     }
     destination.stillStaged(layout, Winners.sealedFiles(stage, destination.store(), layout));
     return mark(last);
@@ -193,7 +193,7 @@ public final class Publisher {
     if (strays != null) {
       removals.addAll(strays);
       names.forEach(removals::remove);
-    } else if (rival(since) != null) { // Its lost file has been put back since the look above.
+    } else if (rival(since) != null) { // Its lost file has been put back since the check above.
       throw withdraw(last, files, "job " + last.entry().writer().job() + " has published there since this one was planned");
     }
     String nonce = Nonces.next();

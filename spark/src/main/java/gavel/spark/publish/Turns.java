@@ -44,7 +44,7 @@ public final class Turns {
       if (log.last().number() != last.number()) {
         throw e;
       }
-      return last.is(Kind.PUBLISH) ? e : null; // Otherwise a marker, which someone has deleted since.
+      return last.is(Kind.PUBLISH) ? e : null; // Otherwise only a marker is lost, which someone has deleted.
     } catch (IOException e) {
       throw new IOException("Job " + last.entry().writer().job() + " began to publish in " + destination.path() + ", which must "
           + "be finished first, and cannot be: " + e + ". Put that right, or delete the output to give that publish up", e);

@@ -46,8 +46,10 @@ public final class Draws {
     long unseeded = nodes.stream().filter(Draws::hasNoSeed).count();
     boolean changeable = (!clocks.isEmpty() || unseeded > 0) && !cachesDraws(session);
     readsClock = !clocks.isEmpty();
-    String fixedClock = !readsClock ? null : !Clock.isReplayed(session.sessionState().conf()) ? "that is turned off"
-        : !changeable ? "a cache has the clock or a sample" : clocks.stream().filter(clock -> !Clock.isSettable(clock))
+    String fixedClock = !readsClock ? null : !Clock.isReplayed(session.sessionState().conf())
+        ? "spark.gavel.replayClock is false"
+        : !changeable ? "a cached query reads the clock or has a sample with no seed"
+        : clocks.stream().filter(clock -> !Clock.isSettable(clock))
             .map(clock -> "it uses " + clock.sql()).findFirst().orElse(null);
     setsClock = readsClock && fixedClock == null;
     // Only a single unseeded sample is given a seed. Whether two of them give the same rows depends on Spark's plan.

@@ -49,7 +49,7 @@ final class DriverRows extends UnaryNode {
     if (execution == null) {
       return child.executeCollectIterator();
     }
-    execute(); // Waits for the stage's subqueries, whose stages need their own turns.
+    execute(); // Waits for the stage's subqueries, whose own stages must be announced first.
     execution.order().stageStarted();
     CompletableFuture<Void> turn = new CompletableFuture<>();
     Tuple2<Object, Iterator<InternalRow>> rows;

@@ -79,7 +79,7 @@ public final class Execution implements AutoCloseable {
   }
 
   private static SparkPlan hook(ShuffleExchangeExec exchange) {
-    boolean pipelined = exchange.productIterator().contains(true); // Its one flag, which only Spark 4 has.
+    boolean pipelined = exchange.productIterator().contains(true); // Its only boolean field, which Spark 3.5 lacks.
     if (pipelined || obstacleToHooks() != null) {
       return exchange;
     }

@@ -57,7 +57,7 @@ final class MapStage implements HookedExchange.Hooks {
 
   @Override
   public Future<MapOutputStatistics> submit(Supplier<Future<MapOutputStatistics>> stock) {
-    exchange.inputRDD(); // Waits for the stage's subqueries, whose stages need their own turns.
+    exchange.inputRDD(); // Waits for the stage's subqueries, whose own stages must be announced first.
     execution.order().stageStarted();
     Future<MapOutputStatistics> job;
     try {
@@ -74,7 +74,7 @@ final class MapStage implements HookedExchange.Hooks {
         result.get();
         totals = saved == null ? null : saved.finish();
         execution.order().stageFinished(exchange, () -> announced.complete(result));
-      } catch (Throwable failure) { // Anything that is lost here leaves the query waiting for ever.
+      } catch (Throwable failure) { // A failure that is not passed on would leave the query waiting for ever.
         execution.order().stageFailed();
         announced.failure(failure);
       }

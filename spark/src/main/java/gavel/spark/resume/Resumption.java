@@ -82,8 +82,9 @@ public final class Resumption implements AutoCloseable {
         }
         saves = unusable.isEmpty();
         unusable = files;
-        LOG.warn("Gavel runs the write to {} again, {}: it could not use {}", write.output(), saves ? "with what it can keep"
-            : "and saves no shuffle. Do the driver and the executors share " + shuffleDir + ", with room to spare?", files);
+        LOG.warn("Gavel could not use the saved map outputs {}. It runs the write to {} again, {}", files, write.output(),
+            saves ? "with what it can keep"
+                : "and saves no shuffle. Do the driver and the executors share " + shuffleDir + ", with room to spare?");
       }
     }
   }

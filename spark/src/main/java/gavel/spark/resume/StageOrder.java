@@ -103,7 +103,7 @@ final class StageOrder implements AutoCloseable {
       announce(next.get());
     } else if (!waiting.isEmpty() && running == 0) {
       after(IDLE_WAIT, () -> {
-        LOG.warn("Gavel stops replaying the order of the last driver's stages, since this plan has others");
+        LOG.warn("Gavel stops replaying the order of the last driver's stages, since this plan has other stages");
         announce(waiting.element());
       });
     }

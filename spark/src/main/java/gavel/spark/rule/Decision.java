@@ -176,7 +176,7 @@ public final class Decision {
       return Doubts.sharedDraws(skipped);
     }
     if (verdict.role() == Role.REDONE) {
-      return verdict; // Its constants and driver's rows are those of the first time.
+      return verdict; // Its constants and its rows from the driver are the same as when it first ran.
     }
     // Stop only if the write has rows from the driver. Any constant could come from an early read too, but stopping every write
     // would make it fatal just to log a count.

@@ -30,7 +30,8 @@ record Doubts(Target target, Choices choices) {
       return missing(earlier, remains, danger + ". ");
     }
     return Verdict.stop("the job has already finished this write, as write-" + earlier.number() + ", but " + reason + ". "
-        + danger + ". Undo what is new, or set " + Choices.CHANGED_WRITE + "=skip to keep the earlier rows without it");
+        + danger + ". Undo what is new, or set " + Choices.CHANGED_WRITE
+        + "=skip to keep the earlier rows and ignore what is new");
   }
 
   Verdict noEvidence(Finished earlier) {
@@ -89,11 +90,11 @@ record Doubts(Target target, Choices choices) {
 
   static String readEarly(Finished source) {
     return "the application read the output of " + source.describe() + " before it came to that write, and so got rows that "
-        + "an undisturbed run would not have. Any value from that read is off";
+        + "an undisturbed run would not have. Any value from that read may be wrong";
   }
 
   static Verdict carriesEarlyRead(Finished source) {
-    return Verdict.stop(readEarly(source) + ". Set " + Choices.CHANGED_WRITE + "=run if this write has none");
+    return Verdict.stop(readEarly(source) + ". Set " + Choices.CHANGED_WRITE + "=run if this write uses no such value");
   }
 
   static Verdict sharedDraws(Finished skipped) {

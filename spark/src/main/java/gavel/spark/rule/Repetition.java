@@ -59,7 +59,7 @@ final class Repetition {
   Verdict changed(Difference difference, boolean onlyGained) {
     if (difference.lostInput()) {
       return doubts.changed(difference, "If the application deleted that input after reading it, running the write "
-          + "could lose those rows. Putting the files back, with their times, settles it");
+          + "could lose those rows. To avoid this stop, put the files back with their original times");
     }
     // A write in ignore mode that published no rows has still kept later ones out.
     boolean counts = remains.holdsRows() || (write.target().mode() == Mode.IGNORE && remains.inPlace());
@@ -138,7 +138,8 @@ final class Repetition {
     }
     Downstream downstream = new Downstream(earlier, !identicalRows(), timeline, listing);
     Optional<String> blocked = downstream.fedBack()
-        .map(later -> "If it ran again, " + later.describe() + " would have to, but this job has changed that one's input");
+        .map(later -> "If it ran again, " + later.describe()
+            + " would have to run again too, but this job has since changed that write's input");
     if (blocked.isPresent() && role == Role.REDONE) {
       return doubts.unrepeatable(difference, remains, reason, blocked.get());
     }

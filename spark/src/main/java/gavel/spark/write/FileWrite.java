@@ -94,7 +94,7 @@ final class FileWrite {
     try {
       decideAndRun();
       journal.writeEnded(null);
-    } catch (Exception e) { // Spark's are checked, and not declared.
+    } catch (Exception e) { // Spark throws checked exceptions without declaring them.
       journal.writeEnded("the write to " + output.path() + " failed: " + e);
       throw e;
     }
@@ -159,7 +159,7 @@ final class FileWrite {
     try (Resumption current = new Resumption(session, planned, entry.parts)) {
       resumption = current;
       RUNNING.run(this, current::run);
-    } catch (Exception e) { // Spark's are checked, and not declared.
+    } catch (Exception e) { // Spark throws checked exceptions without declaring them.
       new Publisher(entry.stage, destination).sweepIfStopped(e);
       throw e;
     } finally {

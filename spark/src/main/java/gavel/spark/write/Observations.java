@@ -53,7 +53,8 @@ final class Observations {
       return;
     }
     if (taken == null) {
-      LOG.error("Gavel has no results of {} for the write that it skipped. They are those of no rows", names);
+      LOG.error("Gavel has not kept the results of {} for the write that it skipped. They are reported as if the write had "
+          + "no rows", names);
       return;
     }
     for (SparkPlan node : Plans.nodes(plan)) {

@@ -272,7 +272,7 @@ final class QueryDigest {
     }
     words(Part.OPERATORS, name);
     if (name.endsWith(".SQLFunction")) {
-      return; // It has the time when it was created. Its body is in the plan.
+      return; // Its fields include the time of its creation, and its body is in the plan anyway.
     }
     if (!isSparks(value) || name.startsWith("org.apache.spark.sql.hive.")) {
       code.addJvmVersion();

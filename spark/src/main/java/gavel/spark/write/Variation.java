@@ -89,7 +89,7 @@ final class Variation {
 
   private boolean varies(Expression part) {
     return part instanceof Attribute column ? varies(column) : isGenerated(part) || ORDERED_FUNCTIONS.contains(part.nodeName())
-        || part instanceof UserDefinedExpression; // Few that make keys or call a service are marked as nondeterministic.
+        || part instanceof UserDefinedExpression; // Even those that make keys or call a service rarely say that they vary.
   }
 
   private boolean isGenerated(Expression part) {

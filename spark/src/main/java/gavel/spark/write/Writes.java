@@ -73,7 +73,8 @@ public final class Writes implements AutoCloseable {
     try {
       run.ledger().recover(conf);
     } catch (IOException e) {
-      LOG.warn("Gavel will try that again before the first write, with its options: {}", e.toString());
+      LOG.warn("Gavel could not finish an interrupted publish. It will try again before the first write, with that write's "
+          + "options: {}", e.toString());
     }
   }
 
