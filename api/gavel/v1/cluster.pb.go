@@ -85,7 +85,7 @@ type Member struct {
 	// Its API address. Empty if it was never heard from.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Voter   bool   `protobuf:"varint,3,opt,name=voter,proto3" json:"voter,omitempty"`
-	// Gossip holds it alive.
+	// Whether gossip considers the server alive.
 	Alive         bool `protobuf:"varint,4,opt,name=alive,proto3" json:"alive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -153,11 +153,11 @@ type GetStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Also give state_hash, which takes as long as a snapshot does.
 	HashState bool `protobuf:"varint,1,opt,name=hash_state,json=hashState,proto3" json:"hash_state,omitempty"`
-	// A server's id, if it asks whether it was removed.
+	// A server sets this to its own id, to ask whether it was removed from the cluster.
 	AskerId string `protobuf:"bytes,2,opt,name=asker_id,json=askerId,proto3" json:"asker_id,omitempty"`
 	// The leader asks whether this server hears the agents with these names in gossip.
 	Agents []string `protobuf:"bytes,3,rep,name=agents,proto3" json:"agents,omitempty"`
-	// An agent asks for its host's host_agent.
+	// An agent sets this to its host's name, to get host_agent in the response.
 	Host          string `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -224,10 +224,10 @@ func (x *GetStatusRequest) GetHost() string {
 // HostAgent is the last agent that a server has recorded for a host. It is empty if there is none.
 type HostAgent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name in gossip, and the last of its reports that is recorded.
+	// The agent's name in gossip, and the sequence number of its last recorded report.
 	Name     string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// A hash of its boot id.
+	// A hash of the host's boot id.
 	Boot             uint64 `protobuf:"fixed64,3,opt,name=boot,proto3" json:"boot,omitempty"`
 	StartedUnixNanos int64  `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
 	unknownFields    protoimpl.UnknownFields
@@ -295,9 +295,9 @@ func (x *HostAgent) GetStartedUnixNanos() int64 {
 // Hearing is one server's view of the agents that it was asked about.
 type Hearing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Those that it has heard in the last few seconds.
+	// The agents that the server has heard from in the last few seconds.
 	Agents []string `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
-	// It has run for long enough to have heard the others, if they spoke.
+	// The server has run for long enough to have heard from the other agents too, if they were reporting.
 	Settled       bool `protobuf:"varint,2,opt,name=settled,proto3" json:"settled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -349,7 +349,7 @@ func (x *Hearing) GetSettled() bool {
 
 type GetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Made with the data directory, and lost with it.
+	// The server's id. It is made with the data directory, and lost with it.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Empty while joining.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
@@ -372,7 +372,7 @@ type GetStatusResponse struct {
 	// The size of the state, as counted against the quota.
 	StateBytes int64 `protobuf:"varint,14,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
 	QuotaBytes int64 `protobuf:"varint,15,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
-	// What needs an operator's eye, for people. The leader raises one when most agents fall silent at once.
+	// Problems that need an operator's attention, for people. The leader raises one when most agents fall silent at once.
 	Alarms []string `protobuf:"bytes,16,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	// The SHA-256, in hex, of the state after the entry at hashed_index. Servers of one version agree at equal indexes.
 	// Empty unless asked for, and until this server has applied an entry since its last start or snapshot from the leader.
@@ -382,13 +382,13 @@ type GetStatusResponse struct {
 	Level uint32 `protobuf:"varint,19,opt,name=level,proto3" json:"level,omitempty"`
 	// The level in force, which every member has. It only rises.
 	ClusterLevel uint32 `protobuf:"varint,20,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
-	// Only the leader says so.
+	// The server named by asker_id was removed. Only the leader sets this.
 	AskerRemoved bool `protobuf:"varint,21,opt,name=asker_removed,json=askerRemoved,proto3" json:"asker_removed,omitempty"`
-	// It founded a cluster of one, and has never met another member.
+	// This server founded a cluster of one, and has never met another member.
 	Solitary bool `protobuf:"varint,22,opt,name=solitary,proto3" json:"solitary,omitempty"`
-	// Unset unless the request named agents, and in the first release.
+	// Set only if the request named agents. A server of the first release never sets it.
 	Hearing *Hearing `protobuf:"bytes,23,opt,name=hearing,proto3" json:"hearing,omitempty"`
-	// Unset unless the request named a host, and in the first release.
+	// Set only if the request named a host. A server of the first release never sets it.
 	HostAgent     *HostAgent `protobuf:"bytes,24,opt,name=host_agent,json=hostAgent,proto3" json:"host_agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -604,7 +604,7 @@ type MemberHealth struct {
 	Healthy bool `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	// Why it is not healthy, or has no vote, for people.
 	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
-	// Empty and zero until it has told this leader.
+	// These two are unset until the server has reported them to this leader.
 	Version       string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
 	Level         uint32 `protobuf:"varint,8,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -699,7 +699,8 @@ func (x *MemberHealth) GetLevel() uint32 {
 
 type ListMembersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Count a server as healthy only if it shows that after this call, which takes a second or more if one does not.
+	// Count a server as healthy only on evidence from after this call began. If a server gives none, the call takes a
+	// second or more.
 	Fresh         bool `protobuf:"varint,1,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -749,7 +750,7 @@ type ListMembersResponse struct {
 	ClusterLevel uint32          `protobuf:"varint,2,opt,name=cluster_level,json=clusterLevel,proto3" json:"cluster_level,omitempty"`
 	// How many more voters may fail before the cluster stops.
 	FailureTolerance int32 `protobuf:"varint,3,opt,name=failure_tolerance,json=failureTolerance,proto3" json:"failure_tolerance,omitempty"`
-	// The leader's, as in its GetStatusResponse. A leader of the first release gives none here.
+	// The leader's alarms, as in its GetStatusResponse. A leader of the first release gives none here.
 	Alarms        []string `protobuf:"bytes,4,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -815,7 +816,8 @@ func (x *ListMembersResponse) GetAlarms() []string {
 
 type RemoveMemberRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Not an address, which a new server may have taken by the time that a late copy arrives.
+	// A server is named by its id, because a new server may have taken its address by the time that a late copy of this
+	// call arrives.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -896,7 +898,7 @@ func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
 
 type TransferLeaderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Who is to lead. Unset means any voter.
+	// The server that is to lead. Unset means any voter.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// If set, nothing happens unless this server leads. So a repeated call moves the leader only once.
 	FromId        string `protobuf:"bytes,2,opt,name=from_id,json=fromId,proto3" json:"from_id,omitempty"`

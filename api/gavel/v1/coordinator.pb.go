@@ -1069,7 +1069,7 @@ func (*Result_GetHistory) isResult_Response() {}
 
 type BatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// With none, the answer comes once there is a leader that works.
+	// An empty batch is answered once there is a working leader.
 	Calls         []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -60,9 +60,9 @@ const (
 	ErrorReason_ERROR_REASON_QUOTA_EXCEEDED ErrorReason = 16
 	// unavailable: no leader answered. The call may or may not have taken effect; ask again.
 	ErrorReason_ERROR_REASON_NO_LEADER ErrorReason = 17
-	// unavailable: the server has too much waiting. The call may or may not have taken effect; ask again.
+	// unavailable: the server has too much work waiting. The call may or may not have taken effect; ask again.
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 18
-	// unavailable: the server is not of the cluster that the caller named; ask another.
+	// unavailable: the server does not belong to the cluster that the caller named; ask another.
 	ErrorReason_ERROR_REASON_WRONG_CLUSTER ErrorReason = 19
 	// failed_precondition: only a shuffle stage's outputs are fetched.
 	ErrorReason_ERROR_REASON_STAGE_NOT_SHUFFLE ErrorReason = 20
@@ -173,7 +173,7 @@ func (ErrorReason) EnumDescriptor() ([]byte, []int) {
 	return file_gavel_v1_errors_proto_rawDescGZIP(), []int{0}
 }
 
-// Error is why a call got no answer. It is the detail of a failed RPC, and the result of a failed call in a batch.
+// Error is why a call failed. It is the detail of a failed RPC, and the result of a failed call in a batch.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The status code in Connect's spelling, such as "failed_precondition". The reason determines it.

@@ -64,28 +64,29 @@ const (
 	EventKind_EVENT_KIND_ATTEMPT_FAILED EventKind = 18
 	// stage, partition and attempt.
 	EventKind_EVENT_KIND_OUTPUT_DISCARDED EventKind = 19
-	// stage, partition, attempt and host of the output, and in count the outputs that were discarded for it.
+	// stage, partition, attempt and host of the output, and in count the outputs that were discarded as a result.
 	EventKind_EVENT_KIND_FETCH_FAILED EventKind = 20
 	// host and count.
 	EventKind_EVENT_KIND_OUTPUTS_LOST EventKind = 21
-	// source and deadline, in text the reason, and in count the outputs that so short a notice discarded at once.
+	// source and deadline, in text the reason, and in count the outputs that were discarded at once because the notice
+	// was too short.
 	EventKind_EVENT_KIND_NOTICE_GIVEN EventKind = 40
 	// source and text.
 	EventKind_EVENT_KIND_NOTICE_WITHDRAWN EventKind = 41
 	// source and text of a notice that a reboot ended.
 	EventKind_EVENT_KIND_NOTICE_CLEARED EventKind = 42
-	// job and epoch, and in count the outputs that it keeps there.
+	// job and epoch, and in count the outputs that the job keeps on the host.
 	EventKind_EVENT_KIND_HOST_RELEASED EventKind = 43
-	// It was decommissioned because it waited for no job. If job is set, that had outputs there, but no driver.
+	// The host was decommissioned because it waited for no job. If job is set, that job had outputs there, but no driver.
 	// This and the next four have in count the outputs that were discarded.
 	EventKind_EVENT_KIND_HOST_DRAINED EventKind = 44
-	// It was decommissioned at its deadline.
+	// The host was decommissioned at its deadline.
 	EventKind_EVENT_KIND_HOST_TIMED_OUT EventKind = 45
-	// It was decommissioned because its agent ended.
+	// The host was decommissioned because its agent ended.
 	EventKind_EVENT_KIND_HOST_LEFT     EventKind = 46
 	EventKind_EVENT_KIND_HOST_LOST     EventKind = 47
 	EventKind_EVENT_KIND_HOST_REBOOTED EventKind = 48
-	// It is active again.
+	// The host is active again.
 	EventKind_EVENT_KIND_HOST_RETURNED EventKind = 49
 	// job, executor and deadline, and in text the reason.
 	EventKind_EVENT_KIND_BAR_ADDED EventKind = 50
@@ -212,7 +213,7 @@ func (EventKind) EnumDescriptor() ([]byte, []int) {
 // Event is one item of a job's or a host's history.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts that history's events from 1. A gap shows where some were dropped.
+	// Numbers the history's events from 1. A gap shows where some were dropped.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// By the leader's clock.
 	At   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
@@ -643,19 +644,20 @@ func (x *JobWait) GetWaited() *durationpb.Duration {
 	return nil
 }
 
-// What a driver tells of its job, for people. No rule reads it. It needs feature level 2.
+// What a driver reports about its job, for people. No decision depends on it. It needs feature level 2.
 type ReportJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Counts the driver's reports from 1. One that is not above the last does nothing, so send each after the last is answered.
+	// Numbers the driver's reports from 1. A report whose number is not above the last one's is ignored, so send each
+	// report only after the last is answered.
 	Sequence uint64            `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Failures []*AttemptFailure `protobuf:"bytes,4,rep,name=failures,proto3" json:"failures,omitempty"`
 	// Each becomes an event.
 	Notes []string `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
 	// If set, where the output goes.
 	Output string `protobuf:"bytes,6,opt,name=output,proto3" json:"output,omitempty"`
-	// If set, it replaces the last.
+	// If set, it replaces the wait that was last reported.
 	Wait *JobWait `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
 	// If set, why the driver gives up. Send it before ReleaseJob or FinishJob.
 	Failure       string `protobuf:"bytes,8,opt,name=failure,proto3" json:"failure,omitempty"`

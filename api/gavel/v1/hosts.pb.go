@@ -89,10 +89,11 @@ const (
 	// The host never had one.
 	AgentState_AGENT_STATE_UNSPECIFIED AgentState = 0
 	AgentState_AGENT_STATE_ALIVE       AgentState = 1
-	// It said goodbye.
+	// The agent reported that it was stopping.
 	AgentState_AGENT_STATE_STOPPED AgentState = 2
 	AgentState_AGENT_STATE_DEAD    AgentState = 3
-	// It fell silent together with most others, so the fault may be the network's. Its host keeps its outputs for now.
+	// The agent fell silent together with most others, so the fault may be the network's. Its host keeps its outputs for
+	// now.
 	AgentState_AGENT_STATE_SILENT AgentState = 4
 )
 
@@ -150,9 +151,9 @@ const (
 	ExclusionCause_EXCLUSION_CAUSE_GONE            ExclusionCause = 2
 	// ExcludeHost for every job.
 	ExclusionCause_EXCLUSION_CAUSE_OPERATOR ExclusionCause = 3
-	// ExcludeHost for one job, as after task failures. A driver passes over it if it has nowhere else to go.
+	// ExcludeHost for one job, as after task failures. A driver ignores it if no other host is left.
 	ExclusionCause_EXCLUSION_CAUSE_JOB ExclusionCause = 4
-	// The host's agent is silent. A driver passes over this too if it has nowhere else to go.
+	// The host's agent is silent. A driver ignores this too if no other host is left.
 	ExclusionCause_EXCLUSION_CAUSE_SILENT ExclusionCause = 5
 )
 
@@ -209,7 +210,7 @@ type Exclusion struct {
 	Cause ExclusionCause         `protobuf:"varint,1,opt,name=cause,proto3,enum=gavel.v1.ExclusionCause" json:"cause,omitempty"`
 	// Set for EXCLUSION_CAUSE_JOB.
 	Job string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	// If set, only this executor is barred, and the host stays schedulable.
+	// If set, only this executor is excluded, and the host stays schedulable.
 	Executor string `protobuf:"bytes,3,opt,name=executor,proto3" json:"executor,omitempty"`
 	Reason   string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// When it ends by itself. Unset means never.
@@ -283,7 +284,7 @@ func (x *Exclusion) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
-// Notice is one source's word that a host is leaving.
+// Notice is one source's statement that a host is leaving.
 type Notice struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Source   string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -366,11 +367,11 @@ func (x *Notice) GetDeadline() *timestamppb.Timestamp {
 type DrainWait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// The driver has let go, but for its shuffle outputs there.
+	// The driver has released the host, which now waits only for the job's shuffle outputs.
 	Released bool `protobuf:"varint,2,opt,name=released,proto3" json:"released,omitempty"`
 	// The job's shuffle outputs on the host.
 	Outputs int64 `protobuf:"varint,3,opt,name=outputs,proto3" json:"outputs,omitempty"`
-	// Set if the job has no driver. Its outputs hold the host until then.
+	// Set if the job has no driver. The drain waits for the job's outputs until this time.
 	GraceDeadline *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=grace_deadline,json=graceDeadline,proto3" json:"grace_deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -444,19 +445,19 @@ type Host struct {
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Starts at 1, and rises each time the host goes or reboots.
 	Generation uint64 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
-	// Nothing bars the whole host for the job that was named or, if none was, for every job.
+	// Nothing excludes the whole host for the job that was named or, if none was, for every job.
 	Schedulable bool `protobuf:"varint,5,opt,name=schedulable,proto3" json:"schedulable,omitempty"`
-	// Every cause. If no job was named, that includes each job's own.
+	// Every exclusion that applies. If no job was named, each job's own exclusions are listed too.
 	Exclusions []*Exclusion `protobuf:"bytes,6,rep,name=exclusions,proto3" json:"exclusions,omitempty"`
 	// In order of source.
 	Notices []*Notice `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
-	// Tells this drain from the host's others. Zero unless it is decommissioning.
+	// Distinguishes this drain from the host's other drains. Zero unless the host is decommissioning.
 	DrainId uint64 `protobuf:"varint,8,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
-	// The first 100, in order of name. A change in this alone wakes a watcher only when a wait that is released comes or
-	// goes with the job's outputs.
+	// The first 100 jobs that the drain waits for, in order of name. A change in this list alone wakes a watcher only if
+	// a job with outputs here releases the host, or if a released job enters or leaves the list because of its outputs.
 	WaitingFor []*DrainWait `protobuf:"bytes,9,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	AgentState AgentState   `protobuf:"varint,10,opt,name=agent_state,json=agentState,proto3,enum=gavel.v1.AgentState" json:"agent_state,omitempty"`
-	// That of its last change.
+	// The revision of the host's last change.
 	Revision uint64 `protobuf:"varint,11,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Other names and addresses that its agent gave, in the same form as host. An executor with any of them is on this host.
 	Aliases       []string `protobuf:"bytes,12,rep,name=aliases,proto3" json:"aliases,omitempty"`
@@ -585,7 +586,8 @@ type DecommissionHostRequest struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Who gives the notice. Unset means "operator". Names that start with "agent:" are kept for agents.
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
-	// Once this is withdrawn or replaced, a late copy of the call does nothing. Use a new one for each notice.
+	// Once the notice with this id is withdrawn or replaced, a late copy of the call does nothing. Use a new id for each
+	// notice.
 	NoticeId      string `protobuf:"bytes,4,opt,name=notice_id,json=noticeId,proto3" json:"notice_id,omitempty"`
 	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -706,7 +708,8 @@ type RecommissionHostRequest struct {
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// Whose notice to withdraw. Unset withdraws all, and also makes a lost host active.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
-	// If set, withdraw only this notice of the source, even if it has yet to arrive. A late copy then spares a newer one.
+	// If set, withdraw only this notice of the source, even if it has yet to arrive. A late copy of this call then leaves
+	// a newer notice in place.
 	NoticeId      string `protobuf:"bytes,3,opt,name=notice_id,json=noticeId,proto3" json:"notice_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -814,7 +817,7 @@ type ReleaseHostRequest struct {
 	Host  string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
 	// If set, the call does nothing to any other drain, so a late copy is harmless.
 	DrainId uint64 `protobuf:"varint,4,opt,name=drain_id,json=drainId,proto3" json:"drain_id,omitempty"`
-	// Go on holding the host while the job has shuffle outputs there.
+	// Keep the drain waiting while the job has shuffle outputs there.
 	KeepOutputs bool `protobuf:"varint,5,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
 	// As in ListHostsRequest. It needs feature level 2.
 	OwnWaitOnly   bool `protobuf:"varint,6,opt,name=own_wait_only,json=ownWaitOnly,proto3" json:"own_wait_only,omitempty"`
@@ -942,12 +945,13 @@ func (x *ReleaseHostResponse) GetHost() *Host {
 type ExcludeHostRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
-	// Unset bars every job.
+	// Unset excludes the host for every job.
 	Job string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	// Unset bars the whole host.
+	// Unset excludes the whole host.
 	Executor string `protobuf:"bytes,3,opt,name=executor,proto3" json:"executor,omitempty"`
-	// Negative means never. Unset means never for every job, and one hour for one.
-	// A job's bar is never changed. The other takes the new timeout, counted from its start.
+	// How long until the bar ends. Negative means never. Unset means one hour if job is set, and otherwise never.
+	// If the bar exists already, a job's bar stays as it is. A bar for every job takes the new timeout, counted from when
+	// that bar was added.
 	Timeout *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	Reason  string               `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	// If set, it must be the job's current one.
@@ -1295,8 +1299,8 @@ type ListHostsResponse struct {
 	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// On the first page: the list has every host, so drop any other seen before. It is set without after_revision, and if a
-	// host was forgotten after it.
+	// On the first page: the list has every host, so the caller should drop any other host that it saw before. It is set
+	// if the request has no after_revision, or if a host was forgotten after that revision.
 	Complete      bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1364,7 +1368,7 @@ type ReportFetchFailureRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Epoch uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The reader, and its attempt.
+	// The stage that was reading, and its attempt.
 	Stage        string `protobuf:"bytes,3,opt,name=stage,proto3" json:"stage,omitempty"`
 	StageAttempt int32  `protobuf:"varint,4,opt,name=stage_attempt,json=stageAttempt,proto3" json:"stage_attempt,omitempty"`
 	// The output that could not be fetched.
@@ -1456,9 +1460,10 @@ func (x *ReportFetchFailureRequest) GetAttempt() *Attempt {
 
 type ReportFetchFailureResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many of the reader's attempts have counted, under this epoch and since it was last complete.
+	// How many of the reading stage's attempts have counted as failures, under this epoch and since that stage was last
+	// complete.
 	Failures int32 `protobuf:"varint,1,opt,name=failures,proto3" json:"failures,omitempty"`
-	// That count, or the number of all its attempts, is at the job's limit. The driver should give up.
+	// That count, or the number of all the stage's attempts, is at the job's limit. The driver should give up.
 	Exhausted     bool `protobuf:"varint,2,opt,name=exhausted,proto3" json:"exhausted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

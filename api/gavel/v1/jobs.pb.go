@@ -135,20 +135,22 @@ type JobSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Start no task on a decommissioning host. spark.blacklist.decommissioning.enabled; true.
 	BlacklistDecommissioning *bool `protobuf:"varint,1,opt,name=blacklist_decommissioning,json=blacklistDecommissioning,proto3,oneof" json:"blacklist_decommissioning,omitempty"`
-	// For at most this long from the start of its drain. spark.blacklist.decommissioning.timeout; one hour.
+	// Blacklist the host for at most this long from the start of its drain. spark.blacklist.decommissioning.timeout; one
+	// hour.
 	BlacklistDecommissioningTimeout *durationpb.Duration `protobuf:"bytes,2,opt,name=blacklist_decommissioning_timeout,json=blacklistDecommissioningTimeout,proto3" json:"blacklist_decommissioning_timeout,omitempty"`
-	// A notice that leaves no more than this discards the host's outputs at once.
+	// A notice that leaves no more time than this discards the host's outputs at once.
 	// spark.decommissioning.timeout.threshold; 20 seconds.
 	DecommissioningTimeoutThreshold *durationpb.Duration `protobuf:"bytes,3,opt,name=decommissioning_timeout_threshold,json=decommissioningTimeoutThreshold,proto3" json:"decommissioning_timeout_threshold,omitempty"`
 	// If false, only a fetch failure discards a host's outputs. spark.resourceManager.cleanupExpiredHost; true.
 	CleanupExpiredHost *bool `protobuf:"varint,4,opt,name=cleanup_expired_host,json=cleanupExpiredHost,proto3,oneof" json:"cleanup_expired_host,omitempty"`
-	// Excuse fetch failures from a host that gave notice. spark.stage.attempt.ignoreOnDecommissionFetchFailure; true.
+	// Excuse, that is, do not count, fetch failures from a host that gave notice.
+	// spark.stage.attempt.ignoreOnDecommissionFetchFailure; true.
 	IgnoreDecommissionFetchFailure *bool `protobuf:"varint,5,opt,name=ignore_decommission_fetch_failure,json=ignoreDecommissionFetchFailure,proto3,oneof" json:"ignore_decommission_fetch_failure,omitempty"`
-	// Counted attempts until a reader is exhausted. spark.stage.maxConsecutiveAttempts; 4.
+	// The limit on a stage's attempts whose fetch failures count. spark.stage.maxConsecutiveAttempts; 4.
 	MaxConsecutiveStageAttempts *int32 `protobuf:"varint,6,opt,name=max_consecutive_stage_attempts,json=maxConsecutiveStageAttempts,proto3,oneof" json:"max_consecutive_stage_attempts,omitempty"`
-	// All attempts, excused ones too. spark.stage.maxAttempts; 100.
+	// The limit on all of a stage's attempts, excused ones too. spark.stage.maxAttempts; 100.
 	MaxStageAttempts *int32 `protobuf:"varint,7,opt,name=max_stage_attempts,json=maxStageAttempts,proto3,oneof" json:"max_stage_attempts,omitempty"`
-	// How long the job's shuffle outputs go on holding a drain once its lease has lapsed or was released.
+	// How long a drain goes on waiting for the job's shuffle outputs once the job's lease has lapsed or was released.
 	// spark.gavel.drainGrace; 5 minutes.
 	DrainGrace    *durationpb.Duration `protobuf:"bytes,8,opt,name=drain_grace,json=drainGrace,proto3" json:"drain_grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -244,7 +246,7 @@ func (x *JobSettings) GetDrainGrace() *durationpb.Duration {
 type AcquireJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// New for each acquisition: a driver that released the job or was replaced never gets it again.
+	// Use a new name for each acquisition: a driver that released the job or was replaced never gets the job again.
 	Driver string `protobuf:"bytes,2,opt,name=driver,proto3" json:"driver,omitempty"`
 	// How long the lease lasts without a renewal. Unset means 10 seconds.
 	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
@@ -329,7 +331,8 @@ type AcquireJobResponse struct {
 	RunId   uint64  `protobuf:"varint,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	Driver  string  `protobuf:"bytes,4,opt,name=driver,proto3" json:"driver,omitempty"`
 	Outcome Outcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=gavel.v1.Outcome" json:"outcome,omitempty"`
-	// The cluster's, which only rises. Every server knows the calls and fields of this level. Zero stands for 1.
+	// The cluster's feature level, which only rises. Every server knows the calls and fields of this level. Zero stands
+	// for 1.
 	FeatureLevel  uint32 `protobuf:"varint,6,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -495,8 +498,9 @@ func (*RenewJobResponse) Descriptor() ([]byte, []int) {
 	return file_gavel_v1_jobs_proto_rawDescGZIP(), []int{4}
 }
 
-// A driver keeps one of these open beside its renewals, so that its death shows at once. If the caller hangs up, even for
-// a deadline of its own, and neither attends nor renews within a short grace, the lease lapses. It renews nothing.
+// A driver keeps one AttendJob call open beside its renewals, so that the servers notice its death at once. If the
+// caller hangs up, even because of its own deadline, and does not call AttendJob or RenewJob shortly afterwards, the
+// lease lapses. The call does not renew the lease.
 type AttendJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -956,7 +960,7 @@ type GetJobResponse struct {
 	Ttl      *durationpb.Duration   `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	Outcome  Outcome                `protobuf:"varint,7,opt,name=outcome,proto3,enum=gavel.v1.Outcome" json:"outcome,omitempty"`
 	Settings *JobSettings           `protobuf:"bytes,8,opt,name=settings,proto3" json:"settings,omitempty"`
-	// By the leader's clock, for people. No rule reads these two.
+	// By the leader's clock, for people. No decision depends on these two.
 	CreatedAt  *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	// No stage is open or sealed: Spark's isEmpty.
@@ -1184,7 +1188,8 @@ type ListJobsRequest struct {
 	// Only jobs whose name or output has this in it, whatever the case.
 	// A server of the first release refuses this field and the next.
 	Search string `protobuf:"bytes,4,opt,name=search,proto3" json:"search,omitempty"`
-	// List the jobs with a live lease first, and then the others. Each of the two goes by its latest change of lease, newest first.
+	// List the jobs with a live lease first, and then the others. Each group is sorted by the last change of lease,
+	// newest first.
 	// A job whose lease changes between two pages may be missed, or listed twice.
 	RunningFirst  bool `protobuf:"varint,5,opt,name=running_first,json=runningFirst,proto3" json:"running_first,omitempty"`
 	unknownFields protoimpl.UnknownFields

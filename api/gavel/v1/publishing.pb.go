@@ -25,13 +25,13 @@ type LogEntryKind int32
 
 const (
 	LogEntryKind_LOG_ENTRY_KIND_UNSPECIFIED LogEntryKind = 0
-	// The output is this writer's alone, until another writer appends.
+	// The output is this writer's alone, until another writer appends an entry to the log.
 	LogEntryKind_LOG_ENTRY_KIND_CLAIM LogEntryKind = 1
 	// The writer's Changes are to be made.
 	LogEntryKind_LOG_ENTRY_KIND_PUBLISH LogEntryKind = 2
 	// The writer's publish is whole, and _SUCCESS is to be placed, if there is one.
 	LogEntryKind_LOG_ENTRY_KIND_MARK LogEntryKind = 3
-	// Changes nothing. It takes the number with which a deposed driver might still publish.
+	// Changes nothing. It uses up the entry number with which a fenced driver might still publish.
 	LogEntryKind_LOG_ENTRY_KIND_FENCE LogEntryKind = 4
 )
 
@@ -83,16 +83,16 @@ func (LogEntryKind) EnumDescriptor() ([]byte, []int) {
 // Manifest is what an attempt commits.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 2. A driver refuses a record whose format is newer than its own.
+	// Always 2. A driver refuses a record whose format is newer than its own.
 	Format uint32        `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Files  []*StagedFile `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
 	// Describes the partition's input, for _SUCCESS.
 	Input string `protobuf:"bytes,3,opt,name=input,proto3" json:"input,omitempty"`
 	// The number of the claim in the output's log under which the files were staged, or 0 if the driver makes no claims.
 	Claim int64 `protobuf:"varint,4,opt,name=claim,proto3" json:"claim,omitempty"`
-	// The driver's own.
+	// For the driver's own use.
 	Details []byte `protobuf:"bytes,5,opt,name=details,proto3" json:"details,omitempty"`
-	// Set in place of files, if they are too many for Gavel.
+	// Set in place of files, if that list is too long to send to the servers.
 	Overflow      *Overflow `protobuf:"bytes,6,opt,name=overflow,proto3" json:"overflow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -379,7 +379,7 @@ func (x *UploadPart) GetChecksum() string {
 // Plan is what a stage is sealed with.
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 2.
+	// Always 2.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// The output's URL, for a driver that finishes a publish before its application has named the output.
 	Output string `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
@@ -390,9 +390,9 @@ type Plan struct {
 	Removals []string `protobuf:"bytes,5,rep,name=removals,proto3" json:"removals,omitempty"`
 	// Whether to write _SUCCESS.
 	Marker bool `protobuf:"varint,6,opt,name=marker,proto3" json:"marker,omitempty"`
-	// The driver's own.
+	// For the driver's own use.
 	Details []byte `protobuf:"bytes,7,opt,name=details,proto3" json:"details,omitempty"`
-	// Set in place of removals, if they are too many for Gavel.
+	// Set in place of removals, if that list is too long to send to the servers.
 	Overflow      *Overflow `protobuf:"bytes,8,opt,name=overflow,proto3" json:"overflow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -484,7 +484,7 @@ func (x *Plan) GetOverflow() *Overflow {
 	return nil
 }
 
-// Scope is the part of an output that a publish changes. Two conflict if they overlap and either is exclusive.
+// Scope is the part of an output that a publish changes. Two scopes conflict if they overlap and either is exclusive.
 type Scope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each stands for all that is under it. The empty name is the whole output.
@@ -664,7 +664,7 @@ func (x *Writer) GetStage() string {
 // LogEntry is one step in the history of an output.
 type LogEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 2.
+	// Always 2.
 	Format uint32       `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Kind   LogEntryKind `protobuf:"varint,2,opt,name=kind,proto3,enum=gavel.v1.LogEntryKind" json:"kind,omitempty"`
 	Writer *Writer      `protobuf:"bytes,3,opt,name=writer,proto3" json:"writer,omitempty"`
@@ -674,7 +674,7 @@ type LogEntry struct {
 	PreviousFailed bool `protobuf:"varint,5,opt,name=previous_failed,json=previousFailed,proto3" json:"previous_failed,omitempty"`
 	// For a publish.
 	Scope *Scope `protobuf:"bytes,6,opt,name=scope,proto3" json:"scope,omitempty"`
-	// For a publish: that of changes.json, in its work directory.
+	// For a publish: the SHA-256 of changes.json, in the entry's work directory.
 	ChangesSha256 string `protobuf:"bytes,7,opt,name=changes_sha256,json=changesSha256,proto3" json:"changes_sha256,omitempty"`
 	// For a mark.
 	Marker        *StagedFile `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`
@@ -773,10 +773,10 @@ type Changes struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Files    []*StagedFile          `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
 	Removals []*Removal             `protobuf:"bytes,2,rep,name=removals,proto3" json:"removals,omitempty"`
-	// On an object store: that of the old _SUCCESS, if there is one.
+	// On an object store: the ETag of the old _SUCCESS, if there is one.
 	MarkerEtag string `protobuf:"bytes,3,opt,name=marker_etag,json=markerEtag,proto3" json:"marker_etag,omitempty"`
 	// Set if the log is outside the output: a file in the output that is there from before the entry until all files are placed.
-	// If it goes sooner, someone has deleted the output, and no other writer may fill that with these files.
+	// If it disappears sooner, someone has deleted the output, and no other writer may put these files there.
 	Witness       string `protobuf:"bytes,4,opt,name=witness,proto3" json:"witness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

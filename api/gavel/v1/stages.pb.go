@@ -94,7 +94,7 @@ const (
 	// The attempt's epoch is not current, or it is from before a reset.
 	Verdict_VERDICT_FENCED    Verdict = 3
 	Verdict_VERDICT_OTHER_WON Verdict = 4
-	// The attempt was reported failed, its output was discarded, or it is a shuffle's and its host has gone.
+	// The attempt was reported failed, its output was discarded, or it belongs to a shuffle stage and its host has gone.
 	Verdict_VERDICT_FAILED Verdict = 5
 	// Another attempt holds the slot.
 	Verdict_VERDICT_HELD Verdict = 6
@@ -363,7 +363,7 @@ type CanCommitRequest struct {
 	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	Attempt   *Attempt               `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Host      string                 `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
-	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers failed.
+	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers VERDICT_FAILED.
 	HostGeneration uint64 `protobuf:"varint,7,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -503,7 +503,7 @@ type CommitRequest struct {
 	Host      string                 `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
 	// Opaque bytes that name the attempt's files.
 	Manifest []byte `protobuf:"bytes,6,opt,name=manifest,proto3" json:"manifest,omitempty"`
-	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers failed.
+	// The host's generation when the attempt started. If set and out of date, a shuffle stage answers VERDICT_FAILED.
 	HostGeneration uint64 `protobuf:"varint,7,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -652,7 +652,8 @@ type StartStageRequest struct {
 	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// The outputs are read by a later stage and never published.
 	Shuffle bool `protobuf:"varint,7,opt,name=shuffle,proto3" json:"shuffle,omitempty"`
-	// Empty every slot and take this shape, if this epoch and stage attempt are later than any that started the stage.
+	// Empty every slot and take this request's partitions, fingerprint and shuffle, if this epoch and stage attempt are
+	// later than any that started the stage.
 	Reset_        bool `protobuf:"varint,8,opt,name=reset,proto3" json:"reset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1047,7 +1048,7 @@ type MoveOutputRequest struct {
 	Original *Attempt `protobuf:"bytes,4,opt,name=original,proto3" json:"original,omitempty"`
 	// Names the copy, and differs from every other attempt of the partition.
 	Attempt *Attempt `protobuf:"bytes,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// These are the copy's, as in CommitRequest.
+	// These three describe the copy, as in CommitRequest.
 	Host           string `protobuf:"bytes,6,opt,name=host,proto3" json:"host,omitempty"`
 	Manifest       []byte `protobuf:"bytes,7,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	HostGeneration uint64 `protobuf:"varint,8,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
@@ -1265,7 +1266,7 @@ func (x *SealStageRequest) GetPlan() []byte {
 
 type SealStageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first plan given. Carry out this one.
+	// The plan that the stage was first sealed with. The driver must carry out this plan, even if it sent another.
 	Plan          []byte `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1787,7 +1788,8 @@ type GetStageMapRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Stage string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
-	// The partitions from start up to, and without, end. An end of zero, or past the stage's, means the stage's.
+	// The partitions from start, inclusive, to end, exclusive. An end of zero, or past the stage's last partition, means
+	// the end of the stage.
 	Start int32 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
 	End   int32 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
 	// Unset means 1,024. More than 4,096 means 4,096.
@@ -2030,7 +2032,7 @@ type StageSummary struct {
 	// By the leader's clock, and only at feature level 2.
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	StoppedAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=stopped_at,json=stoppedAt,proto3" json:"stopped_at,omitempty"`
-	// The start of it. GetStage has it all.
+	// The start of the reason. GetStage gives all of it.
 	AbortReason   string `protobuf:"bytes,10,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -33,11 +33,12 @@ type Identity struct {
 	Peers []*Peer `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
 	// A restore or a recovery has begun here, and has not ended.
 	Rebuilding bool `protobuf:"varint,5,opt,name=rebuilding,proto3" json:"rebuilding,omitempty"`
-	// It has ended, but the server has yet to see that no other cluster answers at the addresses that it knows.
+	// The restore or recovery has ended, but the server has yet to check that no other cluster answers at the addresses
+	// that it knows.
 	Unproven bool `protobuf:"varint,6,opt,name=unproven,proto3" json:"unproven,omitempty"`
-	// Until then: the API addresses of the former cluster's servers.
+	// Until that check: the API addresses of the former cluster's servers.
 	FormerAddresses []string `protobuf:"bytes,7,rep,name=former_addresses,json=formerAddresses,proto3" json:"former_addresses,omitempty"`
-	// It founded a cluster of one, and has never met another member.
+	// The server founded a cluster of one, and has never met another member.
 	Solitary      bool `protobuf:"varint,8,opt,name=solitary,proto3" json:"solitary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -225,12 +226,12 @@ func (x *Peer) GetSeal() []byte {
 	return nil
 }
 
-// Backup opens a file from "gavel snapshot save".
+// Backup is the header of a file from "gavel snapshot save".
 type Backup struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId      string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	TakenUnixNanos int64                  `protobuf:"varint,2,opt,name=taken_unix_nanos,json=takenUnixNanos,proto3" json:"taken_unix_nanos,omitempty"`
-	// Of the server that took it.
+	// The version of the server that took the backup.
 	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	// The API addresses of the cluster's servers.
 	Addresses     []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`

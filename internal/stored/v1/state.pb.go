@@ -27,7 +27,7 @@ const (
 // Entry is one Raft log entry. It carries all that the rules need from the leader, so that replicas agree.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The leader's wall clock. Hosts' deadlines are set and met by it. No lease or commit rule reads it.
+	// The leader's wall clock. Hosts' deadlines are set and checked against it. No lease or commit rule reads it.
 	UnixNanos  int64      `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
 	QuotaBytes int64      `protobuf:"varint,2,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
 	Calls      []*v1.Call `protobuf:"bytes,3,rep,name=calls,proto3" json:"calls,omitempty"`
@@ -134,11 +134,12 @@ type AgentReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	Agent *Agent                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
-	// Each timeout is what is left.
+	// Each timeout is the time that is left.
 	Notices []*AgentNotice `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
-	// These two are the leader's to set. If the host has another agent than this one or the one named, the report is stale.
+	// Only the leader sets this field and the next. If the host's recorded agent is neither the one that reports nor the
+	// one named here, the report is stale.
 	Replaces *string `protobuf:"bytes,4,opt,name=replaces,proto3,oneof" json:"replaces,omitempty"`
-	// The host has another agent, which stays its recorded one.
+	// Take only the notices. The host has another agent, which remains the recorded one.
 	NoticesOnly   bool `protobuf:"varint,5,opt,name=notices_only,json=noticesOnly,proto3" json:"notices_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -219,7 +220,7 @@ type Agent struct {
 	Boot uint64 `protobuf:"fixed64,3,opt,name=boot,proto3" json:"boot,omitempty"`
 	// By the host's clock. It only orders two agents of one host that both seem alive.
 	StartedUnixNanos int64 `protobuf:"varint,4,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
-	// Rises with each thing that it has to say.
+	// Rises each time the agent's report changes.
 	Sequence uint64        `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	State    v1.AgentState `protobuf:"varint,6,opt,name=state,proto3,enum=gavel.v1.AgentState" json:"state,omitempty"`
 	// Its host's other names and addresses.
@@ -307,7 +308,7 @@ func (x *Agent) GetAliases() []string {
 	return nil
 }
 
-// AgentNotice is the word of one of an agent's sources. A source that has not been heard from has none.
+// AgentNotice is what one of an agent's sources reports. A source that has not answered yet has no AgentNotice.
 type AgentNotice struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -830,7 +831,8 @@ type Job struct {
 	FinishedUnixNanos int64                  `protobuf:"varint,11,opt,name=finished_unix_nanos,json=finishedUnixNanos,proto3" json:"finished_unix_nanos,omitempty"`
 	Idleness          *Idleness              `protobuf:"bytes,12,opt,name=idleness,proto3" json:"idleness,omitempty"`
 	Revision          uint64                 `protobuf:"varint,13,opt,name=revision,proto3" json:"revision,omitempty"`
-	// Until then, a job with no driver holds drains for its outputs. Zero if it has a driver, or that time is over.
+	// Until this time, drains wait for the outputs of a job that has no driver. Zero if the job has a driver, or that
+	// time is over.
 	GraceDeadlineUnixNanos int64      `protobuf:"varint,14,opt,name=grace_deadline_unix_nanos,json=graceDeadlineUnixNanos,proto3" json:"grace_deadline_unix_nanos,omitempty"`
 	Status                 *JobStatus `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields          protoimpl.UnknownFields
@@ -977,7 +979,7 @@ type JobStatus struct {
 	state                 protoimpl.MessageState `protogen:"open.v1"`
 	Output                string                 `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
 	LeaseChangedUnixNanos int64                  `protobuf:"varint,2,opt,name=lease_changed_unix_nanos,json=leaseChangedUnixNanos,proto3" json:"lease_changed_unix_nanos,omitempty"`
-	// These four are of the current epoch.
+	// These four belong to the current epoch.
 	ReportSequence        uint64 `protobuf:"varint,3,opt,name=report_sequence,json=reportSequence,proto3" json:"report_sequence,omitempty"`
 	WaitingFor            string `protobuf:"bytes,4,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	WaitingSinceUnixNanos int64  `protobuf:"varint,5,opt,name=waiting_since_unix_nanos,json=waitingSinceUnixNanos,proto3" json:"waiting_since_unix_nanos,omitempty"`
@@ -1381,7 +1383,7 @@ type Host struct {
 	Idleness              *Idleness              `protobuf:"bytes,9,opt,name=idleness,proto3" json:"idleness,omitempty"`
 	// The longest that the drain was seen to have lasted.
 	DrainAgeNanos int64 `protobuf:"varint,10,opt,name=drain_age_nanos,json=drainAgeNanos,proto3" json:"drain_age_nanos,omitempty"`
-	// Those of its agent's that no other agent has claimed since.
+	// The aliases that its agent reported, except those that another host's agent has reported since.
 	Aliases       []string `protobuf:"bytes,11,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1699,7 +1701,7 @@ func (x *Bar) GetDeadlineUnixNanos() int64 {
 	return 0
 }
 
-// Drainer is where one driver stands with a host's drain.
+// Drainer is the state of one job's driver in a host's drain: mainly, whether it has released the host.
 type Drainer struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Job         string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -1785,7 +1787,7 @@ type Counters struct {
 	// How many records came before this one.
 	Records uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
 	Level   uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
-	// That at which a host was last forgotten.
+	// The revision at which a host was last forgotten.
 	HostForgottenRevision uint64 `protobuf:"varint,6,opt,name=host_forgotten_revision,json=hostForgottenRevision,proto3" json:"host_forgotten_revision,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache

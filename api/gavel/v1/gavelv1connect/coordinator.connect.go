@@ -131,9 +131,9 @@ type CoordinatorServiceClient interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
-	// Waits while the caller's epoch is the job's. If its connection breaks, the lease lapses early.
+	// Blocks while the caller's epoch is the job's current one. If the call's connection breaks, the lease lapses early.
 	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
-	// Lets the next driver in at once. Every decision stays.
+	// Gives up the lease, so that the next driver can acquire the job at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
 	// Records the outcome and drops all slots, for good.
 	FinishJob(context.Context, *v1.FinishJobRequest) (*v1.FinishJobResponse, error)
@@ -153,7 +153,7 @@ type CoordinatorServiceClient interface {
 	TaskCompleted(context.Context, *v1.TaskCompletedRequest) (*v1.TaskCompletedResponse, error)
 	// Frees a slot whose winner's files are gone.
 	DiscardOutput(context.Context, *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error)
-	// Makes a copy of a shuffle output the winner in the original's place, so that it outlasts the original's host.
+	// Replaces a winning shuffle output with a copy of it, so that the output outlasts the original's host.
 	MoveOutput(context.Context, *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error)
 	// Freezes the winners, before publishing.
 	SealStage(context.Context, *v1.SealStageRequest) (*v1.SealStageResponse, error)
@@ -163,7 +163,7 @@ type CoordinatorServiceClient interface {
 	AbortStage(context.Context, *v1.AbortStageRequest) (*v1.AbortStageResponse, error)
 	// Reads or watches a stage and its slots.
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
-	// Counts a stage's slots in equal cells, to draw it.
+	// Counts a stage's slots in cells, which are equal ranges of partitions, so that the stage can be drawn.
 	GetStageMap(context.Context, *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
@@ -173,15 +173,16 @@ type CoordinatorServiceClient interface {
 	RecommissionHost(context.Context, *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error)
 	// Says that a job is done on a decommissioning host.
 	ReleaseHost(context.Context, *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error)
-	// Bars a host or an executor, for one job or for all.
+	// Excludes a host or an executor, for one job or for all. This adds a bar, which is one entry of the blacklist.
 	ExcludeHost(context.Context, *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error)
 	// Lifts one bar.
 	IncludeHost(context.Context, *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error)
 	// Lists or watches the hosts.
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
-	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+	// Reports that a shuffle output could not be fetched. It discards the job's outputs on that host, and counts the
+	// failure against the reading stage.
 	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
-	// Tells of a job's failures, its output and what it waits for, for people to read.
+	// Records a job's failures, its output and what it waits for, for people to read.
 	ReportJob(context.Context, *v1.ReportJobRequest) (*v1.ReportJobResponse, error)
 	// Reads what has happened to a job or a host.
 	GetHistory(context.Context, *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error)
@@ -693,9 +694,9 @@ type CoordinatorServiceHandler interface {
 	AcquireJob(context.Context, *v1.AcquireJobRequest) (*v1.AcquireJobResponse, error)
 	// Gives the lease its full ttl again.
 	RenewJob(context.Context, *v1.RenewJobRequest) (*v1.RenewJobResponse, error)
-	// Waits while the caller's epoch is the job's. If its connection breaks, the lease lapses early.
+	// Blocks while the caller's epoch is the job's current one. If the call's connection breaks, the lease lapses early.
 	AttendJob(context.Context, *v1.AttendJobRequest) (*v1.AttendJobResponse, error)
-	// Lets the next driver in at once. Every decision stays.
+	// Gives up the lease, so that the next driver can acquire the job at once. Every decision stays.
 	ReleaseJob(context.Context, *v1.ReleaseJobRequest) (*v1.ReleaseJobResponse, error)
 	// Records the outcome and drops all slots, for good.
 	FinishJob(context.Context, *v1.FinishJobRequest) (*v1.FinishJobResponse, error)
@@ -715,7 +716,7 @@ type CoordinatorServiceHandler interface {
 	TaskCompleted(context.Context, *v1.TaskCompletedRequest) (*v1.TaskCompletedResponse, error)
 	// Frees a slot whose winner's files are gone.
 	DiscardOutput(context.Context, *v1.DiscardOutputRequest) (*v1.DiscardOutputResponse, error)
-	// Makes a copy of a shuffle output the winner in the original's place, so that it outlasts the original's host.
+	// Replaces a winning shuffle output with a copy of it, so that the output outlasts the original's host.
 	MoveOutput(context.Context, *v1.MoveOutputRequest) (*v1.MoveOutputResponse, error)
 	// Freezes the winners, before publishing.
 	SealStage(context.Context, *v1.SealStageRequest) (*v1.SealStageResponse, error)
@@ -725,7 +726,7 @@ type CoordinatorServiceHandler interface {
 	AbortStage(context.Context, *v1.AbortStageRequest) (*v1.AbortStageResponse, error)
 	// Reads or watches a stage and its slots.
 	GetStage(context.Context, *v1.GetStageRequest) (*v1.GetStageResponse, error)
-	// Counts a stage's slots in equal cells, to draw it.
+	// Counts a stage's slots in cells, which are equal ranges of partitions, so that the stage can be drawn.
 	GetStageMap(context.Context, *v1.GetStageMapRequest) (*v1.GetStageMapResponse, error)
 	// Lists a job's stages.
 	ListStages(context.Context, *v1.ListStagesRequest) (*v1.ListStagesResponse, error)
@@ -735,15 +736,16 @@ type CoordinatorServiceHandler interface {
 	RecommissionHost(context.Context, *v1.RecommissionHostRequest) (*v1.RecommissionHostResponse, error)
 	// Says that a job is done on a decommissioning host.
 	ReleaseHost(context.Context, *v1.ReleaseHostRequest) (*v1.ReleaseHostResponse, error)
-	// Bars a host or an executor, for one job or for all.
+	// Excludes a host or an executor, for one job or for all. This adds a bar, which is one entry of the blacklist.
 	ExcludeHost(context.Context, *v1.ExcludeHostRequest) (*v1.ExcludeHostResponse, error)
 	// Lifts one bar.
 	IncludeHost(context.Context, *v1.IncludeHostRequest) (*v1.IncludeHostResponse, error)
 	// Lists or watches the hosts.
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
-	// Discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+	// Reports that a shuffle output could not be fetched. It discards the job's outputs on that host, and counts the
+	// failure against the reading stage.
 	ReportFetchFailure(context.Context, *v1.ReportFetchFailureRequest) (*v1.ReportFetchFailureResponse, error)
-	// Tells of a job's failures, its output and what it waits for, for people to read.
+	// Records a job's failures, its output and what it waits for, for people to read.
 	ReportJob(context.Context, *v1.ReportJobRequest) (*v1.ReportJobResponse, error)
 	// Reads what has happened to a job or a host.
 	GetHistory(context.Context, *v1.GetHistoryRequest) (*v1.GetHistoryResponse, error)
