@@ -16,7 +16,7 @@ import (
 // AgentSourcePrefix keeps an agent's sources apart from those of the API's callers.
 const AgentSourcePrefix = "agent:"
 
-// Agents yields each host that has had an agent, and the last of those, which must not be changed.
+// Agents yields each host that has had an agent, with its last agent. The caller must not change the agent.
 func (s *State) Agents() iter.Seq2[string, RecordedAgent] {
 	return func(yield func(string, RecordedAgent) bool) {
 		for name, h := range s.hosts.Scan {
@@ -38,12 +38,12 @@ type RecordedAgent struct {
 	HostState gavelv1.HostState
 }
 
-// mayHaveAgent holds unless the host's agent is known to have ended, or it never had one.
+// mayHaveAgent is true unless the host's agent is known to have ended, or it never had one.
 func (h *host) mayHaveAgent() bool {
 	return h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE || h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_SILENT
 }
 
-// reportAgent is the only way from gossip to a host's state. The leader picks which agent of a host to believe.
+// reportAgent is the only way in which gossip changes a host's state. The leader picks which agent of a host to believe.
 func (s *State) reportAgent(r *storedv1.AgentReport) {
 	if s.checkRoomFor(r.GetHost()) != nil {
 		return
@@ -56,13 +56,13 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 		s.takeAgentNotices(h, r)
 		s.hostChanged(h)
 		return
-	case silent && (old.GetName() != agent.GetName() || !h.mayHaveAgent()): // The leader has since learned more.
+	case silent && (old.GetName() != agent.GetName() || !h.mayHaveAgent()): // The report of silence is out of date.
 		return
 	case old.GetName() == agent.GetName():
 		if agent.GetSequence() < old.GetSequence() || proto.Equal(old, agent) {
 			return
 		}
-	case dead || r.Replaces != nil && r.GetReplaces() != old.GetName(): // It was replaced since the leader looked.
+	case dead || r.Replaces != nil && r.GetReplaces() != old.GetName(): // The host's agent has changed since the leader looked.
 		return
 	case old.GetBoot() != 0 && agent.GetBoot() != 0 && old.GetBoot() != agent.GetBoot():
 		s.hostGoes(h, h.state, gavelv1.EventKind_EVENT_KIND_HOST_REBOOTED)
@@ -75,10 +75,11 @@ func (s *State) reportAgent(r *storedv1.AgentReport) {
 	if h.state == lost && !dead {
 		s.becomeActive(h)
 	}
-	// An agent claims its aliases as it comes or returns. So a goodbye that is heard late takes none from the host that has it now.
+	// An agent takes its aliases only when it arrives, returns or changes them. So if an agent's last report arrives late,
+	// it takes no alias from the host that has that alias now.
 	arrives := old.GetName() != agent.GetName() || old.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD
 	if agent.GetState() == gavelv1.AgentState_AGENT_STATE_ALIVE && (arrives || !slices.Equal(old.GetAliases(), agent.GetAliases())) {
-		s.claimAliases(h, agent.GetAliases())
+		s.takeAliases(h, agent.GetAliases())
 	}
 	s.takeAgentNotices(h, r)
 	switch {
@@ -104,8 +105,8 @@ func (s *State) recordAgent(h *host) {
 	s.recordOfHost(h, kind, &gavelv1.Event{Text: h.agent.GetGossipAddress()})
 }
 
-// takeAgentNotices gives each run of an agent ids of its own. A run cannot know which ids were withdrawn before it, and
-// a cloud's notice looks the same each time that it comes.
+// takeAgentNotices adds the agent's name, which is new for each run, to each notice's id. A restarted agent cannot know
+// which ids were withdrawn before it started, and a cloud's notice looks the same each time that it comes.
 func (s *State) takeAgentNotices(h *host, r *storedv1.AgentReport) {
 	for _, from := range r.GetNotices() {
 		origin := fmt.Sprintf("%016x/", from.GetId())
@@ -117,7 +118,7 @@ func (s *State) takeAgentNotices(h *host, r *storedv1.AgentReport) {
 		if replaces {
 			n.StartedUnixNanos = old.GetStartedUnixNanos()
 		}
-		if strings.HasPrefix(old.GetId(), origin) { // A restarted agent counts its timeout anew.
+		if strings.HasPrefix(old.GetId(), origin) { // Keep the deadline, since a restarted agent counts its timeout anew.
 			n.DeadlineUnixNanos = old.GetDeadlineUnixNanos()
 		}
 		if from.GetId() == 0 {
@@ -128,9 +129,9 @@ func (s *State) takeAgentNotices(h *host, r *storedv1.AgentReport) {
 	}
 }
 
-// ValidateAgentReport must pass before what came by gossip goes in an entry.
+// ValidateAgentReport checks a report that came by gossip. It must pass before the report goes in an entry.
 func ValidateAgentReport(r *storedv1.AgentReport) *gavelv1.Error {
-	if hasUnknownWithin(r) { // It would stop every replica.
+	if hasUnknownWithin(r) { // An unknown field in the log would stop every replica.
 		return badRequest("the report has a field that is newer than this version of Gavel")
 	}
 	agent := r.GetAgent()

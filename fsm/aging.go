@@ -7,8 +7,8 @@ import (
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
-// idleness is how long a job or a host has stayed at one revision. It adds up elapsed time and compares no dates, so a
-// wrong wall clock forgets nothing early.
+// idleness is how long a job or a host has stayed at one revision. It adds up elapsed time and compares no timestamps,
+// so a wrong wall clock forgets nothing early.
 type idleness struct {
 	revision uint64
 	length   time.Duration

@@ -14,7 +14,7 @@ import (
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
-// age keeps everything for an hour.
+// age reports that these intervals have passed, with every time to keep set to an hour.
 func (m *machine) age(intervals ...time.Duration) {
 	const hour = int64(time.Hour)
 	for _, elapsed := range intervals {

@@ -8,12 +8,12 @@ import (
 )
 
 // keepAliases is how long a gone host keeps its aliases once its agent has ended. Drivers have seen it go by then, and
-// the next machine with that address may have no agent to claim it.
+// the next machine with that address may have no agent to take the alias over.
 const keepAliases = 10 * time.Minute
 
-// claimAliases gives a host the other names that its agent has reported, and takes each from any host that had it.
+// takeAliases gives a host the other names that its agent has reported, and takes each from any host that had it.
 // Addresses are reused, as by a pod that starts after another has gone.
-func (s *State) claimAliases(h *host, reported []string) {
+func (s *State) takeAliases(h *host, reported []string) {
 	var aliases []string
 	for _, alias := range reported {
 		if alias = protocol.HostName(alias); alias != h.name && !slices.Contains(aliases, alias) {
@@ -34,7 +34,8 @@ func (s *State) claimAliases(h *host, reported []string) {
 	}
 }
 
-// adoptOutputs ties to a host the shuffle outputs that were committed under its alias, before drivers knew it for one.
+// adoptOutputs moves to a host the shuffle outputs that were committed under its alias, before drivers knew that the
+// name was an alias.
 func (s *State) adoptOutputs(h, alias *host) {
 	for _, sh := range alias.shuffles.Values() {
 		for _, partition := range sh.partitions.Keys() {

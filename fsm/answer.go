@@ -7,14 +7,14 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// Answer is the outcome of a call. Building the reply to a commit costs more than deciding it, so that is left to
-// [Answer.Result], which only the leader needs and which may run while the State moves on.
+// Answer is the outcome of a call. Building the reply to a commit costs more than deciding it, so the reply is left to
+// [Answer.Result]. Only the leader calls that, and may do so while the State applies later entries.
 type Answer struct {
 	// message is the response or the error, except for a verdict.
 	message proto.Message
 
 	verdict gavelv1.Verdict
-	// asked is held for CanCommit and committed for Commit.
+	// asked is the state that the call asked for: held for CanCommit, and committed for Commit.
 	asked slotState
 	slot  slot
 }

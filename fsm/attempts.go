@@ -26,7 +26,7 @@ func (a attempt) round() round {
 	return round{epoch: a.epoch, stageAttempt: a.stageAttempt}
 }
 
-// round is one driver's one try at a stage.
+// round is one stage attempt under one epoch.
 type round struct {
 	epoch        uint64
 	stageAttempt int32
@@ -39,7 +39,7 @@ func (r round) before(other round) bool {
 type failure struct {
 	partition int32
 	attempt   attempt
-	// For a shuffle's attempt: where it ran, and whether that host had given notice when the attempt was barred.
+	// For a shuffle's attempt: where it ran, and whether that host had given notice when the failure was recorded.
 	host    string
 	planned bool
 }

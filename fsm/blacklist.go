@@ -11,8 +11,8 @@ import (
 
 const defaultJobBarTimeout = time.Hour
 
-// barsJob finds the job whose bar a call is about. It is nil for a bar on every job.
-func (s *State) barsJob(name string, epoch uint64) (*job, *gavelv1.Error) {
+// optionalJob finds the job that a call names, and checks its epoch if one is given. It returns nil if no job is named.
+func (s *State) optionalJob(name string, epoch uint64) (*job, *gavelv1.Error) {
 	switch {
 	case epoch != 0:
 		return s.currentJob(name, epoch)
@@ -23,7 +23,7 @@ func (s *State) barsJob(name string, epoch uint64) (*job, *gavelv1.Error) {
 }
 
 func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, *gavelv1.Error) {
-	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
+	j, err := s.optionalJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
 		return nil, err
 	} else if j != nil && j.finished() {
@@ -41,7 +41,7 @@ func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavel
 	timeout := time.Duration(-1)
 	if j != nil {
 		timeout = defaultJobBarTimeout
-		j.barredHosts.Insert(h.name)
+		j.excludedHosts.Insert(h.name)
 	}
 	bar.DeadlineUnixNanos = after(bar.GetStartedUnixNanos(), protocol.DurationOr(r.GetTimeout(), timeout))
 	// A job's bar is never extended.
@@ -55,7 +55,7 @@ func (s *State) excludeHost(entry *Entry, r *gavelv1.ExcludeHostRequest) (*gavel
 	return &gavelv1.ExcludeHostResponse{Host: s.describeHost(h, j, false)}, nil
 }
 
-// checkRoomForBar counts jobs' bars apart from operators', so that no job can keep an operator from barring a host.
+// checkRoomForBar counts jobs' bars apart from operators', so that no job can keep an operator from excluding a host.
 func (s *State) checkRoomForBar(entry *Entry, r *gavelv1.ExcludeHostRequest) *gavelv1.Error {
 	h, ofJob, alike := s.peek(r.GetHost()), r.GetJob() != "", 0
 	if _, exists := h.blacklist.Get(pairKey(r.GetExecutor(), r.GetJob())); exists {
@@ -75,7 +75,7 @@ func (s *State) checkRoomForBar(entry *Entry, r *gavelv1.ExcludeHostRequest) *ga
 }
 
 func (s *State) includeHost(entry *Entry, r *gavelv1.IncludeHostRequest) (*gavelv1.IncludeHostResponse, *gavelv1.Error) {
-	j, err := s.barsJob(r.GetJob(), r.GetEpoch())
+	j, err := s.optionalJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
 		return nil, err
 	}
@@ -105,20 +105,21 @@ func (s *State) liftExpiredBars(h *host) {
 }
 
 func (s *State) liftBarsOf(j *job) {
-	for name := range j.barredHosts.Scan {
+	for name := range j.excludedHosts.Scan {
 		if h := s.findHost(name); h != nil && s.liftBars(h, func(bar *storedv1.Bar) bool { return bar.GetJob() == j.name }) {
 			s.hostChanged(h)
 		}
 	}
-	j.barredHosts.Clear()
+	j.excludedHosts.Clear()
 }
 
-// exclusions is the blacklist as a job sees it. A nil job is shown every job's bars, and is held back by none of those.
+// exclusions is the blacklist as a job sees it. With a nil job it lists every job's own bars, but they do not make the
+// host unschedulable.
 func (s *State) exclusions(h *host, j *job) (all []*gavelv1.Exclusion, schedulable bool) {
 	switch {
 	case h.gone():
 		all = append(all, &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_GONE})
-	case h.state == decommissioning && s.drainBars(h, j):
+	case h.state == decommissioning && s.drainBlacklists(h, j):
 		cause := &gavelv1.Exclusion{Cause: gavelv1.ExclusionCause_EXCLUSION_CAUSE_DECOMMISSIONING}
 		if j != nil {
 			cause.Deadline = timestamp(h.drain.blacklistEnd(j))

@@ -8,7 +8,7 @@ import (
 
 // Census counts the jobs and the hosts.
 type Census struct {
-	// Running jobs have a live lease, and Waiting ones have none and have not finished.
+	// Running jobs have a live lease. Waiting jobs have no live lease, and have not finished.
 	Running, Waiting, Finished int
 	Hosts                      map[gavelv1.HostState]int
 }

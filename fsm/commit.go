@@ -17,39 +17,39 @@ func (s *State) commit(entry *Entry, r *gavelv1.CommitRequest) Answer {
 		slot{partition: r.GetPartition(), state: committed, attempt: attemptOf(r.GetAttempt()), host: r.GetHost(), manifest: r.GetManifest()})
 }
 
-// decide is the rule of CanCommit and Commit. The claim is the slot as the attempt would like it. The first case that
-// matches gives the verdict.
-func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration uint64, claim slot) Answer {
+// decide is the rule of CanCommit and Commit. requested is the slot as it would be if the request were granted. The
+// first case that matches gives the verdict.
+func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration uint64, requested slot) Answer {
 	var st *stage
 	j, ok := s.jobs.Get(jobName)
 	if ok {
 		st, ok = j.authorizedCommittersByStage.Get(stageName)
 	}
 	if !ok || !st.active() { // A finished job has no active stage.
-		return Answer{verdict: gavelv1.Verdict_VERDICT_CLOSED, asked: claim.state}
+		return Answer{verdict: gavelv1.Verdict_VERDICT_CLOSED, asked: requested.state}
 	}
 
-	verdict, current := gavelv1.Verdict_VERDICT_GRANTED, st.slots.get(claim.partition)
+	verdict, current := gavelv1.Verdict_VERDICT_GRANTED, st.slots.get(requested.partition)
 	switch {
-	case current.belongsTo(claim.attempt) && current.state == held && s.outputIsLost(st, current, hostGeneration):
-		s.bar(st, current)
+	case current.belongsTo(requested.attempt) && current.state == held && s.outputIsLost(st, current, hostGeneration):
+		s.markFailed(st, current)
 		verdict = gavelv1.Verdict_VERDICT_FAILED
-	case current.belongsTo(claim.attempt):
-		suppliesManifest := len(current.manifest) == 0 && len(claim.manifest) > 0
-		if claim.state == committed && (current.state == held || suppliesManifest) {
-			current.state, current.manifest = committed, claim.manifest
+	case current.belongsTo(requested.attempt):
+		suppliesManifest := len(current.manifest) == 0 && len(requested.manifest) > 0
+		if requested.state == committed && (current.state == held || suppliesManifest) {
+			current.state, current.manifest = committed, requested.manifest
 			current = s.setSlot(j, st, current)
 		}
-	case claim.attempt.epoch != j.epoch || claim.attempt.round().before(st.resetAt):
+	case requested.attempt.epoch != j.epoch || requested.attempt.round().before(st.resetAt):
 		verdict = gavelv1.Verdict_VERDICT_FENCED
-	case !st.hasPartition(claim.partition):
-		return Answer{message: st.errOutOfRange(claim.partition)}
+	case !st.hasPartition(requested.partition):
+		return Answer{message: st.errOutOfRange(requested.partition)}
 	case current.state == committed:
 		verdict = gavelv1.Verdict_VERDICT_OTHER_WON
-	case st.failed.has(claim.partition, claim.attempt):
+	case st.failed.has(requested.partition, requested.attempt):
 		verdict = gavelv1.Verdict_VERDICT_FAILED
-	case s.outputIsLost(st, claim, hostGeneration):
-		s.bar(st, claim) // Or a late copy could win once the host is back.
+	case s.outputIsLost(st, requested, hostGeneration):
+		s.markFailed(st, requested) // Otherwise a late copy of the call could win once the host is back.
 		verdict = gavelv1.Verdict_VERDICT_FAILED
 	case current.state == held:
 		verdict = gavelv1.Verdict_VERDICT_HELD
@@ -57,22 +57,22 @@ func (s *State) decide(entry *Entry, jobName, stageName string, hostGeneration u
 		if err := s.checkQuota(entry); err != nil {
 			return Answer{message: err}
 		}
-		current = s.grant(j, st, claim)
+		current = s.grant(j, st, requested)
 	}
-	return Answer{verdict: verdict, asked: claim.state, slot: current}
+	return Answer{verdict: verdict, asked: requested.state, slot: current}
 }
 
-// grant gives the claim its slot, under a new fencing token.
-func (s *State) grant(j *job, st *stage, claim slot) slot {
-	if claim.host != s.mentioned && protocol.HostName(claim.host) != "" {
-		s.mention(claim.host)
-		s.mentioned = claim.host
+// grant gives an attempt the slot that it requested, under a new fencing token.
+func (s *State) grant(j *job, st *stage, requested slot) slot {
+	if requested.host != s.mentioned && protocol.HostName(requested.host) != "" {
+		s.mention(requested.host)
+		s.mentioned = requested.host
 	}
 	s.fencingToken++
-	claim.fencingToken = s.fencingToken
-	granted := s.setSlot(j, st, claim)
+	requested.fencingToken = s.fencingToken
+	granted := s.setSlot(j, st, requested)
 	if st.shuffle && s.draining.Len() > 0 {
-		s.outputArrived(j, s.findHost(claim.host))
+		s.outputArrived(j, s.findHost(requested.host))
 	}
 	return granted
 }

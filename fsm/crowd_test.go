@@ -68,7 +68,7 @@ func each(n int, request func(i int) proto.Message) (entries []*fsm.Entry) {
 	return entries
 }
 
-// timeEntries leaves out their encoding.
+// timeEntries times how long the entries take to apply, without their encoding.
 func (m *machine) timeEntries(entries ...*fsm.Entry) time.Duration {
 	var log [][]byte
 	for _, entry := range entries {
@@ -77,7 +77,7 @@ func (m *machine) timeEntries(entries ...*fsm.Entry) time.Duration {
 		require.NoError(m.t, err)
 		log = append(log, data)
 	}
-	runtime.GC() // The filling's garbage is not theirs to collect.
+	runtime.GC() // Keep the garbage of the set-up out of the timing.
 	var answers []fsm.Answer
 	start := time.Now()
 	for _, data := range log {
@@ -93,7 +93,7 @@ func (m *machine) timeEntries(entries ...*fsm.Entry) time.Duration {
 }
 
 // BenchmarkCrowd times each event among 1,000 draining hosts and 500 jobs, and again with ten times the hosts, the jobs
-// and the events. So the ratio should be near 10. Both are of medians: run it with -benchtime 5x.
+// and the events. So the ratio should be near 10. Both times are medians: run it with -benchtime 5x.
 func BenchmarkCrowd(b *testing.B) {
 	lapseHalf := func(c crowd) time.Duration { return c.timeEntries(&fsm.Entry{Lapsed: c.Leases()[:c.jobs/2]}) }
 	for _, event := range []struct {
@@ -135,7 +135,7 @@ func BenchmarkCrowd(b *testing.B) {
 			for b.Loop() {
 				small, large = append(small, event.time(newCrowd(newMachine(b), 1000))), append(large, event.time(newCrowd(newMachine(b), 10_000)))
 			}
-			b.ReportMetric(0, "ns/op") // It would be mostly the filling.
+			b.ReportMetric(0, "ns/op") // It would be mostly the set-up.
 			b.ReportMetric(median(small)/float64(time.Millisecond), "ms")
 			b.ReportMetric(median(large)/median(small), "ratio-10x")
 		})

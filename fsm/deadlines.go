@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// Hosts' deadlines are dates, unlike leases: a cloud takes its machine back whether or not Gavel had a leader meanwhile.
-// A leader with a wrong clock ends drains and bars early or late, which costs work and never a wrong commit.
+// Hosts' deadlines are wall-clock times, unlike leases: a cloud takes its machine back whether or not Gavel had a leader meanwhile.
+// A leader with a wrong clock makes drains and bars end early or late, which can waste work but never causes a wrong commit.
 const never int64 = math.MaxInt64
 
 // after gives never for a negative timeout, and for one that is too long to count.
@@ -41,7 +41,7 @@ func dateIfSet(unixNanos int64) *timestamppb.Timestamp {
 	return timestamp(unixNanos)
 }
 
-// timerKey sorts by date, and then by name.
+// timerKey sorts by time, and then by name.
 func timerKey(dueUnixNanos int64, name string) string {
 	return fmt.Sprintf("%016x%s", dueUnixNanos, name)
 }
@@ -67,7 +67,7 @@ func (s *State) setTimer(h *host) {
 	}
 }
 
-// hostDue gives the host whose timer is first, if that has run out by this date.
+// hostDue gives the host whose timer is first, if that timer has run out by the given time.
 func (s *State) hostDue(unixNanos int64) *host {
 	if _, h, ok := s.timers.Min(); ok && h.due <= unixNanos {
 		return h
@@ -75,7 +75,7 @@ func (s *State) hostDue(unixNanos int64) *host {
 	return nil
 }
 
-// Due tells whether an entry with this date may change something. The leader then proposes one, even an empty one.
+// Due tells whether an entry with this timestamp may change something. The leader then proposes one, even an empty one.
 func (s *State) Due(unixNanos int64) bool {
 	return s.hostDue(unixNanos) != nil || s.graceDue(unixNanos) != nil
 }
@@ -91,7 +91,7 @@ func (s *State) meetDeadlines() {
 	for h := s.hostDue(s.now); h != nil; h = s.hostDue(s.now) {
 		if h.due == s.nextChange(h) {
 			s.hostChanged(h)
-		} else { // It was set for a job that has been forgotten. A restored replica has no such timer.
+		} else { // The timer was set for a job that has been forgotten. A restored replica has no such timer.
 			s.setTimer(h)
 		}
 	}

@@ -38,7 +38,7 @@ func TestCommitsAreDecodedWithoutAllocating(t *testing.T) {
 	}
 }
 
-// FuzzCalls holds decodeCall to proto.Unmarshal, and applies whatever is valid.
+// FuzzCalls checks decodeCall against proto.Unmarshal, and applies whatever is valid.
 func FuzzCalls(f *testing.F) {
 	for _, request := range []proto.Message{
 		protocol.Unwrap(fullCommit()),

@@ -14,15 +14,15 @@ func (s *State) highest() uint64 {
 	return max(s.epoch, s.fencingToken, s.revision)
 }
 
-// Supersede makes an old state the start of a new cluster. It fences every driver, and gives epochs, tokens and
-// revisions only above a floor, which the caller must put above all that the former cluster went on to give.
+// Supersede makes an old state the start of a new cluster. It fences every driver. From then on, epochs, fencing tokens
+// and revisions are all above floor, which the caller must choose higher than any that the former cluster gave out.
 func (s *State) Supersede(floor uint64, unixNanos int64) error {
 	if floor <= s.highest() {
 		return fmt.Errorf("%d is not above %d, which this data has already given", floor, s.highest())
 	}
 	s.epoch, s.fencingToken, s.revision = floor, floor, floor
 	s.hostForgotten, s.hostsRevision, s.removedServers = floor, floor, btree.Set[string]{} // Watchers must list anew.
-	s.quota = math.MaxInt64                                                                // No entry has given one.
+	s.quota = math.MaxInt64                                                                // No entry has set a quota yet.
 	s.advance(unixNanos)
 	for _, j := range s.jobs.Scan {
 		if !j.finished() {

@@ -12,21 +12,21 @@ import (
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
-// drain is one spell of decommissioning. It lasts while it waits for any job, and until its deadline at most.
+// drain is one period of decommissioning. It lasts while it waits for any job, and until its deadline at most.
 type drain struct {
 	id               uint64
 	startedUnixNanos int64
 	// age never falls, so a clock that goes back does not blacklist the host again.
 	age time.Duration
-	// drainers is by job. One counts only under its epoch: a new driver must release the host again.
+	// drainers is by job. An entry counts only under the epoch that made it: a new driver must release the host again.
 	drainers btree.Map[string, *storedv1.Drainer]
 
-	// awaited is one of the jobs that the drain waits for. Only a change in that one can end the drain, so a change in
-	// any other costs this host nothing. Replicas may pick different ones.
+	// awaited is one of the jobs that the drain waits for. Only a change in that job can end the drain, so a change in any
+	// other job costs this host nothing. Replicas may pick different jobs.
 	awaited *job
 }
 
-// drainer returns nil if there is nothing to say of the job's driver.
+// drainer returns nil if the drain has no entry for the job's current epoch.
 func (d *drain) drainer(j *job) *storedv1.Drainer {
 	if found, _ := d.drainers.Get(j.name); found.GetEpoch() == j.epoch {
 		return found
@@ -53,7 +53,8 @@ type drainOf struct {
 	id   uint64
 }
 
-// noteDrainerOn forgets the drains that have ended only when it needs room, so that ending one costs its jobs nothing.
+// noteDrainerOn adds the host's drain to the job's list. Drains that have ended are removed only when the list is full,
+// so that ending a drain need not visit its jobs.
 func (j *job) noteDrainerOn(h *host) {
 	if len(j.drains) == cap(j.drains) {
 		j.drains = slices.DeleteFunc(j.drains, func(d drainOf) bool { return d.host.drain.id != d.id })
@@ -75,7 +76,7 @@ func (h *host) waitsFor(j *job) bool {
 	return live || h.outputsOf(j) > 0
 }
 
-// awaitSomeJob tells whether the drain waits for any job.
+// awaitSomeJob tells whether the drain waits for any job, and records one such job as awaited.
 func (s *State) awaitSomeJob(h *host) bool {
 	if j := h.drain.awaited; j != nil && h.waitsFor(j) {
 		return true
@@ -97,7 +98,7 @@ func (s *State) awaitSomeJob(h *host) bool {
 }
 
 // shuffled yields a map's values in an order that differs with the turn, and keeps neighbours apart. In the order of
-// names, every drain would pass over the same jobs to await the same one, and all would move on together when that ended.
+// names, every drain would skip the same jobs and await the same job, and all would have to search again when that job ended.
 func shuffled[V any](m *btree.Map[string, V], turn uint64) iter.Seq[V] {
 	const step = 2_654_435_761 // A prime above any map's length, so that no value comes twice.
 	return func(yield func(V) bool) {
@@ -110,7 +111,7 @@ func shuffled[V any](m *btree.Map[string, V], turn uint64) iter.Seq[V] {
 	}
 }
 
-// await takes nil for no job.
+// await makes j the drain's awaited job. Nil means none.
 func (h *host) await(j *job) {
 	if former := h.drain.awaited; former != nil {
 		former.awaitedBy.Delete(h.name)
@@ -120,14 +121,14 @@ func (h *host) await(j *job) {
 	}
 }
 
-// endIfOver must follow whatever may keep a host from waiting for a job. It wakes no watcher unless the drain ends.
+// endIfOver must be called after anything that may end a host's wait for a job. It wakes no watcher unless the drain ends.
 func (s *State) endIfOver(h *host) {
 	if h.state == decommissioning && !s.awaitSomeJob(h) {
 		s.hostChanged(h)
 	}
 }
 
-// reviewDrainsAwaiting looks at each drain once, and in the order of names, whichever of the jobs it awaits.
+// reviewDrainsAwaiting calls endIfOver once for each host that awaits any of these jobs, in order of name.
 func (s *State) reviewDrainsAwaiting(jobs ...*job) {
 	var hosts []*host
 	for _, j := range jobs {
@@ -139,7 +140,7 @@ func (s *State) reviewDrainsAwaiting(jobs ...*job) {
 	}
 }
 
-// abandonedBy names a job whose outputs the drain would wait for if it had a driver, or is empty.
+// abandonedBy names a job whose outputs the drain would wait for if the job had a driver. It returns "" if there is none.
 func (h *host) abandonedBy() string {
 	for name, outputs := range h.outputs.Scan {
 		if d := h.drain.drainer(outputs.job); !d.GetReleased() || d.GetKeepOutputs() {
@@ -149,7 +150,7 @@ func (h *host) abandonedBy() string {
 	return ""
 }
 
-// dropDrainers follows the end of a job's epoch.
+// dropDrainers must be called when a job's epoch ends.
 func (s *State) dropDrainers(j *job) {
 	if s.atFirstLevel() {
 		return // They are dropped at each host's next change.
@@ -186,7 +187,7 @@ func (s *State) releaseHost(entry *Entry, r *gavelv1.ReleaseHostRequest) (*gavel
 		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_RELEASED, event)
 		if s.atFirstLevel() || h.outputsOf(j) > 0 {
 			s.hostChanged(h)
-		} else { // Every job releases every draining host, and most never used it. That is no news to the others.
+		} else { // Every job releases every draining host, and most never used it. Such a release need not wake any watcher.
 			s.recharge(&h.chargedBytes, h.size())
 			s.endIfOver(h)
 		}

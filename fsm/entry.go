@@ -28,7 +28,7 @@ type (
 // An encoded entry is the format in one byte, the CRC-32 of the rest, and an Entry.
 const entryHeaderBytes = 1 + crc32.Size
 
-// EncodeEntry gives the bytes that go in the log. It lets in only valid calls. Apply does not check them again, so a
+// EncodeEntry gives the bytes that go in the log. It accepts only valid calls. Apply does not check them again, so a
 // later release may change a limit and still replay an old log.
 func EncodeEntry(entry *Entry) ([]byte, error) {
 	for _, call := range entry.GetCalls() {
@@ -93,7 +93,7 @@ func splitEntry(data []byte) (entry *Entry, calls [][]byte, err error) {
 	return entry, calls, nil
 }
 
-// decodeCall gives a call that is good until the next one.
+// decodeCall gives a call that is valid until the decoder is next used.
 func decodeCall(decoder *codec.CallDecoder, data []byte) (*gavelv1.Call, error) {
 	if call := decoder.Peek(data); call != nil {
 		return call, nil

@@ -1,13 +1,14 @@
 package fsm
 
 // These are the rules of drains at feature level 1. Every change of a job visits every draining host, and each visit
-// every job. They are slow, but set the revisions and drain ids that an old log names, so they must stay as they are.
+// every job. The rules are slow, but they determine the revisions and drain ids that an old log refers to, so they must
+// stay as they are.
 
 func (s *State) atFirstLevel() bool {
 	return s.Level() == firstLevel
 }
 
-func (d *drain) barsAtFirstLevel(j *job) bool {
+func (d *drain) blacklistsAtFirstLevel(j *job) bool {
 	return j.policy().Blacklist && !d.drainer(j).GetBlacklistOver()
 }
 
@@ -15,7 +16,7 @@ func (d *drain) barsAtFirstLevel(j *job) bool {
 func (s *State) updateDrainersAtFirstLevel(h *host) {
 	s.dropStaleDrainers(h)
 	for _, j := range s.leased.Scan {
-		if h.drain.barsAtFirstLevel(j) && s.now >= h.drain.blacklistEnd(j) {
+		if h.drain.blacklistsAtFirstLevel(j) && s.now >= h.drain.blacklistEnd(j) {
 			h.editDrainer(j).BlacklistOver = true
 		}
 	}
@@ -32,14 +33,14 @@ func (s *State) dropStaleDrainers(h *host) {
 func (s *State) nextBlacklistEndAtFirstLevel(d *drain) int64 {
 	next := never
 	for _, j := range s.leased.Scan {
-		if d.barsAtFirstLevel(j) {
+		if d.blacklistsAtFirstLevel(j) {
 			next = min(next, d.blacklistEnd(j))
 		}
 	}
 	return next
 }
 
-// leftFirstLevel brings the drains under way to the later rules.
+// leftFirstLevel switches the drains in progress to the rules of the later levels.
 func (s *State) leftFirstLevel() {
 	for _, h := range s.draining.Scan {
 		s.dropStaleDrainers(h)

@@ -98,7 +98,7 @@ func recordsOf(snapshot []byte) (records [][]byte) {
 	return records
 }
 
-// FuzzSnapshotReader replaces one record and gives it a right checksum, which would otherwise stop every input at the door.
+// FuzzSnapshotReader replaces one record and gives it a correct checksum. Otherwise the checksum would reject every input.
 func FuzzSnapshotReader(f *testing.F) {
 	all := scenes(f)
 	for i, s := range all {

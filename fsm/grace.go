@@ -4,14 +4,14 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// A job that has lost its driver is in its grace: its shuffle outputs go on holding drains, so that the next driver
-// finds them. The grace ends at a date, as a host's deadline does, and so no change of leader moves it.
+// A job that has lost its driver is in its grace period: drains go on waiting for its shuffle outputs, so that the next
+// driver finds them. The grace ends at a wall-clock time, as a host's deadline does, so a change of leader does not move it.
 
 func (j *job) inGrace() bool {
 	return j.graceDeadline != 0
 }
 
-// updateGrace starts or ends the job's grace. One that has begun is not extended, as by releasing a lapsed lease.
+// updateGrace starts or ends the job's grace. A grace that has begun is never extended, for example by releasing a lapsed lease.
 func (s *State) updateGrace(j *job, wasLive bool) {
 	switch {
 	case j.finished() || j.lease == gavelv1.LeaseState_LEASE_STATE_LIVE || s.atFirstLevel():
@@ -21,7 +21,7 @@ func (s *State) updateGrace(j *job, wasLive bool) {
 	}
 }
 
-// setGrace takes zero for none.
+// setGrace sets when the job's grace ends. Zero means no grace.
 func (s *State) setGrace(j *job, deadlineUnixNanos int64) {
 	if j.inGrace() {
 		s.graces.Delete(timerKey(j.graceDeadline, j.name))
@@ -31,7 +31,7 @@ func (s *State) setGrace(j *job, deadlineUnixNanos int64) {
 	}
 }
 
-// graceDue gives the job whose grace ends first, if it has by this date.
+// graceDue gives the job whose grace ends first, if that grace is over by the given time.
 func (s *State) graceDue(unixNanos int64) *job {
 	if _, j, ok := s.graces.Min(); ok && j.graceDeadline <= unixNanos {
 		return j

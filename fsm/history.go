@@ -12,8 +12,8 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// history is the latest events of a job or a host. Each group has a limit of its own, so that a thousand failed
-// attempts do not push out the one takeover. It stores no sentence: those are made when it is read, and can be reworded.
+// history is the latest events of a job or a host. Each group of events has a limit of its own, so that a thousand
+// failed attempts do not push out the one takeover. Events' messages are not stored but made on each read, so they can be reworded.
 type history struct {
 	// A group's events are only dropped from the front and added at the end, so a snapshot can share them.
 	groups   [eventGroups][]*gavelv1.Event
@@ -72,7 +72,7 @@ func (s *State) recordOfHost(h *host, kind gavelv1.EventKind, e *gavelv1.Event) 
 	s.record(&h.history, kind, e)
 }
 
-// record refuses nothing. Past the quota, each event takes the place of its group's oldest.
+// record never fails. Once the state is at its quota, each new event replaces the oldest in its group.
 func (s *State) record(h *history, kind gavelv1.EventKind, e *gavelv1.Event) {
 	if s.atFirstLevel() {
 		return

@@ -19,7 +19,7 @@ const (
 	decommissioned  = gavelv1.HostState_HOST_STATE_DECOMMISSIONED
 	lost            = gavelv1.HostState_HOST_STATE_LOST
 
-	// DefaultSource is that of a notice that names none.
+	// DefaultSource is the source of a notice that names none.
 	DefaultSource        = "operator"
 	defaultNoticeTimeout = time.Hour
 	maxWithdrawn         = 256
@@ -34,10 +34,10 @@ type host struct {
 	// aliases is replaced and never changed.
 	aliases []string
 
-	// notices is by source. A host has some exactly when it is decommissioning or decommissioned.
+	// notices is by source. A host has notices exactly when it is decommissioning or decommissioned.
 	notices btree.Map[string, *storedv1.Notice]
-	// withdrawn has a pairKey of source and id for the last notices that may not come back, oldest first. It is replaced
-	// and never changed.
+	// withdrawn lists the latest notices that were withdrawn or replaced, so that a late copy cannot bring one back. Each
+	// item is a pairKey of source and id, oldest first. It is replaced and never changed.
 	withdrawn []string
 	idleness  idleness
 	drain     drain
@@ -49,7 +49,7 @@ type host struct {
 	shuffles btree.Map[string, shuffle]
 	// outputs counts what shuffles has, by job.
 	outputs btree.Map[string, *jobOutputs]
-	// due is the date of the host's timer, and timer its key.
+	// due is when the host's timer runs out, and timer is its key in State.timers.
 	due          int64
 	timer        string
 	chargedBytes int64
@@ -73,7 +73,7 @@ func (h *host) gaveNotice() bool {
 	return h != nil && (h.state == decommissioning || h.state == decommissioned)
 }
 
-// deadline is the earliest of the notices'.
+// deadline is the earliest deadline among the host's notices.
 func (h *host) deadline() int64 {
 	earliest := never
 	for _, n := range h.notices.Scan {
@@ -82,13 +82,13 @@ func (h *host) deadline() int64 {
 	return earliest
 }
 
-// findHost returns nil for one that was never mentioned.
+// findHost returns nil for a host that is not in the state.
 func (s *State) findHost(name string) *host {
 	h, _ := s.hosts.Get(protocol.HostName(name))
 	return h
 }
 
-// checkRoomFor comes before a mention that the quota does not bound.
+// checkRoomFor enforces MaxHosts. It must be called before mention wherever the quota is not checked.
 func (s *State) checkRoomFor(name string) *gavelv1.Error {
 	if s.hosts.Len() >= MaxHosts && s.findHost(name) == nil {
 		return pastLimit("the cluster knows %d hosts, which is the limit: lower the servers' --keep-hosts", MaxHosts)
@@ -119,7 +119,8 @@ func (s *State) mention(name string) *host {
 	return h
 }
 
-// mentionIfRoom is for a call that changes nothing of a new host.
+// mentionIfRoom is mention, except that it adds no host past the quota or MaxHosts. It is for calls that would change
+// nothing in a new host.
 func (s *State) mentionIfRoom(entry *Entry, name string) *host {
 	if s.checkQuota(entry) != nil || s.checkRoomFor(name) != nil {
 		return s.peek(name)
@@ -127,7 +128,7 @@ func (s *State) mentionIfRoom(entry *Entry, name string) *host {
 	return s.mention(name)
 }
 
-// hostChanged must follow every change to a host. It first does whatever has become due.
+// hostChanged must be called after every change to a host. It first lifts expired bars, and ends a drain that is over.
 func (s *State) hostChanged(h *host) {
 	s.liftExpiredBars(h)
 	if h.state == decommissioning {
@@ -231,11 +232,11 @@ func (s *State) recommissionHost(r *gavelv1.RecommissionHostRequest) (*gavelv1.R
 	if changed {
 		s.hostChanged(h)
 	}
-	s.indexHost(h) // An id may have been remembered even so.
+	s.indexHost(h) // Even with no change, a withdrawn id may have been added, which counts against the quota.
 	return &gavelv1.RecommissionHostResponse{Host: s.describeHost(h, nil, false)}, nil
 }
 
-// withdraw takes back a source's notice: the one with this id or, given none, any.
+// withdraw takes back a source's notice: the one with this id or, if id is empty, whichever the source has.
 func (s *State) withdraw(h *host, source, id string) (changed bool) {
 	h.rememberWithdrawn(source, id)
 	n, ok := h.notices.Get(source)
@@ -247,7 +248,7 @@ func (s *State) withdraw(h *host, source, id string) (changed bool) {
 	s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_NOTICE_WITHDRAWN, &gavelv1.Event{Source: source, Text: n.GetReason()})
 	switch {
 	case h.notices.Len() > 0:
-	case h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD: // Tidying a list does not bring a machine back.
+	case h.gone() && h.agent.GetState() == gavelv1.AgentState_AGENT_STATE_DEAD: // Withdrawing a notice does not revive a dead machine.
 		h.state = lost
 		s.recordOfHost(h, gavelv1.EventKind_EVENT_KIND_HOST_LOST, &gavelv1.Event{})
 	default:

@@ -33,7 +33,7 @@ func BenchmarkLosingHosts(b *testing.B) {
 			cases[i].times = append(c.times, timeLoss(b, c.lost, c.elsewhere))
 		}
 	}
-	b.ReportMetric(0, "ns/op") // It would be mostly the filling.
+	b.ReportMetric(0, "ns/op") // It would be mostly the set-up.
 	b.ReportMetric(median(cases[0].times)/base, "ns/lost-output")
 	for _, c := range cases[1:] {
 		b.ReportMetric(median(c.times)/median(cases[0].times), c.unit)

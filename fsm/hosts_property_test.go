@@ -168,7 +168,8 @@ func (w *hostWorld) read(request proto.Message) *gavelv1.Result {
 	return answer.Result()
 }
 
-// endsItsOwnBar is true of an operator's timeout that has already run out. Nothing is left to tell a repeat from a new bar.
+// endsItsOwnBar is true of an operator's ExcludeHost whose timeout has already run out. The bar is then gone, so a
+// repeat of the call looks like a new bar.
 func endsItsOwnBar(event proto.Message, result *gavelv1.Result) bool {
 	r, ok := event.(*gavelv1.ExcludeHostRequest)
 	return ok && r.GetJob() == "" && !slices.ContainsFunc(result.GetExcludeHost().GetHost().GetExclusions(), func(e *gavelv1.Exclusion) bool {
@@ -194,7 +195,7 @@ func (w *hostWorld) randomEvent() proto.Message {
 	generation := pick(r, 0, 1, known.GetGeneration(), known.GetGeneration())
 	timeout := pick(r, nil, durationpb.New(0), durationpb.New(-1), durationpb.New(20*time.Second), durationpb.New(2*time.Minute), durationpb.New(10*time.Minute))
 	source, id := pick(r, "", "yarn"), pick(r, "", fmt.Sprint(len(w.history)/20), fmt.Sprint(len(w.history)))
-	barred, executor := pick(r, "", name), pick(r, "", "1")
+	barJob, executor := pick(r, "", name), pick(r, "", "1")
 
 	switch n := w.random.IntN(200); {
 	case job == nil || n < 4 || job.GetLease() != gavelv1.LeaseState_LEASE_STATE_LIVE && n < 8:
@@ -242,9 +243,9 @@ func (w *hostWorld) randomEvent() proto.Message {
 	case n < 166:
 		return &gavelv1.ReleaseHostRequest{Job: name, Epoch: epoch, Host: host, DrainId: pick(r, 0, known.GetDrainId()), KeepOutputs: w.random.IntN(4) > 0}
 	case n < 174:
-		return &gavelv1.ExcludeHostRequest{Host: host, Job: barred, Executor: executor, Timeout: timeout}
+		return &gavelv1.ExcludeHostRequest{Host: host, Job: barJob, Executor: executor, Timeout: timeout}
 	case n < 177:
-		return &gavelv1.IncludeHostRequest{Host: host, Job: barred, Executor: executor}
+		return &gavelv1.IncludeHostRequest{Host: host, Job: barJob, Executor: executor}
 	}
 	return w.randomReport(host, protocol.DurationOr(timeout, -time.Second))
 }
@@ -328,7 +329,7 @@ func gone(h *gavelv1.Host) bool {
 func (w *hostWorld) checkHosts(event proto.Message, due bool) {
 	before, now := w.hosts, time.Unix(0, w.steady.now)
 	w.hosts, _ = w.list("", 0)
-	claimed := map[string]bool{}
+	taken := map[string]bool{}
 	for name, h := range w.hosts {
 		state := h.GetState()
 		require.Equal(w.t, state == decommissioning || state == decommissioned, len(h.GetNotices()) > 0, "%v", h)
@@ -349,8 +350,8 @@ func (w *hostWorld) checkHosts(event proto.Message, due bool) {
 			}
 		}
 		for _, alias := range h.GetAliases() {
-			require.False(w.t, claimed[alias], "two hosts are %q", alias)
-			claimed[alias] = true
+			require.False(w.t, taken[alias], "two hosts are %q", alias)
+			taken[alias] = true
 		}
 		if old := before[name]; old != nil {
 			w.checkNotices(old, h, event)

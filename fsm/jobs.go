@@ -29,11 +29,12 @@ type job struct {
 	formerDriversBytes int64
 
 	authorizedCommittersByStage btree.Map[string, *stage]
-	// barredHosts has at least every host with a bar of this job's.
-	barredHosts btree.Set[string]
+	// excludedHosts has every host on which this job has a bar, and perhaps hosts whose bar has ended.
+	excludedHosts btree.Set[string]
 	// graceDeadline is in Unix nanoseconds, and zero unless the job is in its grace.
 	graceDeadline int64
-	// These two are derived: at least every drain with a drainer of this job's, and the hosts whose awaited job it is.
+	// These two are derived. drains has every drain with a drainer for this job, and perhaps drains that have ended.
+	// awaitedBy has the hosts whose drain.awaited is this job.
 	drains    []drainOf
 	awaitedBy btree.Map[string, *host]
 

@@ -148,7 +148,7 @@ func TestPagesOfSlotsAreBoundedAndKeepTheFirstRevision(t *testing.T) {
 	first := m.must(&gavelv1.GetStageRequest{Job: "j", Stage: "s"}).GetGetStage()
 	require.Len(t, first.GetSlots(), 1)
 
-	m.must(commitOf(0, nil)) // Behind the reader.
+	m.must(commitOf(0, nil)) // A change in a page that was already read.
 	second := m.must(&gavelv1.GetStageRequest{Job: "j", Stage: "s", PageToken: first.GetNextPageToken()}).GetGetStage()
 	require.EqualValues(t, 6, second.GetSlots()[0].GetPartition())
 	watch := &gavelv1.GetStageRequest{Job: "j", Stage: "s", AfterRevision: second.GetRevision()}

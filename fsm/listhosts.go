@@ -17,13 +17,13 @@ import (
 const maxListedWaits = 100
 
 func (s *State) listHosts(r *gavelv1.ListHostsRequest) (*gavelv1.ListHostsResponse, *gavelv1.Error) {
-	j, err := s.barsJob(r.GetJob(), 0)
+	j, err := s.optionalJob(r.GetJob(), 0)
 	if err != nil {
 		return nil, err
 	}
 	m := &gavelv1.ListHostsResponse{Revision: s.hostsRevision, Complete: r.GetAfterRevision() == 0 || r.GetAfterRevision() < s.hostForgotten}
 	var from string
-	if r.GetPageToken() != "" { // It is the first page's revision, a colon, and the next name.
+	if r.GetPageToken() != "" { // The token is the first page's revision, a colon, and the next name.
 		revision, name, _ := strings.Cut(r.GetPageToken(), ":")
 		var notNumber error
 		m.Revision, notNumber = strconv.ParseUint(revision, 10, 64)
@@ -71,7 +71,7 @@ func (s *State) hostsUnchanged(r *gavelv1.ListHostsRequest) bool {
 	})
 }
 
-// describeHost takes a nil job for the view that no job's settings or bars affect.
+// describeHost describes a host as a job sees it. With a nil job, no job's settings or bars apply.
 func (s *State) describeHost(h *host, j *job, ownWaitOnly bool) *gavelv1.Host {
 	m := &gavelv1.Host{
 		Host: h.name, State: h.state, Deadline: timestamp(h.deadline()), Generation: h.generation,

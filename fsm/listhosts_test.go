@@ -30,7 +30,7 @@ func TestPagesOfHostsKeepTheFirstRevision(t *testing.T) {
 	first := m.must(&gavelv1.ListHostsRequest{PageSize: 2}).GetListHosts()
 	require.Equal(t, []string{"a", "b"}, hostNames(first))
 
-	m.must(&gavelv1.ExcludeHostRequest{Host: "a"}) // Behind the reader.
+	m.must(&gavelv1.ExcludeHostRequest{Host: "a"}) // A change in a page that was already read.
 	m.restart()
 	second := m.must(&gavelv1.ListHostsRequest{PageSize: 2, PageToken: first.GetNextPageToken()}).GetListHosts()
 	require.Equal(t, []string{"c", "d"}, hostNames(second))

@@ -29,7 +29,7 @@ func (s *State) listJobs(r *gavelv1.ListJobsRequest) (*gavelv1.ListJobsResponse,
 	return m, nil
 }
 
-// matchJobs yields a request's jobs from a name on.
+// matchJobs yields the jobs that match a request, starting at the name from.
 func (s *State) matchJobs(r *gavelv1.ListJobsRequest, from string, yield func(*job) bool) {
 	search := strings.ToLower(r.GetSearch())
 	has := func(text string) bool { return search == "" || strings.Contains(strings.ToLower(text), search) }

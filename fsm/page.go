@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// pagePartitions is how much a write may have to copy after a snapshot, and how much a watcher skips at a time.
+	// pagePartitions is how many slots a write may have to copy after a snapshot, and how many a watcher skips at a time.
 	pagePartitions = 256
 	// A longer manifest is stored by itself, so that a page is always quick to copy.
 	shortManifestBytes = 1 << 10
@@ -24,7 +24,7 @@ type packedSlot struct {
 	state                      slotState
 }
 
-// page holds the slots in use among pagePartitions neighbours, in order.
+// page holds the slots in use among pagePartitions consecutive partitions, in order.
 type page struct {
 	number int32
 	slots  []packedSlot
@@ -35,13 +35,14 @@ type page struct {
 	// long is the other manifests, by place.
 	long  map[uint8][]byte
 	count [slotStates]int32
-	// revision is the highest of its slots'.
+	// revision is the highest revision of the page's slots.
 	revision uint64
-	// generation is the table's when this page was made. A page of an earlier one is shared with a snapshot.
+	// generation is the table's generation when this page was made. A page of an earlier generation is shared with a snapshot.
 	generation uint64
 }
 
-// newPage takes its neighbour, or nil. In a stage that fills densely, growing step by step would be most of the cost of a commit.
+// newPage sizes a page after the previous one, which may be nil. In a stage that fills densely, growing a page step by
+// step would be most of the cost of a commit.
 func newPage(number int32, previous *page) *page {
 	p := &page{number: number}
 	if previous != nil && len(previous.slots) > pagePartitions/2 {
@@ -79,7 +80,7 @@ func (p *page) manifestOf(sl *packedSlot) []byte {
 	return slices.Clip(p.short[sl.manifestAt : sl.manifestAt+sl.manifestLength])
 }
 
-// put takes what find gave.
+// put stores a slot. index and found are the results of find.
 func (p *page) put(index int, found bool, sl packedSlot, manifest []byte) {
 	if found {
 		p.vacate(&p.slots[index])

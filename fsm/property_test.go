@@ -22,7 +22,7 @@ func TestProperties(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &world{
 				t: t, random: rand.New(rand.NewPCG(seed, 0)), steady: newMachine(t), restarting: newMachine(t),
-				watchers: map[stageKey]*watcher{}, barred: map[string]bool{}, seen: seen,
+				watchers: map[stageKey]*watcher{}, retired: map[string]bool{}, seen: seen,
 			}
 			if seed%10 == 0 {
 				w.steady.quota, w.restarting.quota = 2200, 2200
@@ -63,9 +63,9 @@ type world struct {
 
 	lastEpoch, lastToken uint64
 	watchers             map[stageKey]*watcher
-	// barred holds the attempts that lost a slot, and may never have it again.
-	barred map[string]bool
-	seen   map[string]int
+	// retired holds the attempts that lost a slot, and may never have it again. It also holds each epoch that was given out.
+	retired map[string]bool
+	seen    map[string]int
 }
 
 func pick[T any](w *world, items ...T) T {
@@ -168,9 +168,9 @@ func (w *world) checkRepeat(request proto.Message, first *gavelv1.Result) {
 func (w *world) checkCounters(result *gavelv1.Result) {
 	if acquired := result.GetAcquireJob(); acquired.GetAcquired() {
 		key := fmt.Sprint("epoch ", acquired.GetEpoch(), acquired.GetDriver())
-		if !w.barred[key] {
+		if !w.retired[key] {
 			require.Greater(w.t, acquired.GetEpoch(), w.lastEpoch)
-			w.lastEpoch, w.barred[key] = acquired.GetEpoch(), true
+			w.lastEpoch, w.retired[key] = acquired.GetEpoch(), true
 		}
 	}
 	if response, ok := protocol.Unwrap(result).(interface{ GetVerdict() gavelv1.Verdict }); ok {
@@ -216,7 +216,7 @@ func (w *world) checkStage(key stageKey, request proto.Message, result *gavelv1.
 		require.Equal(w.t, gavelv1.Verdict_VERDICT_GRANTED, granted, "a slot was taken without a grant")
 		require.Greater(w.t, slot.GetFencingToken(), w.lastToken)
 		w.lastToken = slot.GetFencingToken()
-		require.False(w.t, w.barred[fmt.Sprint(key, slot.GetPartition(), slot.GetAttempt())], "an attempt got back a slot that it lost")
+		require.False(w.t, w.retired[fmt.Sprint(key, slot.GetPartition(), slot.GetAttempt())], "an attempt got back a slot that it lost")
 		require.Equal(w.t, w.steady.try(&gavelv1.GetJobRequest{Job: key.job}).GetGetJob().GetEpoch(), slot.GetAttempt().GetEpoch())
 	}
 	for partition, old := range before {
@@ -244,7 +244,7 @@ func (w *world) checkFreed(key stageKey, old *gavelv1.Slot, request proto.Messag
 		named = r.GetAttempt()
 	}
 	require.True(w.t, proto.Equal(named, old.GetAttempt()), "%v freed the slot of %v", request, old)
-	w.barred[fmt.Sprint(key, old.GetPartition(), old.GetAttempt())] = true
+	w.retired[fmt.Sprint(key, old.GetPartition(), old.GetAttempt())] = true
 }
 
 func (w *world) follow(key stageKey, view *watcher) {

@@ -40,7 +40,8 @@ func Wait(call *gavelv1.Call) time.Duration {
 	return cmp.Or(call.GetAttendJob().GetWait(), call.GetGetJob().GetWait()).AsDuration()
 }
 
-// Unchanged tells whether what a read watches exists, and is not past the revision that it names.
+// Unchanged tells whether a read should go on waiting: what it watches exists, and is not past the revision that it
+// names. For AttendJob, that means that the caller's epoch is current.
 func (s *State) Unchanged(call *gavelv1.Call) bool {
 	switch request := call.GetRequest().(type) {
 	case *gavelv1.Call_AttendJob:
@@ -53,7 +54,7 @@ func (s *State) Unchanged(call *gavelv1.Call) bool {
 		_, st, err := s.findStage(request.GetStage.GetJob(), request.GetStage.GetStage())
 		return err == nil && st.revision <= request.GetStage.GetAfterRevision()
 	case *gavelv1.Call_ListHosts:
-		_, err := s.barsJob(request.ListHosts.GetJob(), 0)
+		_, err := s.optionalJob(request.ListHosts.GetJob(), 0)
 		return err == nil && s.hostsUnchanged(request.ListHosts)
 	}
 	return false

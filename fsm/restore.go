@@ -132,7 +132,7 @@ func (r *restorer) add(record *storedv1.Record) error {
 	case record.GetBar() != nil && r.host != nil:
 		r.host.blacklist.Set(pairKey(record.GetBar().GetExecutor(), record.GetBar().GetJob()), record.GetBar())
 		if j, ok := r.state.jobs.Get(record.GetBar().GetJob()); ok {
-			j.barredHosts.Insert(r.host.name)
+			j.excludedHosts.Insert(r.host.name)
 		}
 	case record.GetDrainer() != nil && r.host != nil:
 		r.host.drain.drainers.Set(record.GetDrainer().GetJob(), record.GetDrainer())

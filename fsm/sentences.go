@@ -72,7 +72,7 @@ func sentenceOfStage(e *gavelv1.Event) string {
 }
 
 func sentenceOfHost(e *gavelv1.Event) string {
-	barred := cmp.Or(ifAny("Executor %s", e.GetExecutor()), "The host")
+	excluded := cmp.Or(ifAny("Executor %s", e.GetExecutor()), "The host")
 	forWhom := cmp.Or(ifAny("job %q", e.GetJob()), "every job")
 	switch e.GetKind() {
 	case gavelv1.EventKind_EVENT_KIND_NOTICE_GIVEN:
@@ -99,9 +99,9 @@ func sentenceOfHost(e *gavelv1.Event) string {
 	case gavelv1.EventKind_EVENT_KIND_HOST_RETURNED:
 		return "Active again"
 	case gavelv1.EventKind_EVENT_KIND_BAR_ADDED:
-		return fmt.Sprintf("%s was excluded for %s%s%s", barred, forWhom, ifAny(", for %s", timeLeft(e)), ifAny(": %s", e.GetText()))
+		return fmt.Sprintf("%s was excluded for %s%s%s", excluded, forWhom, ifAny(", for %s", timeLeft(e)), ifAny(": %s", e.GetText()))
 	case gavelv1.EventKind_EVENT_KIND_BAR_LIFTED:
-		return fmt.Sprintf("%s is no longer excluded for %s", barred, forWhom)
+		return fmt.Sprintf("%s is no longer excluded for %s", excluded, forWhom)
 	default:
 		return ""
 	}

@@ -19,12 +19,12 @@ const (
 // Features is what one version of Gavel can apply. Nothing may go in the log until the level in force has it.
 type Features struct {
 	Level uint32
-	// Since has the level of each field and enum value, of those that an [Entry] can hold, that the first level lacks.
-	// What lies within such a field is not named again.
+	// Since gives the level that introduced each field or enum value that an [Entry] can hold. It leaves out those of the
+	// first level, and those nested within a field that it lists.
 	Since map[protoreflect.FullName]uint32
 }
 
-// Built is this version's features. A change to a rule's outcome needs a new level too, and must ask [State.Level].
+// Built is this version's features. A change to a rule's outcome needs a new level too, and the rule must check [State.Level].
 func Built() Features {
 	return Features{Level: secondLevel, Since: map[protoreflect.FullName]uint32{
 		"gavel.v1.Call.move_output":                 secondLevel,
@@ -36,7 +36,7 @@ func Built() Features {
 	}}
 }
 
-// Needs gives the lowest level that has all of a message, and the name that calls for it.
+// Needs gives the lowest level that supports all of a message, and the field or enum value that needs that level.
 func (f Features) Needs(message proto.Message) (level uint32, because protoreflect.FullName) {
 	level = firstLevel
 	_ = protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {

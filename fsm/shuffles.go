@@ -78,7 +78,7 @@ func (s *State) unindexOutput(j *job, st *stage, sl *slot) {
 	}
 }
 
-// forgetOutputs follows the loss of all of a stage's slots. A drain may have been waiting for them.
+// forgetOutputs must be called when a stage drops all its slots. A drain may have been waiting for them.
 func (s *State) forgetOutputs(j *job, st *stage) {
 	names := st.partitionsByHost.Keys()
 	st.partitionsByHost.Clear()
@@ -90,8 +90,8 @@ func (s *State) forgetOutputs(j *job, st *stage) {
 	}
 }
 
-// outputArrived and outputsLeft wake a host's watchers only if its drain ends, or starts or stops waiting for a job
-// that has released it.
+// outputArrived and outputsLeft wake a host's watchers only if its drain ends, or if the drain starts or stops waiting
+// for a job that released the host with keep_outputs.
 func (s *State) outputArrived(j *job, h *host) {
 	if h.keptFor(j) && h.outputsOf(j) == 1 {
 		s.hostChanged(h)
@@ -112,7 +112,8 @@ func (h *host) keptFor(j *job) bool {
 	return h != nil && h.drain.drainer(j).GetKeepOutputs()
 }
 
-// discardOutputsOn frees the winners' slots, and counts them. A holder keeps its slot, as ever, but can no longer win.
+// discardOutputsOn frees the winners' slots, and counts them. An attempt that only holds a slot keeps it until its
+// driver reports on it, but can no longer win.
 func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) (count int64) {
 	for _, sh := range h.shuffles.Values() {
 		if !ofJob(sh.job) {
@@ -123,14 +124,14 @@ func (s *State) discardOutputsOn(h *host, ofJob func(*job) bool) (count int64) {
 				s.evict(sh.job, sh.stage, sl)
 				count++
 			} else {
-				s.bar(sh.stage, sl)
+				s.markFailed(sh.stage, sl)
 			}
 		}
 	}
 	return count
 }
 
-// loseOutputsOn is discardOutputsOn for a host that goes. It tells each job what it has lost.
+// loseOutputsOn is discardOutputsOn for a host that goes. It records the loss in each job's history.
 func (s *State) loseOutputsOn(h *host, ofJob func(*job) bool) (count int64) {
 	var before []jobOutputs
 	for _, outputs := range h.outputs.Scan {
@@ -155,15 +156,15 @@ func (s *State) discardOutputsOnGoneHosts(j *job) {
 }
 
 // outputIsLost tells whether an attempt's shuffle output went with its host, before it could win.
-func (s *State) outputIsLost(st *stage, claim slot, hostGeneration uint64) bool {
+func (s *State) outputIsLost(st *stage, sl slot, hostGeneration uint64) bool {
 	if !st.shuffle {
 		return false
 	}
-	h := s.findHost(claim.host)
-	return h.gone() || h != nil && hostGeneration != 0 && hostGeneration < h.generation || st.failed.has(claim.partition, claim.attempt)
+	h := s.findHost(sl.host)
+	return h.gone() || h != nil && hostGeneration != 0 && hostGeneration < h.generation || st.failed.has(sl.partition, sl.attempt)
 }
 
-// fetchFailures counts a reading stage's attempts that failed to fetch, with no excuse.
+// fetchFailures counts a reading stage's attempts that failed to fetch, except those that the job's settings excuse.
 type fetchFailures struct {
 	epoch uint64
 	// counted is replaced and never changed, so a snapshot can share it.

@@ -78,7 +78,7 @@ type slotTable struct {
 	bytes  int64
 }
 
-// hostNumbers stores each host of a stage once. A frozen copy shares it, and reads only the names that it had.
+// hostNumbers stores each host of a stage once. A frozen copy shares it, and reads only the names that existed when it was frozen.
 type hostNumbers struct {
 	names  []string
 	byName map[string]uint32
@@ -129,7 +129,7 @@ func (t *slotTable) get(partition int32) slot {
 	return slot{partition: partition}
 }
 
-// put stores a copy of the manifest, and returns the slot with that.
+// put stores a copy of the manifest, and returns the slot with that copy.
 func (t *slotTable) put(sl slot) slot {
 	p := t.writablePage(sl.partition / pagePartitions)
 	t.recent = p
@@ -166,7 +166,7 @@ func (t *slotTable) writablePage(number int32) *page {
 }
 
 // changedAfter yields the stored slots from a partition on, in order, whose revision is past the given one.
-// Each is good until the next.
+// Each slot is valid only until the next is yielded.
 func (t *slotTable) changedAfter(revision uint64, from int32) iter.Seq[*slot] {
 	return func(yield func(*slot) bool) {
 		var sl slot

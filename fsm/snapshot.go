@@ -20,7 +20,7 @@ const (
 	maxRecordBytes = 2 * MaxPayloadBytes
 )
 
-// Snapshot is a State at one moment. It may be saved from another goroutine while that State moves on.
+// Snapshot is a State at one moment. It may be saved from another goroutine while that State applies later entries.
 type Snapshot struct {
 	jobs           []frozenJob
 	hosts          []host

@@ -78,7 +78,8 @@ func TestNewerFormatsAreRefused(t *testing.T) {
 	require.ErrorContains(t, err, "log entry has format 2")
 }
 
-// A restored replica's index has no trace of a host whose outputs were all discarded, so the others must not act on one.
+// A restored replica's index has no trace of a host whose outputs were all discarded, so the other replicas must not
+// act on such a trace.
 func TestReplicasAgreeOnAHostThatOnceHadOutputs(t *testing.T) {
 	var saved [2][]byte
 	for i := range saved {

@@ -11,7 +11,7 @@ const (
 	maxMapCells     = 4096
 )
 
-// getStageMap looks at single slots only in the pages that a cell's edge cuts, so a huge stage holds up no commit.
+// getStageMap looks at single slots only in the pages that do not lie wholly within one cell, so a huge stage holds up no commit.
 func (s *State) getStageMap(r *gavelv1.GetStageMapRequest) (*gavelv1.GetStageMapResponse, *gavelv1.Error) {
 	_, st, err := s.findStage(r.GetJob(), r.GetStage())
 	if err != nil {

@@ -54,7 +54,7 @@ type driverCall interface {
 	GetStage() string
 }
 
-// currentStage passes the fence and finds the stage, which is nil if unknown.
+// currentStage checks the call's epoch and finds the stage, which is nil if unknown.
 func (s *State) currentStage(r driverCall) (*job, *stage, *gavelv1.Error) {
 	j, err := s.currentJob(r.GetJob(), r.GetEpoch())
 	if err != nil {
@@ -169,10 +169,10 @@ func (s *State) discardOutput(r *gavelv1.DiscardOutputRequest) (*gavelv1.Discard
 	return &gavelv1.DiscardOutputResponse{Slot: current.describe()}, nil
 }
 
-// fail bars an attempt from the partition for good, frees the slot if it is that attempt's, and returns the slot.
+// fail records an attempt as failed, frees the slot if that attempt has it, and returns the slot.
 func (s *State) fail(j *job, st *stage, current slot, a attempt) slot {
 	if !current.belongsTo(a) {
-		s.bar(st, slot{partition: current.partition, attempt: a})
+		s.markFailed(st, slot{partition: current.partition, attempt: a})
 		return current
 	}
 	s.evict(j, st, current)
@@ -182,17 +182,18 @@ func (s *State) fail(j *job, st *stage, current slot, a attempt) slot {
 	return st.slots.get(current.partition)
 }
 
-// evict frees a slot, and bars the attempt that had it.
+// evict frees a slot, and records the attempt that had it as failed.
 func (s *State) evict(j *job, st *stage, sl slot) {
-	s.bar(st, sl)
+	s.markFailed(st, sl)
 	s.unindexOutput(j, st, &sl)
 	s.setSlot(j, st, slot{partition: sl.partition})
 }
 
-// bar keeps an attempt from ever winning. A shuffle's keeps its host and that host's fate, for fetch failures to come.
-func (s *State) bar(st *stage, claim slot) {
-	f := failure{partition: claim.partition, attempt: claim.attempt}
-	if h := s.findHost(claim.host); st.shuffle && h != nil {
+// markFailed keeps an attempt from ever winning. In a shuffle stage it also records the attempt's host, and whether
+// that host had given notice, which decides whether a later fetch failure is excused.
+func (s *State) markFailed(st *stage, sl slot) {
+	f := failure{partition: sl.partition, attempt: sl.attempt}
+	if h := s.findHost(sl.host); st.shuffle && h != nil {
 		f.host, f.planned = h.name, h.gaveNotice()
 	}
 	st.failed.add(f)

@@ -27,12 +27,13 @@ type State struct {
 	hostsRevision uint64
 	// hostForgotten is the revision at which a host was last forgotten.
 	hostForgotten uint64
-	// mentioned is the host of the last grant, as it was spelt. The next is most likely the same.
+	// mentioned is the host of the last grant, as the call spelt it. It saves a look-up, since the next grant most likely
+	// names the same host.
 	mentioned string
 	// searches counts the searches for a job to await. It affects no outcome.
 	searches uint64
 
-	// These are the date and the quota of the entry being applied.
+	// These are the timestamp and the quota of the entry being applied.
 	now, quota int64
 
 	// The last of each that was given out. They only rise.
@@ -124,7 +125,7 @@ func (s *State) apply(entry *Entry, call *gavelv1.Call) Answer {
 	}
 }
 
-// jobChanged must follow every change of a job's driver, lease or outcome.
+// jobChanged must be called after every change of a job's driver, lease or outcome.
 func (s *State) jobChanged(j *job) {
 	s.noteJobChange(j)
 	s.reviewDrainsAwaiting(j)
@@ -151,7 +152,7 @@ func (s *State) indexJob(j *job) {
 	}
 }
 
-// stageChanged must follow every change that GetStage shows.
+// stageChanged must be called after every change that GetStage shows.
 func (s *State) stageChanged(j *job, st *stage) {
 	s.revision++
 	j.revision, st.revision = s.revision, s.revision

@@ -16,7 +16,8 @@ func (j *job) editStatus() *storedv1.JobStatus {
 	return j.status
 }
 
-// recordLease follows a new epoch or a change of the lease. It comes before jobChanged, which charges for the status.
+// recordLease must be called after a new epoch or a change of the lease, and before jobChanged, which counts the status
+// against the quota.
 func (s *State) recordLease(j *job, kind gavelv1.EventKind, replacedDriver string) {
 	if s.atFirstLevel() {
 		return
@@ -71,7 +72,8 @@ func startOf(text string) string {
 	return strings.ToValidUTF8(text[:MaxNameBytes], "") + "…"
 }
 
-// nowForPeople is zero at the first feature level, whose snapshots have no such dates.
+// nowForPeople gives a timestamp that is only for display. It is zero at the first feature level, whose snapshots have
+// no such timestamps.
 func (s *State) nowForPeople() int64 {
 	if s.atFirstLevel() {
 		return 0

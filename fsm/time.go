@@ -4,7 +4,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// Leases lists the live leases. The leader puts one in an entry once it has stayed the same for its ttl.
+// Leases lists the live leases. Once a lease has gone unrenewed for its ttl, the leader puts it in an entry as lapsed.
 func (s *State) Leases() []*Lease {
 	leases := make([]*Lease, 0, s.leased.Len())
 	for _, j := range s.leased.Scan {
@@ -24,5 +24,6 @@ func (s *State) lapse(leases []*Lease) {
 			lapsed = append(lapsed, j)
 		}
 	}
-	s.reviewDrainsAwaiting(lapsed...) // Or a drain would search for a job to await after each, and find the next to lapse.
+	// Review the drains only now. Otherwise a drain would search again after each lapse, and might pick the next job to lapse.
+	s.reviewDrainsAwaiting(lapsed...)
 }

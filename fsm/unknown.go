@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/internal/codec"
 )
 
-// ErrNewer ends the error for data that a later version wrote.
+// ErrNewer is wrapped by the error for data that a later version wrote. Its text ends that error's message.
 var ErrNewer = errors.New("upgrade it")
 
 var errUnknownField = fmt.Errorf("it has a field that this version of Gavel lacks: %w", ErrNewer)
@@ -29,7 +29,8 @@ func unmarshalStored(data []byte, into proto.Message) error {
 	return nil
 }
 
-// checkKnown refuses a newer client's field. Ignored, it could be a guard that the caller relies on.
+// checkKnown refuses a newer client's field. Ignoring the field would be unsafe, since it could be a condition that the
+// caller relies on.
 func checkKnown(call *gavelv1.Call) *gavelv1.Error {
 	var found bool
 	if r := call.GetCommit(); r != nil { // Too frequent for a walk by reflection.

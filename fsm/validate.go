@@ -39,7 +39,7 @@ const (
 	MaxAliases = 8
 	// MaxNamedHosts bounds the hosts that one ListHosts names.
 	MaxNamedHosts = 100
-	// MaxBars bounds the jobs' bars on one host, and apart from those the operators'.
+	// MaxBars bounds the bars on one host. Jobs' bars and operators' bars are counted separately.
 	MaxBars = 256
 	// MaxStageAttempts bounds a job's two limits on a stage's attempts.
 	MaxStageAttempts = 10_000

@@ -60,7 +60,7 @@ var stateBugs = []bug{
 		{"fsm/commit.go", "case current.state == committed:", "case current.state == committed && !PLANTED:"},
 	}},
 	{"ignored-epoch", "linearizab", []edit{
-		{"fsm/commit.go", "case claim.attempt.epoch != j.epoch ||", "case claim.attempt.epoch != j.epoch && !PLANTED ||"},
+		{"fsm/commit.go", "case requested.attempt.epoch != j.epoch ||", "case requested.attempt.epoch != j.epoch && !PLANTED ||"},
 	}},
 	{"snapshot-drops-held-slots", "linearizab", []edit{
 		{"fsm/snapshot.go", "for sl := range st.slots.all() {", "for sl := range st.slots.all() {\nif PLANTED && sl.state == held { continue }"},

@@ -6,16 +6,16 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// A drain keeps a job's tasks away until its age reaches the job's BlacklistFor. Jobs that have the same setting share
-// one timer on each host, and nothing is stored for each pair of a job and a host.
+// A draining host is blacklisted for a job until the drain's age reaches the job's BlacklistFor. Jobs that have the
+// same setting share one timer on each host, and nothing is stored for each pair of a job and a host.
 
-// drainBars tells whether a decommissioning host is blacklisted for a job. A nil job stands for every job.
-func (s *State) drainBars(h *host, j *job) bool {
+// drainBlacklists tells whether a decommissioning host is blacklisted for a job. A nil job stands for every job.
+func (s *State) drainBlacklists(h *host, j *job) bool {
 	switch {
 	case j == nil:
 		return true
 	case s.atFirstLevel():
-		return h.drain.barsAtFirstLevel(j)
+		return h.drain.blacklistsAtFirstLevel(j)
 	}
 	return j.policy().Blacklist && h.drain.age < j.policy().BlacklistFor
 }
@@ -24,7 +24,7 @@ func (d *drain) blacklistEnd(j *job) int64 {
 	return after(d.startedUnixNanos, j.policy().BlacklistFor)
 }
 
-// nextBlacklistEnd is when the drain next stops keeping some job's tasks away.
+// nextBlacklistEnd is the next time at which the drain's blacklisting ends for some job.
 func (s *State) nextBlacklistEnd(d *drain) int64 {
 	if s.atFirstLevel() {
 		return s.nextBlacklistEndAtFirstLevel(d)
@@ -39,7 +39,7 @@ func (s *State) nextBlacklistEnd(d *drain) int64 {
 	return next
 }
 
-// countBlacklistFor adds a job's setting, or takes it away. It returns how many jobs have that now.
+// countBlacklistFor changes the count of jobs that have this BlacklistFor, and returns the new count.
 func (s *State) countBlacklistFor(policy protocol.Policy, change int) int {
 	jobs, _ := s.jobsByBlacklistFor.Get(policy.BlacklistFor)
 	if jobs += change; jobs == 0 {
@@ -50,7 +50,7 @@ func (s *State) countBlacklistFor(policy protocol.Policy, change int) int {
 	return jobs
 }
 
-// settingsChanged follows a new epoch. former is nil for a new job.
+// settingsChanged must be called after a job gets a new epoch. former is nil for a new job.
 func (s *State) settingsChanged(j *job, former *protocol.Policy) {
 	policy := j.policy()
 	unheardOf := s.countBlacklistFor(policy, 1) == 1
@@ -60,7 +60,7 @@ func (s *State) settingsChanged(j *job, former *protocol.Policy) {
 	switch {
 	case s.atFirstLevel():
 	case former != nil && (former.Blacklist != policy.Blacklist || former.BlacklistFor != policy.BlacklistFor):
-		s.changeEveryDrainingHost() // Each looks different to this job's watchers.
+		s.changeEveryDrainingHost() // Each host looks different to this job's watchers.
 	case unheardOf:
 		for _, h := range s.draining.Scan {
 			if after(h.drain.startedUnixNanos, policy.BlacklistFor) < h.due && h.drain.age < policy.BlacklistFor {
