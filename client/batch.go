@@ -11,11 +11,11 @@ import (
 	"github.com/gavel/gavel/internal/codec"
 )
 
-// A batch closes once it is this large. With the largest call on top, it is still well within a request's limit.
+// A batch closes once it is this large. Even with the largest call added, it is still well within a request's limit.
 const batchBytes = 1 << 20
 
 type batch struct {
-	// calls has nil for each whose caller gave up before the batch was taken.
+	// calls has nil for each call whose caller gave up before the batch was taken.
 	calls []*gavelv1.Call
 	size  int
 	taken bool
@@ -115,8 +115,8 @@ func (c *Client) sendTogether(ctx context.Context, call *gavelv1.Call) (*gavelv1
 	}
 }
 
-// sendBatches sends all that is waiting as soon as the last batch has returned. With no timer, a lone call waits for
-// nothing, and batches grow with the load.
+// sendBatches sends all that is waiting as soon as the last batch has returned. There is no timer, so a lone call is
+// sent at once, and batches grow with the load.
 func (c *Client) sendBatches() {
 	defer c.outbox.close()
 	for answered := 0; c.life.Err() == nil; {
@@ -133,8 +133,8 @@ func (c *Client) sendBatches() {
 	}
 }
 
-// yieldToCallers lets those who were just answered call again, for as long as any do. Otherwise the quickest would go
-// alone, and the rest would wait out its round trip.
+// yieldToCallers gives the callers that were just answered time to call again, and yields for as long as the next batch
+// grows. Otherwise the quickest caller's call would be sent alone, and the rest would wait for its round trip.
 func (c *Client) yieldToCallers(answered int) {
 	for seen, now := -1, c.outbox.nextCalls(); answered > 1 && seen < now; seen, now = now, c.outbox.nextCalls() {
 		runtime.Gosched()

@@ -49,11 +49,11 @@ type Config struct {
 	Credentials string
 	// Logger gets a warning now and then while calls go unanswered. Nil logs nothing.
 	Logger hclog.Logger
-	// Dial opens each connection to a server, as through a tunnel. Nil dials TCP directly. TLS is added on top.
+	// Dial opens each connection to a server, for example through a tunnel. Nil dials TCP directly. TLS is added on top.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// Backend makes single tries at a cluster.
+// Backend sends requests to a cluster. It makes one try at each, and the Client does the retries.
 type Backend interface {
 	// Batch returns a result for each call. After an error, any of them may still take effect.
 	Batch(ctx context.Context, calls []*gavelv1.Call) ([]*gavelv1.Result, error)
@@ -61,9 +61,9 @@ type Backend interface {
 	ClusterID() string
 }
 
-// operator is the rest of what Gavel's own backends do.
+// operator is what Gavel's own backends offer beyond Backend.
 type operator interface {
-	// Manage takes the request of a method about members.
+	// Manage sends the request of ListMembers, RemoveMember or TransferLeader.
 	Manage(ctx context.Context, request proto.Message) (proto.Message, error)
 	// Snapshot writes a backup.
 	Snapshot(ctx context.Context, to io.Writer) error
@@ -74,11 +74,11 @@ type Client struct {
 	backend Backend
 	// stream is the backend's quickest way for valid calls that do not wait.
 	stream batchFunc
-	// operator is nil over a user's own backend.
+	// operator is nil if the backend is a user's own.
 	operator operator
 	outbox   *outbox
 
-	// life ends with ErrClosed as its cause.
+	// life is cancelled by Close, with ErrClosed as its cause.
 	life    context.Context
 	end     context.CancelCauseFunc
 	sender  sync.WaitGroup
@@ -129,13 +129,13 @@ func (c *Client) Close() error {
 }
 
 // ClusterID names the cluster that first answered this client, which then accepts no other. It is empty until then.
-// A cluster that is restored or recovered in its place has the same one, and the client moves on to it.
+// A cluster that is restored or recovered in its place has the same id, and the client moves on to it.
 func (c *Client) ClusterID() string {
 	return protocol.Lineage(c.backend.ClusterID())
 }
 
-// EpochFloor is 0, unless the cluster that has answered was restored or recovered. Epochs and run ids up to it were then
-// given before that, and the cluster may have lost their jobs.
+// EpochFloor is 0, unless the cluster that has answered was restored or recovered. In that case, epochs and run ids up
+// to the floor date from before the restore or recovery, and the cluster may have lost their jobs.
 func (c *Client) EpochFloor() uint64 {
 	return protocol.Floor(c.backend.ClusterID())
 }
@@ -152,7 +152,7 @@ func call[Response proto.Message](ctx context.Context, c *Client, request proto.
 	return response, nil
 }
 
-// answer takes a copy of the request, since a call can still be in a batch after its caller has given up.
+// answer must be given a copy of the request, since a call can still be in a batch after its caller has given up.
 func (c *Client) answer(ctx context.Context, call *gavelv1.Call) (*gavelv1.Result, error) {
 	if c.life.Err() != nil {
 		return nil, ErrClosed
@@ -193,7 +193,7 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 			lastFailure = "; last try: " + err.Error()
 		}
 		if errors.Is(err, errNewLeader) {
-			pauses.Reset() // A driver has only a moment to attend its job again.
+			pauses.Reset() // A driver has only a moment to call AttendJob on the new leader.
 		}
 		select {
 		case <-time.After(pauses.NextBackOff()):
@@ -205,7 +205,8 @@ func retry[Result any](ctx context.Context, c *Client, try func() (Result, error
 	}
 }
 
-// whyEnded keeps another call's refusal, with which an errgroup ends its context, from passing for this call's.
+// whyEnded gives the context's cause. An errgroup may have ended the context with another call's refusal, which is
+// turned into text so that it is not mistaken for a refusal of this call.
 func whyEnded(ctx context.Context) error {
 	cause := context.Cause(ctx)
 	if protocol.Refusal(cause) != nil {

@@ -22,12 +22,13 @@ func (c *Client) RenewJob(ctx context.Context, r *gavelv1.RenewJobRequest) (*gav
 	return call[*gavelv1.RenewJobResponse](ctx, c, r)
 }
 
-// AttendJob waits while the caller's epoch is the job's. If it is cut short, even by its context, the lease lapses early.
+// AttendJob blocks while the caller's epoch is the job's current one. If the call is cut short, even by its context,
+// the lease lapses early.
 func (c *Client) AttendJob(ctx context.Context, r *gavelv1.AttendJobRequest) (*gavelv1.AttendJobResponse, error) {
 	return call[*gavelv1.AttendJobResponse](ctx, c, r)
 }
 
-// ReleaseJob lets the next driver in at once. Every decision stays.
+// ReleaseJob gives up the lease, so that the next driver can acquire the job at once. Every decision stays.
 func (c *Client) ReleaseJob(ctx context.Context, r *gavelv1.ReleaseJobRequest) (*gavelv1.ReleaseJobResponse, error) {
 	return call[*gavelv1.ReleaseJobResponse](ctx, c, r)
 }
@@ -85,7 +86,7 @@ func (c *Client) DiscardOutput(ctx context.Context, r *gavelv1.DiscardOutputRequ
 	return call[*gavelv1.DiscardOutputResponse](ctx, c, r)
 }
 
-// MoveOutput makes a copy of a shuffle output the winner in the original's place.
+// MoveOutput replaces a winning shuffle output with a copy of it.
 func (c *Client) MoveOutput(ctx context.Context, r *gavelv1.MoveOutputRequest) (*gavelv1.MoveOutputResponse, error) {
 	return call[*gavelv1.MoveOutputResponse](ctx, c, r)
 }
@@ -110,7 +111,7 @@ func (c *Client) GetStage(ctx context.Context, r *gavelv1.GetStageRequest) (*gav
 	return call[*gavelv1.GetStageResponse](ctx, c, r)
 }
 
-// GetStageMap counts a stage's slots in equal cells, to draw it.
+// GetStageMap counts a stage's slots in cells, which are equal ranges of partitions, so that the stage can be drawn.
 func (c *Client) GetStageMap(ctx context.Context, r *gavelv1.GetStageMapRequest) (*gavelv1.GetStageMapResponse, error) {
 	return call[*gavelv1.GetStageMapResponse](ctx, c, r)
 }
@@ -139,7 +140,7 @@ func (c *Client) ReleaseHost(ctx context.Context, r *gavelv1.ReleaseHostRequest)
 	return call[*gavelv1.ReleaseHostResponse](ctx, c, r)
 }
 
-// ExcludeHost bars a host or an executor, for one job or for all.
+// ExcludeHost excludes a host or an executor, for one job or for all. This adds a bar, which is one entry of the blacklist.
 func (c *Client) ExcludeHost(ctx context.Context, r *gavelv1.ExcludeHostRequest) (*gavelv1.ExcludeHostResponse, error) {
 	return call[*gavelv1.ExcludeHostResponse](ctx, c, r)
 }
@@ -154,7 +155,8 @@ func (c *Client) ListHosts(ctx context.Context, r *gavelv1.ListHostsRequest) (*g
 	return call[*gavelv1.ListHostsResponse](ctx, c, r)
 }
 
-// ReportFetchFailure discards the job's outputs on a host that did not serve one, and counts the reader's attempt.
+// ReportFetchFailure reports that a shuffle output could not be fetched. It discards the job's outputs on that host,
+// and counts the failure against the reading stage.
 func (c *Client) ReportFetchFailure(ctx context.Context, r *gavelv1.ReportFetchFailureRequest) (*gavelv1.ReportFetchFailureResponse, error) {
 	return call[*gavelv1.ReportFetchFailureResponse](ctx, c, r)
 }
@@ -177,7 +179,7 @@ func (c *Client) Batch(ctx context.Context, r *gavelv1.BatchRequest) (*gavelv1.B
 	})
 }
 
-// ReportJob tells of a job's failures, its output and what it waits for, for people to read.
+// ReportJob records a job's failures, its output and what it waits for, for people to read.
 func (c *Client) ReportJob(ctx context.Context, r *gavelv1.ReportJobRequest) (*gavelv1.ReportJobResponse, error) {
 	return call[*gavelv1.ReportJobResponse](ctx, c, r)
 }

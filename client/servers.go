@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// A try outlasts a server's own wait for a leader, so that its explanation arrives. Each time-out doubles it,
-	// so that a slow cluster still gets through.
+	// A try lasts longer than a server's own wait for a leader, so that the server's explanation arrives. Each time-out
+	// doubles the limit, so that a slow cluster can still answer.
 	firstTryTimeout = 3 * time.Second
 	maxTryTimeout   = 24 * time.Second
-	// The leader's address may be unreachable from here. Once it has failed, let a follower forward for a while.
+	// The leader's address may be unreachable from here. Once that address has failed, let a follower forward for a while.
 	avoidFor = 30 * time.Second
 
 	// After this long without an answer, a client asks the other servers whether there is a new leader.
@@ -48,7 +48,8 @@ type servers struct {
 	clusterID string
 	turn      int
 	target    string
-	// term is the newest leader's that has been heard of. reign ends when a newer one replaces the target.
+	// term is the Raft term of the newest leader that the client has heard of. reign is cancelled when a newer leader
+	// replaces the target.
 	term       uint64
 	reign      context.Context
 	endReign   context.CancelFunc
@@ -106,7 +107,7 @@ func (s *servers) tryCalls(ctx context.Context, calls []*gavelv1.Call, send send
 	err = s.try(ctx, wait, true, func(ctx context.Context, to wire.Target) (origin wire.Origin, err error) {
 		defer time.AfterFunc(wait+silenceBeforeAsking, func() { s.askOthers(ctx, to) }).Stop()
 		if results, origin, err = send(ctx, to, calls); wire.Broke(err) && ctx.Err() == nil {
-			// The server may be fine, and the next one silent.
+			// Only the connection may have broken, so try this server again: the next server might not answer at all.
 			results, origin, err = send(ctx, to, calls)
 		}
 		return origin, err
@@ -114,7 +115,7 @@ func (s *servers) tryCalls(ctx context.Context, calls []*gavelv1.Call, send send
 	return results, err
 }
 
-// askOthers looks for the successor of a server that is silent. An empty batch is answered once there is a leader that works.
+// askOthers looks for the successor of a server that is silent. An empty batch is answered once there is a working leader.
 func (s *servers) askOthers(ctx context.Context, silent wire.Target) {
 	for _, address := range s.addresses {
 		if address == silent.Address {
@@ -138,7 +139,7 @@ func (s *servers) askOthers(ctx context.Context, silent wire.Target) {
 	}
 }
 
-// follow moves on to a new leader, and ends the tries that are waiting for the last. The caller holds the lock.
+// follow moves on to a new leader, and ends the tries that are waiting for the former one. The caller holds the lock.
 func (s *servers) follow(from string, reply wire.Origin) {
 	if reply.Term <= s.term {
 		return
@@ -171,8 +172,8 @@ func (s *servers) Snapshot(ctx context.Context, into io.Writer) error {
 	})
 }
 
-// try gives a request the time that it may wait at the server, on top of the usual. One that is movable ends
-// as soon as another server is known to lead.
+// try sends a request once. Its timeout is the usual one plus wait, which is how long the request may block at the
+// server. A movable request ends as soon as another server is known to lead.
 func (s *servers) try(ctx context.Context, wait time.Duration, movable bool, send func(context.Context, wire.Target) (wire.Origin, error)) error {
 	s.mu.Lock()
 	to, timeout, reign := wire.Target{Address: s.target, ClusterID: s.clusterID}, s.tryTimeout, s.reign

@@ -12,13 +12,13 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// SaveSnapshot writes a backup, with every decision that was answered before the call. It replaces only a backup, and only
-// by one that is whole and synced.
+// SaveSnapshot writes a backup, with every decision that was answered before the call. An existing file is replaced
+// only if it is a backup, and only once the new backup is whole and synced.
 func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
 	if err := cmp.Or(c.canOperate(), backup.CheckReplaceable(path)); err != nil {
 		return err
 	}
-	// A fault of the local disk is a result here, since asking again would not help.
+	// An error of the local disk is passed to retry as a result, since asking the cluster again would not help.
 	local, err := retry(ctx, c, func() (local, remote error) { return c.trySaving(ctx, path) })
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// maxWatchTry is short, since a watch that is sent to a frozen server is lost for its whole length.
+// maxWatchTry is short, since a watch that is sent to a frozen server reports nothing until it times out.
 const maxWatchTry = 3 * time.Second
 
 // watchInTurns makes a long watch out of short ones.

@@ -108,7 +108,7 @@ func (a *azure) readEvents(ctx context.Context) ([]azureEvent, error) {
 	return document.Events, nil
 }
 
-// lossOf says whether the event takes a VM away, and when. The time is zero once it has started.
+// lossOf says whether the event takes a VM away, and when. The time is zero once the event has started.
 func (e azureEvent) lossOf(vm string) (start time.Time, loss bool, err error) {
 	if e.Resources == nil {
 		return start, false, fmt.Errorf("the Azure event %.64q has no Resources", e.EventID)

@@ -14,12 +14,12 @@ const (
 	DefaultPreemptionTimeout = 30 * time.Second
 )
 
-// Cloud says how to read a cloud's metadata service. The zero value is a good one.
+// Cloud says how to read a cloud's metadata service. The zero value is ready to use.
 type Cloud struct {
-	// URL is the service's. Empty means the real one.
+	// URL is the service's address. Empty means the cloud's real service.
 	URL string
-	// Lead is how long before an event with a date its notice begins. Some are announced weeks ahead, and a host takes
-	// no work once it has notice. The default is DefaultLead.
+	// Lead is how long before an event with a date its notice begins. Some events are announced weeks ahead, and a host
+	// takes no work once it has notice. The default is DefaultLead.
 	Lead time.Duration
 	// Rebalance makes EC2's rebalance recommendation a notice too, although the instance may never be interrupted.
 	Rebalance bool
@@ -36,10 +36,10 @@ func GCE(baseURL string) (Source, error) { return Cloud{URL: baseURL}.GCE() }
 // Azure is [Cloud.Azure] with the defaults.
 func Azure(baseURL string) (Source, error) { return Cloud{URL: baseURL}.Azure() }
 
-// warning is a cloud's word that it will take the host.
+// warning is a cloud's announcement that it will take the host.
 type warning struct {
 	id, reason string
-	// date is when. If it is zero, timeout stands in.
+	// date is when the host will be taken. If it is zero, timeout is used instead.
 	date    time.Time
 	timeout time.Duration
 }
@@ -47,8 +47,8 @@ type warning struct {
 // item reads one kind of warning, and gives the soonest, or nil if there is certainly none.
 type item func(ctx context.Context) (*warning, error)
 
-// reading is an item and its last clear answer. That outlasts a failed request, or another item's hour could replace its
-// two minutes.
+// reading is an item and its last clear answer. The answer is kept through a failed request. Otherwise a Spot warning
+// of two minutes, say, could be replaced by another item's warning of an hour.
 type reading struct {
 	item    item
 	warning *warning
@@ -63,7 +63,7 @@ func (r *reading) refresh(ctx context.Context) (isNew bool) {
 	return isNew
 }
 
-// source gives the soonest of the items' warnings. The first item is the urgent one, whose notice may be of seconds.
+// source gives the soonest of the items' warnings. The first item is the urgent one, which may give only seconds of notice.
 func (c Cloud) source(name string, interval time.Duration, items ...item) Source {
 	readings := make([]*reading, len(items))
 	for i, item := range items {

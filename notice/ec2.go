@@ -51,7 +51,7 @@ func (e *ec2) readSpot(ctx context.Context) (*warning, error) {
 		return nil, fmt.Errorf("EC2 sent %.100q, which is not a Spot action with a time", body)
 	}
 	w := &warning{id: "spot/" + spot.Time.UTC().Format(time.RFC3339), reason: fmt.Sprintf("EC2 Spot interruption: %.32s", spot.Action)}
-	if spot.Action != "hibernate" { // That begins at once, whatever the time says.
+	if spot.Action != "hibernate" { // Hibernation begins at once, whatever the time says.
 		w.date = spot.Time
 	}
 	return w, nil
@@ -133,7 +133,8 @@ func (e *ec2) get(ctx context.Context, item string) (body string, found bool, er
 	return body, err == nil, err
 }
 
-// newToken must succeed even where tokens are optional. It shows that this is EC2, so that a 404 means something.
+// newToken must succeed even where tokens are optional. It shows that this is EC2, so that a 404 can be trusted to mean
+// that there is no warning.
 func (e *ec2) newToken(ctx context.Context) (string, error) {
 	metadata := e.metadata
 	metadata.header = http.Header{ec2TokenLifeHeader: {"21600"}}

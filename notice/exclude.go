@@ -32,8 +32,8 @@ func ReadExcludeFile(ctx context.Context, path string) ([]Leaving, error) {
 // ReadExcludeList reads the file as Hadoop does: as XML if its name ends in .xml, and as plain text otherwise. It may be
 // up to 16 MiB.
 //
-// Half of a plain file looks like a shorter list. So if one has just changed, this waits up to a second, and fails if it
-// changes again or, where Linux can tell, is still open for writing.
+// Half of a plain file looks like a shorter list. So if the file has just changed, this waits up to a second, and fails
+// if it changes again or, where Linux can tell, is still open for writing.
 func ReadExcludeList(ctx context.Context, path string) (ExcludeList, error) {
 	entries := excludeEntries{timeouts: map[string]time.Duration{}}
 	if err := entries.read(ctx, path); err != nil {

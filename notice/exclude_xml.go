@@ -22,8 +22,8 @@ type element struct {
 	text strings.Builder
 }
 
-// parseXML takes every <host> at any depth, and its first <name> and <timeout>, as Hadoop does. It names whatever else
-// there is, since a misspelt <host> puts one back to work.
+// parseXML takes every <host> at any depth, and its first <name> and <timeout>, as Hadoop does. It lists every other
+// element as skipped, since a misspelt <host> tag would put that host back to work.
 func (e *excludeEntries) parseXML(text string) error {
 	root, err := parseDocument(text)
 	if err != nil {

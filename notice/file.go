@@ -21,7 +21,7 @@ const (
 
 // File gives a notice for as long as a file exists, so that a shutdown script needs only touch or echo. The file may
 // start with the timeout: a duration such as 90s, 5min or 2 hours, a number of seconds, or "never". The rest is the
-// reason. With no timeout it is DefaultTimeout. That counts from the file's last change, and each change is a new notice.
+// reason. With no timeout it is DefaultTimeout. The timeout counts from the file's last change, and each change is a new notice.
 func File(path string) Source {
 	poll := func(context.Context) (*Notice, error) {
 		notice, err := readDrainFile(path)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// linkLocal is where all three clouds serve metadata. A number keeps DNS out of a host's last seconds.
+	// linkLocal is where all three clouds serve metadata. It is an IP address, so that a host's last seconds do not depend on DNS.
 	linkLocal = "http://169.254.169.254"
 
 	metadataTimeout  = 2 * time.Second
@@ -82,8 +82,8 @@ func (s service) exchange(ctx context.Context, method string, target *url.URL) (
 	}
 	request.Header = s.header.Clone()
 
-	// This transport has no proxy, which would answer for its own host. Nothing closes a Source, so the transport ends
-	// with the request, along with any dial still under way.
+	// This transport uses no proxy, since a proxy would fetch its own machine's metadata. Nothing closes a Source, so the
+	// transport ends with the request, along with any dial still under way.
 	transport := &http.Transport{DisableKeepAlives: true}
 	defer transport.CloseIdleConnections()
 	client := http.Client{Transport: transport, CheckRedirect: func(_ *http.Request, via []*http.Request) error {

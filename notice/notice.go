@@ -1,7 +1,7 @@
-// Package notice finds out that hosts are about to go: this host, from its cloud or a local file, and a cluster's
-// hosts, from YARN.
+// Package notice finds out that hosts are about to go: this host, from its cloud or a local file, and a cluster's hosts, from YARN.
 //
-// Callers act on silence too, by putting hosts back to work. So whatever is unclear is an error, never an empty answer.
+// Callers act on the absence of a notice too, by putting hosts back to work. So whatever is unclear is an error, never
+// an empty answer.
 package notice
 
 import (
@@ -34,8 +34,8 @@ type Source struct {
 	Name string
 	// Interval is how often to poll.
 	Interval time.Duration
-	// Poll returns nil, nil only if there is certainly no notice, which withdraws an earlier one. After an error, an
-	// earlier one still stands. Call it from one goroutine.
+	// Poll returns nil, nil only if there is certainly no notice, which withdraws an earlier notice. After an error, an
+	// earlier notice still stands. Call it from one goroutine.
 	Poll func(ctx context.Context) (*Notice, error)
 }
 
@@ -44,7 +44,7 @@ func timeLeft(deadline time.Time) time.Duration {
 }
 
 // thisBoot makes an ID for a notice that has no name or time of its own. Withdrawn IDs are remembered, so without the
-// boot id a machine that was stopped and started again could never give the same notice twice. Only Linux has one.
+// boot id a machine that was stopped and started again could never give the same notice twice. Only Linux has a boot id.
 func thisBoot(kind string) string {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {

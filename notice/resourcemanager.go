@@ -25,8 +25,8 @@ const (
 	maxManagerRedirects = 3
 )
 
-// standing is what a node's state says about its host. YARN keeps entries for a host's earlier NodeManagers, so the
-// highest counts: the live ones rank above the dead.
+// standing is what a node's state says about its host. YARN keeps entries for a host's earlier NodeManagers, so a
+// host's highest standing counts. Live nodes rank above dead ones.
 type standing int
 
 const (
@@ -59,8 +59,8 @@ type Nodes struct {
 	// one that has gone.
 	Leaving []Leaving
 	Running []string
-	// OnceExcluded are listed as DECOMMISSIONED on the word of an old copy of the exclude file. One that was draining has
-	// gone, since a new ResourceManager turns excluded nodes away. Any other may be about to register.
+	// OnceExcluded are listed as DECOMMISSIONED because of an old copy of the exclude file. Such a host that was draining
+	// has gone, since a new ResourceManager turns excluded nodes away. Any other may be about to register.
 	OnceExcluded []string
 }
 
@@ -75,7 +75,7 @@ func ReadNodes(ctx context.Context, urls ...string) (_ Nodes, err error) {
 	if len(urls) == 0 {
 		return Nodes{}, errors.New("no ResourceManager address was given")
 	}
-	// Checking them all first finds a mistake in the second before a failover does.
+	// Check every address first, so that a mistake in the second one shows before a failover needs it.
 	bases := make([]*url.URL, len(urls))
 	for i, address := range urls {
 		if bases[i], err = parseManagerURL(address); err != nil {
@@ -135,7 +135,8 @@ func parseNodes(body []byte) (map[string]standing, error) {
 		wrapper  map[string]json.RawMessage
 		nodes    []struct{ ID, NodeHostName, State string }
 	)
-	// Taken a level at a time, because a missing key is another API's answer and null is YARN's empty list.
+	// The JSON is decoded a level at a time, because a missing key means that some other API answered, while null is
+	// YARN's empty list.
 	if json.Unmarshal(body, &document) != nil || json.Unmarshal(document["nodes"], &wrapper) != nil ||
 		(len(wrapper) > 0 && json.Unmarshal(wrapper["node"], &nodes) != nil) {
 		return nil, fmt.Errorf("the answer %.100q is not YARN's list of nodes", body)

@@ -8,7 +8,7 @@ import (
 )
 
 // hasWriter catches a writer that has stalled, as in `slow-command > file`. Linux refuses a read lease on a file that
-// is open for writing. It tells only the file's owner and root, so false proves nothing.
+// is open for writing. Only the file's owner and root may ask for a lease, so false proves nothing.
 func hasWriter(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {

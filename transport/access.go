@@ -14,7 +14,8 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// caller is who sent a request. The first server that it reaches checks it, and forwards it under its own certificate.
+// caller is who sent a request. The first server that a request reaches checks the caller, and forwards the request
+// under the server's own certificate.
 type caller struct {
 	role      credentials.Role
 	prefix    string
@@ -96,7 +97,7 @@ func jobOf(request proto.Message) string {
 	return request.(interface{ GetJob() string }).GetJob()
 }
 
-// require passes an administrator, and these roles.
+// require allows an administrator, and the given roles.
 func (c caller) require(what string, roles ...credentials.Role) *gavelv1.Error {
 	if c.role == credentials.RoleAdmin || slices.Contains(roles, c.role) {
 		return nil

@@ -37,7 +37,8 @@ type API struct {
 	large                        turns
 	errors                       *connect.ErrorWriter
 
-	// The HTTP server forgets a connection that becomes a stream. taking ends with Drain, and open with Close.
+	// The HTTP server forgets a connection that becomes a stream, so streams counts those. Drain cancels taking, and Close
+	// cancels open.
 	streams          *semaphore.Weighted
 	taking, open     context.Context
 	stopTaking, shut context.CancelFunc
@@ -67,7 +68,7 @@ func NewAPI(config APIConfig) (*API, error) {
 		Handler: mux, Protocols: protocols, ConnContext: a.admitConnection, ConnState: a.noteConnection, MaxHeaderBytes: 16 << 10,
 		ReadHeaderTimeout: wire.HandshakeTimeout, ReadTimeout: wire.StallTimeout, IdleTimeout: wire.IdleTimeout,
 		HTTP2: &http.HTTP2Config{WriteByteTimeout: wire.StallTimeout},
-		// Each probe of the port is a failed handshake.
+		// Log at debug level, since each probe of the port is reported as a failed handshake.
 		ErrorLog: config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	return a, nil
@@ -88,11 +89,11 @@ func (a *API) Serve(listener net.Listener) error {
 // Drain takes no more requests, and waits for those under way until the context ends.
 func (a *API) Drain(ctx context.Context) {
 	a.stopTaking()
-	_ = a.server.Shutdown(ctx) // Watchers outlast it.
+	_ = a.server.Shutdown(ctx) // It times out if a watch is still open.
 	_ = a.streams.Acquire(ctx, math.MaxInt64)
 }
 
-// Close cuts off every caller, who learns "unknown" and asks another server.
+// Close cuts off every caller, who then does not know the outcome, and asks another server.
 func (a *API) Close() {
 	a.shut()
 	_ = a.server.Close()

@@ -55,7 +55,7 @@ func (jsonCodec) Marshal(from any) ([]byte, error) {
 	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(from.(*body).message)
 }
 
-// Unmarshal refuses unknown fields. Ignored, a misspelt "partition" would commit partition 0.
+// Unmarshal refuses unknown fields. If they were ignored, a misspelt "partition" would commit partition 0.
 func (c jsonCodec) Unmarshal(data []byte, into any) error {
 	defer c.large.await(len(data))()
 	b := into.(*body)

@@ -16,9 +16,10 @@ const (
 	maxBackups = 2
 	// freeBytes of each request count against no limit, so that large requests cannot starve the renewals of leases.
 	freeBytes = 16 << 10
-	// spareConnections are accepted past the limit, to be told of it. Any more wait in the system's queue.
+	// spareConnections are accepted past the limit, so that their callers can be told of the limit. Any more wait in the
+	// system's queue.
 	spareConnections = 256
-	// A request can take many times its size while it is decoded, so few large ones are at once.
+	// A request can take many times its size while it is decoded, so only a few large requests are decoded at once.
 	largeRequestBytes = 256 << 10
 	largeDecodings    = 2
 )
@@ -27,7 +28,7 @@ const (
 type Limits struct {
 	// Requests includes Watchers, which are the requests that wait for a change.
 	Connections, Requests, Watchers int64
-	// Bytes is those of the requests and replies under way.
+	// Bytes bounds the total size of the requests and replies under way.
 	Bytes int64
 }
 
@@ -36,7 +37,7 @@ func DefaultLimits() Limits {
 	return Limits{Connections: 8192, Requests: 8192, Watchers: 4096, Bytes: 128 << 20}
 }
 
-// allowance refuses at once, instead of making a queue.
+// allowance limits the use of one resource. At the limit it refuses at once, instead of making a queue.
 type allowance struct {
 	name    string
 	limit   int64
@@ -79,7 +80,7 @@ func (s *share) cover(total int64) *gavelv1.Error {
 	return nil
 }
 
-// meteredBody pays for a request as it arrives, since gRPC does not give its length first.
+// meteredBody counts a request's bytes against the allowance as they arrive, since gRPC does not give its length first.
 type meteredBody struct {
 	io.ReadCloser
 	share *share

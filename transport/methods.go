@@ -19,7 +19,7 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// mountMethods takes no compressed request, which could be far larger than what it was charged.
+// mountMethods accepts no compressed request, which could expand far beyond the bytes that were counted for it.
 func (a *API) mountMethods(mux *http.ServeMux) error {
 	var names []string
 	options := connect.WithHandlerOptions(

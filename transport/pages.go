@@ -30,8 +30,8 @@ func (a *API) mountPages(mux *http.ServeMux, profiler http.Handler) {
 	}
 }
 
-// public is for pages that say nothing of the state. They pass no limit, so that a busy server is not taken for a dead
-// one, and keep no connection, so that a caller without a token cannot use those up.
+// public is for pages that say nothing of the state. No limit applies to them, so that a busy server is not taken for a
+// dead one. They keep no connection open, so that a caller without a token cannot use up the connections.
 func (a *API) public(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if request.ProtoMajor == 1 {
@@ -42,7 +42,7 @@ func (a *API) public(next http.Handler) http.Handler {
 	})
 }
 
-// only is for administrators, and these roles.
+// only restricts a page to administrators and the given roles.
 func (a *API) only(what string, next http.Handler, roles ...credentials.Role) http.Handler {
 	return a.guard(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if err := exchangeOf(request.Context()).require(what, roles...); err != nil {

@@ -40,7 +40,8 @@ func NewPeers(config PeersConfig) *Peers {
 	return &Peers{Listener: netutil.LimitListener(config.Listener, maxPeerConnections), config: config}
 }
 
-// greeting opens each connection and names whom the dialler means. A reused address reaches someone else, who hangs up.
+// greeting opens each connection and names the server that the dialler wants. If another server has taken over the
+// address, it hangs up.
 func (p *Peers) greeting(id string) string {
 	return fmt.Sprintf("gavel raft 1 %s %s\n", p.config.ClusterID, id)
 }

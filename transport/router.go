@@ -1,6 +1,6 @@
 // Package transport is a server's listeners: the API with its forwarding to the leader, and Raft's connections.
-// Package cluster puts them together; programs that use Gavel want that one.
-// Unlike its API, this one may change.
+// Package cluster puts them together; programs that use Gavel want that package.
+// Unlike cluster, this package may change its API.
 package transport
 
 import (
@@ -25,10 +25,10 @@ const (
 	// leaderPatience covers an election, so that a caller with no retries of its own mostly does not notice one.
 	leaderPatience = 2 * time.Second
 	retryInterval  = 100 * time.Millisecond
-	// tryTimeout bounds a call whose caller set no deadline, when a leader keeps its office but makes no progress.
+	// tryTimeout bounds a call whose caller set no deadline, when a leader stays the leader but makes no progress.
 	tryTimeout = 30 * time.Second
-	// lastWordPatience lets a leader that has handed over answer what it was asked.
-	lastWordPatience = 100 * time.Millisecond
+	// handoverPatience gives a leader that has just handed over time to answer the calls that it already has.
+	handoverPatience = 100 * time.Millisecond
 )
 
 // Node is the server behind the API.
@@ -42,7 +42,7 @@ type Node interface {
 	Manage(ctx context.Context, request proto.Message) (proto.Message, error)
 	Snapshot(ctx context.Context, to io.Writer) error
 	Status(*gavelv1.GetStatusRequest) (*gavelv1.GetStatusResponse, error)
-	// Ready says why the server should get no calls, if so.
+	// Ready returns nil, or the reason why the server should get no calls.
 	Ready() error
 }
 
@@ -90,7 +90,7 @@ func (r *Router) Close() {
 	r.remote.Close()
 }
 
-// ClusterID is the node's.
+// ClusterID names the node's cluster.
 func (r *Router) ClusterID() string {
 	return r.node.ClusterID()
 }
@@ -145,7 +145,7 @@ func (r *Router) execute(ctx context.Context, from caller, calls []*gavelv1.Call
 	var patience time.Duration
 	writes := slices.ContainsFunc(calls, func(call *gavelv1.Call) bool { return !fsm.IsRead(call) })
 	if writes {
-		patience = lastWordPatience
+		patience = handoverPatience
 	}
 	err = r.route(ctx, errand{
 		forwarded: from.forwarded, patience: patience, repeatable: !writes,
@@ -164,7 +164,7 @@ func (r *Router) execute(ctx context.Context, from caller, calls []*gavelv1.Call
 	return results, err
 }
 
-// Manage takes the request of a method about members.
+// Manage takes the request of ListMembers, RemoveMember or TransferLeader.
 func (r *Router) Manage(ctx context.Context, request proto.Message) (proto.Message, error) {
 	return r.manage(ctx, owner(), request)
 }
@@ -211,14 +211,15 @@ func (r *Router) snapshot(ctx context.Context, from caller, into io.Writer) erro
 type errand struct {
 	here  func(context.Context) error
 	there func(context.Context, wire.Target) error
-	// forwarded has had its one hop. repeatable changes nothing.
+	// forwarded means that another server sent the errand here, so it is not forwarded again. repeatable means that it
+	// changes nothing, so it is safe to try again.
 	forwarded, repeatable bool
-	// patience is how long to go on waiting for a leader that has lost its office.
+	// patience is how long to go on waiting for a server that has ceased to lead.
 	patience time.Duration
 }
 
-// route tries again only if nothing can have changed yet. So a request takes effect at most once, and an answer tells
-// all that it did.
+// route tries again only if nothing can have changed yet. So a request takes effect at most once, and its answer covers
+// all its effects.
 func (r *Router) route(ctx context.Context, e errand) error {
 	for started := time.Now(); ; {
 		leader := r.node.Leader()

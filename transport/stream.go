@@ -23,7 +23,7 @@ import (
 // batchStream is the server's end of the Go client's stream, which [wire.StreamPath] describes.
 type batchStream struct {
 	*API
-	// opening is the request that was upgraded. Each batch is let in as if it came with its headers.
+	// opening is the request that was upgraded. Each batch is let in as if it came with that request's headers.
 	opening  *http.Request
 	conn     net.Conn
 	incoming *bufio.Reader
@@ -79,7 +79,7 @@ func (s *batchStream) serveNext() bool {
 
 func (s *batchStream) serveBatch(body *io.LimitedReader) error {
 	size := body.N
-	from, refusal := s.admit(s.opening) // Its token may have run out since.
+	from, refusal := s.admit(s.opening) // The token may have expired since the stream was opened.
 	if refusal != nil {
 		return refusal
 	} else if size > fsm.MaxRequestBytes {

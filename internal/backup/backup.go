@@ -1,4 +1,4 @@
-// Package backup is the file of "gavel snapshot save": a line of magic, a format byte, a Backup after its length, the
+// Package backup is the file of "gavel snapshot save": a line of magic, a format byte, a length-prefixed Backup, the
 // state machine's snapshot, and the SHA-256 of all that.
 package backup
 
@@ -25,7 +25,7 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-// Write gives a whole backup.
+// Write writes a whole backup.
 func Write(to io.Writer, header *storedv1.Backup, snapshot *fsm.Snapshot) error {
 	digest := sha256.New()
 	summed := io.MultiWriter(to, digest)
@@ -40,7 +40,7 @@ func Write(to io.Writer, header *storedv1.Backup, snapshot *fsm.Snapshot) error 
 	return err
 }
 
-// CheckReplaceable keeps a slip of the hand from destroying another file.
+// CheckReplaceable keeps a mistyped path from destroying a file that is not a backup.
 func CheckReplaceable(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, os.ErrNotExist) {

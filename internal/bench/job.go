@@ -20,8 +20,8 @@ type Job struct {
 	stages  int
 }
 
-// OpenJob spreads callers over some clients. The job's name starts with a prefix. Patience bounds the wait for the
-// cluster's first answer.
+// OpenJob starts a job whose callers are spread over the given number of clients. The job's name starts with prefix.
+// patience bounds the wait for the cluster's first answer.
 func OpenJob(ctx context.Context, config client.Config, clients int, prefix string, patience time.Duration) (_ *Job, err error) {
 	j := &Job{}
 	defer func() {
@@ -37,7 +37,7 @@ func OpenJob(ctx context.Context, config client.Config, clients int, prefix stri
 		}
 		j.clients = append(j.clients, c)
 		soon, cancel := context.WithTimeout(ctx, patience)
-		_, err = c.ListJobs(soon, &gavelv1.ListJobsRequest{Prefix: name}) // It finds the leader before the clock starts.
+		_, err = c.ListJobs(soon, &gavelv1.ListJobsRequest{Prefix: name}) // This finds the leader before the clock starts.
 		if cancel(); err != nil {
 			return nil, err
 		}
@@ -48,7 +48,7 @@ func OpenJob(ctx context.Context, config client.Config, clients int, prefix stri
 	return j, err
 }
 
-// Close removes the job from the cluster, if that answers in time.
+// Close removes the job from the cluster, if the cluster answers in time.
 func (j *Job) Close(patience time.Duration) error {
 	defer j.closeClients()
 	defer time.AfterFunc(patience, j.closeClients).Stop()
@@ -77,11 +77,11 @@ type stage struct {
 	name string
 }
 
-// Commit names no host, which would stay in the cluster's list of hosts.
-func (s *stage) Commit(ctx context.Context, caller int, claim Claim) (bool, error) {
+// Commit names no host, because the name would stay in the cluster's list of hosts.
+func (s *stage) Commit(ctx context.Context, caller int, request Request) (bool, error) {
 	reply, err := s.clients[caller%len(s.clients)].Commit(ctx, &gavelv1.CommitRequest{
-		Job: s.job.Name(), Stage: s.name, Partition: claim.Partition,
-		Attempt: &gavelv1.Attempt{Epoch: s.job.Epoch(), Number: claim.Attempt}, Manifest: claim.Manifest(),
+		Job: s.job.Name(), Stage: s.name, Partition: request.Partition,
+		Attempt: &gavelv1.Attempt{Epoch: s.job.Epoch(), Number: request.Attempt}, Manifest: request.Manifest(),
 	})
 	verdict := reply.GetVerdict()
 	if err == nil && verdict != gavelv1.Verdict_VERDICT_GRANTED && verdict != gavelv1.Verdict_VERDICT_OTHER_WON {

@@ -14,18 +14,18 @@ import (
 type memory struct {
 	mu        sync.Mutex
 	manifests map[int32][]byte
-	// lie changes what a claim is told.
-	lie func(bench.Claim, bool) bool
+	// lie changes the answer to a request.
+	lie func(bench.Request, bool) bool
 }
 
-func (m *memory) Commit(_ context.Context, _ int, claim bench.Claim) (bool, error) {
+func (m *memory) Commit(_ context.Context, _ int, request bench.Request) (bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	_, taken := m.manifests[claim.Partition]
+	_, taken := m.manifests[request.Partition]
 	if !taken {
-		m.manifests[claim.Partition] = claim.Manifest()
+		m.manifests[request.Partition] = request.Manifest()
 	}
-	return m.lie(claim, !taken), nil
+	return m.lie(request, !taken), nil
 }
 
 func (m *memory) Winners(_ context.Context, visit func(int32, []byte)) error {
@@ -38,17 +38,17 @@ func (m *memory) Winners(_ context.Context, visit func(int32, []byte)) error {
 func (*memory) Drop(context.Context) error { return nil }
 
 func TestRoundContestsATenthAndItsCheckCatchesEachKindOfWrongAnswer(t *testing.T) {
-	honest := func(_ bench.Claim, won bool) bool { return won }
+	honest := func(_ bench.Request, won bool) bool { return won }
 	for want, c := range map[string]struct {
-		lie    func(bench.Claim, bool) bool
+		lie    func(bench.Request, bool) bool
 		tamper func(map[int32][]byte)
 	}{
 		"":                           {lie: honest},
-		"partition 9 has no winner":  {lie: func(c bench.Claim, won bool) bool { return won || c.Partition == 9 }},
-		"partition 3 has no winner":  {lie: func(c bench.Claim, won bool) bool { return won && c.Partition != 3 }},
-		"partition 19 does not hold": {lie: func(c bench.Claim, won bool) bool { return won != (c.Partition == 19) }},
+		"partition 9 has no winner":  {lie: func(c bench.Request, won bool) bool { return won || c.Partition == 9 }},
+		"partition 3 has no winner":  {lie: func(c bench.Request, won bool) bool { return won && c.Partition != 3 }},
+		"partition 19 does not hold": {lie: func(c bench.Request, won bool) bool { return won != (c.Partition == 19) }},
 		"partition 99 was decided":   {lie: honest, tamper: func(m map[int32][]byte) { delete(m, 99) }},
-		"nobody claimed it":          {lie: honest, tamper: func(m map[int32][]byte) { m[100] = nil }},
+		"nobody asked to commit it":  {lie: honest, tamper: func(m map[int32][]byte) { m[100] = nil }},
 	} {
 		ledger := &memory{manifests: map[int32][]byte{}, lie: c.lie}
 		round := bench.NewRound(ledger, 100)

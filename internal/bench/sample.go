@@ -12,7 +12,7 @@ type Call struct {
 	Ended, Took time.Duration
 }
 
-// Sample is the calls of some time of work, in the order in which they ended.
+// Sample is the calls of one period of work, in the order in which they ended.
 type Sample struct {
 	Started time.Time
 	Elapsed time.Duration
@@ -25,7 +25,7 @@ func newSample(started time.Time, calls []Call) Sample {
 	return s
 }
 
-// Add goes on with another sample, as if it began when this one ended.
+// Add appends another sample, as if it began when this one ended.
 func (s *Sample) Add(next Sample) {
 	for _, call := range next.Calls {
 		s.Calls = append(s.Calls, Call{Ended: s.Elapsed + call.Ended, Took: call.Took})

@@ -14,13 +14,13 @@ const (
 	canCommitTag = 10<<3 | delimited
 	commitTag    = 11<<3 | delimited
 
-	claimJobTag        = 1<<3 | delimited
-	claimStageTag      = 2<<3 | delimited
-	claimPartitionTag  = 3<<3 | varint
-	claimAttemptTag    = 4<<3 | delimited
-	claimHostTag       = 5<<3 | delimited
-	claimManifestTag   = 6<<3 | delimited
-	claimGenerationTag = 7<<3 | varint
+	requestJobTag        = 1<<3 | delimited
+	requestStageTag      = 2<<3 | delimited
+	requestPartitionTag  = 3<<3 | varint
+	requestAttemptTag    = 4<<3 | delimited
+	requestHostTag       = 5<<3 | delimited
+	requestManifestTag   = 6<<3 | delimited
+	requestGenerationTag = 7<<3 | varint
 
 	attemptEpochTag        = 1<<3 | varint
 	attemptStageAttemptTag = 2<<3 | varint
@@ -43,7 +43,7 @@ func (c *commitCall) linked() *gavelv1.Call {
 	return &c.call
 }
 
-// CopyCommit gives a call that shares nothing with a request. It gives nil for one that is not whole, or has unknown fields.
+// CopyCommit gives a call that shares nothing with a request. It gives nil for one that has no attempt, or has unknown fields.
 func CopyCommit(r *gavelv1.CommitRequest) *gavelv1.Call {
 	if r.GetAttempt() == nil || HasUnknown(r) || HasUnknown(r.Attempt) {
 		return nil
@@ -55,7 +55,7 @@ func CopyCommit(r *gavelv1.CommitRequest) *gavelv1.Call {
 	return c.linked()
 }
 
-// CallSize is near enough for a limit.
+// CallSize estimates a call's encoded size, closely enough to enforce a limit.
 func CallSize(call *gavelv1.Call) int {
 	if r := call.GetCommit(); r != nil {
 		return numbersBytes + len(r.Job) + len(r.Stage) + len(r.Host) + len(r.Manifest)
@@ -87,13 +87,13 @@ func AppendCalls(to []byte, tag uint64, calls []*gavelv1.Call) (_ []byte, err er
 func appendCommit(to []byte, tag uint64, r *gavelv1.CommitRequest) []byte {
 	to, call := begin(to, tag)
 	to, request := begin(to, commitTag)
-	to = appendText(to, claimJobTag, r.Job)
-	to = appendText(to, claimStageTag, r.Stage)
-	to = appendNumber(to, claimPartitionTag, r.Partition)
-	to = appendAttempt(to, claimAttemptTag, r.Attempt)
-	to = appendText(to, claimHostTag, r.Host)
-	to = appendText(to, claimManifestTag, r.Manifest)
-	to = appendNumber(to, claimGenerationTag, r.HostGeneration)
+	to = appendText(to, requestJobTag, r.Job)
+	to = appendText(to, requestStageTag, r.Stage)
+	to = appendNumber(to, requestPartitionTag, r.Partition)
+	to = appendAttempt(to, requestAttemptTag, r.Attempt)
+	to = appendText(to, requestHostTag, r.Host)
+	to = appendText(to, requestManifestTag, r.Manifest)
+	to = appendNumber(to, requestGenerationTag, r.HostGeneration)
 	return end(end(to, request), call)
 }
 
@@ -121,7 +121,7 @@ type CallDecoder struct {
 // Decode reads any call.
 func (d *CallDecoder) Decode(data []byte) (*gavelv1.Call, error) {
 	if tag, _, content, size := nextField(data); size == len(data) && tag == commitTag {
-		if c := (&commitCall{}); d.decodeClaim(content, c) {
+		if c := (&commitCall{}); d.decodeRequest(content, c) {
 			return c.linked(), nil
 		}
 	}
@@ -129,13 +129,13 @@ func (d *CallDecoder) Decode(data []byte) (*gavelv1.Call, error) {
 	return call, proto.Unmarshal(data, call)
 }
 
-// Peek reads a Commit or a CanCommit that Gavel wrote, without allocating. It is good until the next one.
+// Peek reads a Commit or a CanCommit that Gavel wrote, without allocating. The call is valid until the next Peek.
 // For any other call, or a field not listed above, it gives nil.
 func (d *CallDecoder) Peek(data []byte) *gavelv1.Call {
 	tag, _, content, size := nextField(data)
 	if size != len(data) || tag != commitTag && tag != canCommitTag {
 		return nil
-	} else if d.commit = (commitCall{}); !d.decodeClaim(content, &d.commit) {
+	} else if d.commit = (commitCall{}); !d.decodeRequest(content, &d.commit) {
 		return nil
 	} else if tag == commitTag {
 		return d.commit.linked()
@@ -148,25 +148,25 @@ func (d *CallDecoder) Peek(data []byte) *gavelv1.Call {
 	return &d.commit.call
 }
 
-func (d *CallDecoder) decodeClaim(data []byte, into *commitCall) bool {
+func (d *CallDecoder) decodeRequest(data []byte, into *commitCall) bool {
 	for r := &into.request; len(data) > 0; {
 		tag, number, content, size := nextField(data)
 		switch tag {
-		case claimJobTag:
+		case requestJobTag:
 			r.Job = reuse(&d.job, content)
-		case claimStageTag:
+		case requestStageTag:
 			r.Stage = reuse(&d.stage, content)
-		case claimPartitionTag:
+		case requestPartitionTag:
 			r.Partition = int32(number)
-		case claimAttemptTag:
+		case requestAttemptTag:
 			if r.Attempt = &into.attempt; !decodeAttempt(content, r.Attempt) {
 				return false
 			}
-		case claimHostTag:
+		case requestHostTag:
 			r.Host = reuse(&d.host, content)
-		case claimManifestTag:
+		case requestManifestTag:
 			r.Manifest = content
-		case claimGenerationTag:
+		case requestGenerationTag:
 			r.HostGeneration = number
 		default:
 			return false

@@ -13,7 +13,7 @@ import (
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 )
 
-// fill goes by the schema, so a field that is added there and not here fails the tests.
+// fill follows the schema, so the tests fail if a field is added to the schema but not to this package.
 func fill(t *testing.T, random *rand.Rand, m protoreflect.Message) {
 	for i := range m.Descriptor().Fields().Len() {
 		field, number := m.Descriptor().Fields().Get(i), random.Uint64()>>random.IntN(64)
@@ -95,7 +95,7 @@ func TestSlotRecordsAgreeWithPackageProto(t *testing.T) {
 	}
 }
 
-// FuzzDecoding holds the decoders to package proto on bytes that Gavel would not write.
+// FuzzDecoding checks the decoders against package proto on bytes that Gavel would not write.
 func FuzzDecoding(f *testing.F) {
 	for _, seed := range []string{"", "Z", "Z\x00", "Z\x02\x18", "Z\x03\xf8\x01\x01", "Z\x08\"\x02\x08\x01\"\x02\x18\x02", "Z\x02\x18\x01Z\x02\x38\x01", "Z\x05\x1d\x01\x00\x00\x00", "Z\x06\x12\x04\x1a\x02\x20\x01"} {
 		f.Add([]byte(seed))

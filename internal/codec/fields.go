@@ -1,6 +1,6 @@
-// Package codec copies, encodes and decodes calls, results and slots. Commits are nearly all of the traffic, the log and
-// the snapshots, and package proto takes several times as long over one as deciding it does, so they are done by hand.
-// Anything else goes to package proto, whose bytes these are too.
+// Package codec copies, encodes and decodes calls, results and slots. Commits are nearly all of the traffic, the log
+// and the snapshots, and package proto takes several times as long over a commit as deciding it does. So commits have
+// their own code here, which writes the same bytes as package proto. All other messages go to package proto.
 package codec
 
 import (
@@ -39,7 +39,7 @@ func nextField(data []byte) (tag, number uint64, content []byte, size int) {
 	return tag, number, content, tagSize + size
 }
 
-// Split gives each content of a message's repeated field to a function, and returns the other fields.
+// Split passes each element of a message's repeated field to a function, and returns the other fields.
 func Split(message []byte, repeated uint64, use func(content []byte) error) (others []byte, _ error) {
 	for len(message) > 0 {
 		tag, _, content, size := nextField(message)
@@ -71,7 +71,7 @@ func appendText[T string | []byte](to []byte, tag uint64, text T) []byte {
 	return append(protowire.AppendVarint(append(to, byte(tag)), uint64(len(text))), text...)
 }
 
-// begin opens a nested message. Give its start to end, once its fields are appended.
+// begin opens a nested message. Append the message's fields, and then call end with the start that begin returned.
 func begin(to []byte, tag uint64) (_ []byte, start int) {
 	return append(to, byte(tag), 0), len(to) + 2
 }

@@ -22,7 +22,8 @@ type SlotDecoder struct {
 	host    string
 }
 
-// Peek gives a slot that is good until the next one, and whose manifest points into the record. For any other record it gives nil.
+// Peek gives a slot that is valid until the next Peek, and whose manifest points into the record. For any other record
+// it gives nil.
 func (d *SlotDecoder) Peek(record []byte) (_ *gavelv1.Slot, revision uint64) {
 	tag, _, data, size := nextField(record)
 	if tag != recordSlotTag || size != len(record) {

@@ -20,7 +20,7 @@ const (
 	slotManifestTag  = 6<<3 | delimited
 )
 
-// ResultSize is near enough for a limit.
+// ResultSize estimates a result's encoded size, closely enough to enforce a limit.
 func ResultSize(result *gavelv1.Result) int {
 	if r := result.GetCommit(); r != nil {
 		return numbersBytes + len(r.Slot.GetHost()) + len(r.Slot.GetManifest())
@@ -28,7 +28,7 @@ func ResultSize(result *gavelv1.Result) int {
 	return proto.Size(result)
 }
 
-// AppendResults encodes results as a repeated field. It leaves out the fields of a commit's that this version lacks.
+// AppendResults encodes results as a repeated field. In a commit's result, it drops any field that this version lacks.
 func AppendResults(to []byte, tag uint64, results []*gavelv1.Result) (_ []byte, err error) {
 	for _, result := range results {
 		if r := result.GetCommit(); r != nil {

@@ -39,7 +39,7 @@ const (
 	secretBytes = 32
 )
 
-// texts is a directory's files, by name. One that does not exist is not in it.
+// texts is a directory's files, by name. A file that does not exist has no entry.
 type texts map[string]string
 
 func readTexts(dir string, names ...string) (texts, error) {
@@ -61,7 +61,7 @@ func readTexts(dir string, names ...string) (texts, error) {
 	return found, nil
 }
 
-// words leaves out what follows a #.
+// words splits a file into words, and leaves out comments, which start with #.
 func (t texts) words(name string) (words []string) {
 	for _, line := range strings.FieldsFunc(t[name], func(r rune) bool { return r == '\n' || r == '\r' }) {
 		line, _, _ = strings.Cut(line, "#")
@@ -70,7 +70,7 @@ func (t texts) words(name string) (words []string) {
 	return words
 }
 
-// blocks gives the content of each PEM block. One that is cut short or garbled is an error, not a block fewer.
+// blocks gives the content of each PEM block. A block that is cut short or garbled is an error, and is not skipped.
 func (t texts) blocks(name string) (blocks [][]byte, _ error) {
 	for block, rest := pem.Decode(t.pem(name)); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block.Bytes)
@@ -81,7 +81,7 @@ func (t texts) blocks(name string) (blocks [][]byte, _ error) {
 	return blocks, nil
 }
 
-// pem undoes indents and foreign line ends.
+// pem gives a file's text without indentation, and with \n as every line end.
 func (t texts) pem(name string) []byte {
 	return []byte(lineEnd.ReplaceAllString(strings.TrimSpace(t[name]), "\n"))
 }
@@ -91,7 +91,7 @@ var (
 	tokenID = regexp.MustCompile(`^[a-z2-7]{16}$`)
 )
 
-// contents is what a holder's files mean. Errors about them never quote them.
+// contents is what a holder's files mean. Errors never quote the files, which hold secrets.
 type contents struct {
 	texts
 	authorities *x509.CertPool
@@ -140,7 +140,7 @@ func (c *contents) parseAuthorities() error {
 	return err
 }
 
-// parseCertificate refuses one that the other servers would.
+// parseCertificate refuses a certificate that the other servers would refuse.
 func (c *contents) parseCertificate() error {
 	certificate, err := tls.X509KeyPair(c.pem(certFile), c.pem(keyFile))
 	if err != nil {

@@ -78,7 +78,7 @@ func newAuthority() (texts, error) {
 	return t, errors.Join(publicErr, privateErr)
 }
 
-// certify makes a key and its certificate. With no signer, that signs itself.
+// certify makes a key and its certificate. With no signer, the certificate is self-signed.
 func certify(template *x509.Certificate, signer *tls.Certificate) (certificate, key string, _ error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader) // Browsers take no Ed25519.
 	if err != nil {

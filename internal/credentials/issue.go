@@ -96,7 +96,7 @@ func (a Authority) IssueServer(dir string, hosts []string, validity time.Duratio
 	return t.write(dir)
 }
 
-// IssueToken writes a client's or an agent's directory, or renews one. A validity of zero never ends.
+// IssueToken writes a client's or an agent's directory, or renews one. With a validity of zero, the token never expires.
 func (a Authority) IssueToken(dir string, role Role, prefix string, validity time.Duration) (*Grant, error) {
 	if !slices.Contains(Roles(), role) {
 		return nil, fmt.Errorf("there is no role %q: choose from %v", role, Roles())
@@ -141,7 +141,8 @@ func (a Authority) record(grant *Grant, dir string) error {
 	return errors.Join(err, log.Sync(), log.Close())
 }
 
-// share prefers the holder's own files, so that a renewal never undoes a change of keys.
+// share gives the named files for a holder. It prefers the holder's own copies to the authority's, so that a renewal
+// never undoes a change of keys.
 func (a Authority) share(old texts, names ...string) texts {
 	t := texts{}
 	for _, name := range names {
@@ -150,7 +151,7 @@ func (a Authority) share(old texts, names ...string) texts {
 	return t
 }
 
-// hosts are those of a server's certificate, if there is one.
+// hosts gives the names and addresses in the server's certificate, if there is one.
 func (t texts) hosts() (hosts []string) {
 	if certificate, err := tls.X509KeyPair(t.pem(certFile), t.pem(keyFile)); err == nil {
 		for _, ip := range certificate.Leaf.IPAddresses {
@@ -161,7 +162,7 @@ func (t texts) hosts() (hosts []string) {
 	return hosts
 }
 
-// checkReplaceable keeps a slip of the hand from overwriting another cluster's keys, or mixing two holders' files.
+// checkReplaceable keeps a mistyped path from overwriting another cluster's keys, or mixing two holders' files.
 func (a Authority) checkReplaceable(dir, mark string) (old texts, err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) == 0 {
 		return nil, nil

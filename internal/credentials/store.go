@@ -87,7 +87,7 @@ func (s *Store) load() (changed bool, _ error) {
 	return err == nil, err
 }
 
-// current keeps the last good files, since one that is being replaced is briefly wrong.
+// current keeps the last good files, since a file that is being replaced is briefly invalid.
 func (s *Store) current() *contents {
 	if s.reloading.TryLock() {
 		defer s.reloading.Unlock()
@@ -149,7 +149,8 @@ func (s *Store) DialTLS() *tls.Config {
 	return config
 }
 
-// ListenTLS takes the files as they are at each handshake. It resumes no session, which would outlive them.
+// ListenTLS takes the files as they are at each handshake. It resumes no session, since a session would outlive a
+// change of the files.
 func (s *Store) ListenTLS(callers tls.ClientAuthType, protocols ...string) *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: protocols, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		c := s.current()
@@ -160,25 +161,26 @@ func (s *Store) ListenTLS(callers tls.ClientAuthType, protocols ...string) *tls.
 	}}
 }
 
-// IsServer tells whether the other end has shown a server's certificate. The authority may have signed others.
+// IsServer tells whether the other end has shown a server's certificate. The authority may have signed other certificates.
 func IsServer(state *tls.ConnectionState) bool {
 	return state != nil && len(state.VerifiedChains) > 0 && state.VerifiedChains[0][0].VerifyHostname(ServerName) == nil
 }
 
-// Seal shows that a server wrote a message. Agents have the gossip key too, so encryption does not.
+// Seal gives an HMAC that proves that a server wrote a message. Encryption does not prove that, since agents have the
+// gossip key too.
 func (s *Store) Seal(message []byte) []byte {
 	if s == nil {
 		return nil
 	}
-	return seal(s.current().peerKeys[0], message)
+	return hmacOf(s.current().peerKeys[0], message)
 }
 
 // Sealed checks what Seal gave.
 func (s *Store) Sealed(message, given []byte) bool {
-	return s == nil || slices.ContainsFunc(s.current().peerKeys, func(key []byte) bool { return hmac.Equal(seal(key, message), given) })
+	return s == nil || slices.ContainsFunc(s.current().peerKeys, func(key []byte) bool { return hmac.Equal(hmacOf(key, message), given) })
 }
 
-func seal(key, message []byte) []byte {
+func hmacOf(key, message []byte) []byte {
 	mac := hmac.New(sha256.New, key)
 	mac.Write(message)
 	return mac.Sum(nil)

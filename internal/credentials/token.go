@@ -65,7 +65,7 @@ func (c *contents) checkSignature(token string) (*Grant, error) {
 	return grant, nil
 }
 
-// ReadGrant gives what the token in a directory claims, unchecked.
+// ReadGrant gives the grant of the token in a directory, without verifying the token.
 func ReadGrant(dir string) (*Grant, error) {
 	s, err := Open(dir, Client, nil)
 	if err != nil {

@@ -44,7 +44,8 @@ func (p *Pool) sendPacket(to Member, kind byte, message []byte) {
 	}
 }
 
-// Ping tells whether that very member answers, whatever gossip thinks of it. An eager member waits [PingTimeout].
+// Ping tells whether the member with this name answers at its address, whatever gossip says of it. An eager member
+// waits [PingTimeout].
 func (p *Pool) Ping(to Member) bool {
 	address, err := netip.ParseAddrPort(to.Address)
 	if err == nil {
@@ -54,7 +55,7 @@ func (p *Pool) Ping(to Member) bool {
 }
 
 // AskAround has another member, picked at random, ping each of these. Those that answer are passed to OnVouched later.
-// It is memberlist's indirect probe, which memberlist does not let its user aim.
+// It is memberlist's indirect probe, which memberlist offers no way to send to a chosen member.
 func (p *Pool) AskAround(about []Member) {
 	if len(about) == 0 {
 		return

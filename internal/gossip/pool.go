@@ -22,7 +22,7 @@ const (
 	PingTimeout = 150 * time.Millisecond
 
 	probeInterval = 300 * time.Millisecond
-	// spreadPatience bounds the wait for a member's own news to be sent out.
+	// spreadPatience bounds the wait for a member's new metadata, or its leaving, to be broadcast.
 	spreadPatience = 500 * time.Millisecond
 )
 
@@ -39,15 +39,15 @@ type Config struct {
 	ClusterID string
 	Name      string
 	Meta      []byte
-	// Keys, if there are any, encrypt with the first, and keep out what none of them decrypts.
+	// Keys may be empty. Otherwise the first key encrypts, and a message that no key decrypts is dropped.
 	Keys [][]byte
-	// Eager finds the dead within about two seconds, and is only for a few members. If all were, then on starved
-	// machines each false suspicion would cause enough gossip to cause more.
+	// Eager makes this member detect a dead one within about two seconds. Only a few members should be eager. If all were,
+	// then on overloaded machines each false suspicion would cause enough gossip to cause more false suspicions.
 	Eager bool
 
 	// OnAlive is told of each other member that joins, returns or changes its metadata.
 	OnAlive func(Member)
-	// OnMessage gets what another member sent to this one. The bytes are good until it returns.
+	// OnMessage gets what another member sent to this one. The bytes are valid until it returns.
 	OnMessage func([]byte)
 	// OnVouched gets the name of a member that another has reached. See [Pool.AskAround].
 	OnVouched func(name string)
@@ -71,7 +71,7 @@ func quiet(logger hclog.Logger) *log.Logger {
 	return logger.Named("gossip").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
 }
 
-// Enter starts to gossip, so far with nobody.
+// Enter starts a member. It knows no other member until it meets one.
 func Enter(config Config) (*Pool, error) {
 	p := &Pool{config: config, created: make(chan struct{})}
 	defer close(p.created)
@@ -88,7 +88,7 @@ func Enter(config Config) (*Pool, error) {
 		c.ProbeInterval, c.ProbeTimeout, c.SuspicionMult, c.AwarenessMaxMultiplier = probeInterval, PingTimeout, 2, 1
 	}
 	c.GossipInterval, c.RetransmitMult, c.TCPTimeout = 100*time.Millisecond, 3, 2*time.Second
-	c.EnableCompression = false // It costs more than all else in a packet this small.
+	c.EnableCompression = false // For packets this small, it costs more than everything else.
 	var err error
 	if len(config.Keys) > 0 {
 		if c.Keyring, err = memberlist.NewKeyring(config.Keys, config.Keys[0]); err != nil {
@@ -109,7 +109,7 @@ func (p *Pool) setMeta(meta []byte) error {
 	return nil
 }
 
-// ClusterID is the pool's.
+// ClusterID names the cluster whose pool this is.
 func (p *Pool) ClusterID() string {
 	return p.config.ClusterID
 }
@@ -123,7 +123,8 @@ func (p *Pool) Has(name string) bool {
 	return ok
 }
 
-// Meet swaps all that it knows with the member at an address. Each then learns if the other held it dead, and objects.
+// Meet exchanges the list of members with the member at an address. If either considered the other dead, the other
+// learns of that and refutes it.
 func (p *Pool) Meet(address string) {
 	if _, err := p.list.Join([]string{address}); err != nil {
 		p.config.Logger.Debug("cannot gossip", "address", address, "error", err)
@@ -138,17 +139,17 @@ func (p *Pool) Announce(meta []byte) error {
 	if err := p.setMeta(meta); err != nil {
 		return err
 	}
-	_ = p.list.UpdateNode(spreadPatience) // It only times out, and the news spreads even so.
+	_ = p.list.UpdateNode(spreadPatience) // It can only time out, and the metadata spreads even so.
 	return nil
 }
 
-// Leave says goodbye, and stops.
+// Leave tells the other members that this one is leaving, and stops.
 func (p *Pool) Leave() {
 	_ = p.list.Leave(spreadPatience) // A courtesy. The others find out in any case.
 	p.Stop()
 }
 
-// Stop falls silent, as a process that was killed does.
+// Stop stops without telling the other members, as a process that was killed does.
 func (p *Pool) Stop() {
 	_ = p.list.Shutdown()
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// Port is a TCP and a UDP socket of one number. It stays open from one pool to the next.
+// Port is a TCP and a UDP socket with the same port number. It stays open from one pool to the next.
 type Port struct {
 	// Address is where others reach it.
 	Address *net.TCPAddr
@@ -48,7 +48,7 @@ func Listen(local *net.TCPAddr, advertise string, logger hclog.Logger) (_ *Port,
 	return p, nil
 }
 
-// Close comes after the last pool has been left.
+// Close must be called only after the last pool has been left.
 func (p *Port) Close() {
 	// Shutdown waits for its readers, and they wait for someone to take what they last read.
 	closed := make(chan error)
@@ -68,7 +68,8 @@ func (p *Port) Close() {
 	}
 }
 
-// poolTransport is one pool's use of a port. Its connections end with the pool, which memberlist's own outlive.
+// poolTransport is one pool's use of a port. It closes its connections when the pool stops, which memberlist's own
+// transport does not do.
 type poolTransport struct {
 	memberlist.Transport
 	port *Port

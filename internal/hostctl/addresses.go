@@ -28,7 +28,7 @@ type resolver interface {
 	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
-// matchAddresses puts, in place of each IP address, the hosts whose names resolve to it, which are those that YARN drains.
+// matchAddresses replaces each IP address with the hosts whose names resolve to it, since YARN drains those hosts.
 // It tries the hosts that the cluster knows, and the address's own names. A list with no address costs no look-up.
 func matchAddresses(ctx context.Context, names resolver, leaving []notice.Leaving, known []string) report {
 	timeouts, addresses := map[string]time.Duration{}, map[netip.Addr]notice.Leaving{}
@@ -79,7 +79,8 @@ func matchAddresses(ctx context.Context, names resolver, leaving []notice.Leavin
 	return found
 }
 
-// namesOf ignores failures. A host that already has a notice is known, and needs no look-up of this kind.
+// namesOf does reverse look-ups, and ignores failures. A host that already has a notice is known, and needs no look-up
+// of this kind.
 func namesOf(ctx context.Context, names resolver, addresses []netip.Addr) (hosts []string) {
 	answers, _ := lookUp(addresses, func(address netip.Addr) ([]string, error) { return names.LookupAddr(ctx, address.String()) })
 	for _, host := range slices.Concat(answers...) {

@@ -11,7 +11,7 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// Outcome is what a change did. It counts even beside an error, since the cluster may refuse only some hosts.
+// Outcome is what a change did. It is valid even if an error comes with it, since the cluster may refuse only some hosts.
 type Outcome struct {
 	// Hosts are as the change left them.
 	Hosts []*gavelv1.Host
@@ -40,7 +40,7 @@ func (c Cluster) Recommission(ctx context.Context, names []string, source string
 	})
 }
 
-// Exclude gives each host a copy of a bar.
+// Exclude adds a copy of a bar to each host.
 func (c Cluster) Exclude(ctx context.Context, names []string, bar *gavelv1.ExcludeHostRequest) (Outcome, error) {
 	return c.change(ctx, names, bar.GetJob(), addUnknown, func(name string) hostRequest {
 		r := proto.CloneOf(bar)
@@ -56,7 +56,8 @@ func (c Cluster) Include(ctx context.Context, names []string, job, executor stri
 	})
 }
 
-// Any call about a host lists it for good. An unknown one has nothing to lift, so a mistyped name need not stay.
+// Any call that names a host adds it to the cluster's list, until it ages out. An unknown host has no notice or bar to
+// remove, so Recommission and Include skip it, and a mistyped name is not added.
 const addUnknown, skipUnknown = true, false
 
 func (c Cluster) change(ctx context.Context, names []string, job string, add bool, request func(name string) hostRequest) (outcome Outcome, _ error) {

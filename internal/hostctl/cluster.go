@@ -16,7 +16,7 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// Cluster takes hosts' names in the form of protocol.HostName.
+// Cluster carries out the host commands. Its methods take hosts' names in the form of protocol.HostName.
 type Cluster struct {
 	Client *client.Client
 	// Patience bounds the wait for one answer, and never the wait for a drain.

@@ -12,7 +12,8 @@ import (
 // directory tells which host a name stands for, and remembers each choice that was not obvious.
 type directory struct {
 	byName, byAlias map[string]*gavelv1.Host
-	// ownSource is that of a sync. Its own notice, given before an alias was known, must not keep that alias from counting.
+	// ownSource is the source that is being synced, if any. It may have given notice under a name before that name was
+	// known to be an alias, and such a notice must not keep the name from resolving to the alias's host.
 	ownSource string
 	// matches is by the host that was chosen.
 	matches map[string][]string
@@ -44,7 +45,8 @@ func (d directory) resolve(name string) string {
 	return name
 }
 
-// isBareMention holds for a host with no agent, notice or bar, which any call that names it leaves behind, and for nil.
+// isBareMention is true for nil, and for a host with no agent, notice or bar. Any call that names a host leaves such a
+// record behind.
 func (d directory) isBareMention(host *gavelv1.Host) bool {
 	return host.GetAgentState() == gavelv1.AgentState_AGENT_STATE_UNSPECIFIED &&
 		!slices.ContainsFunc(host.GetNotices(), func(n *gavelv1.Notice) bool { return n.GetSource() != d.ownSource }) &&
@@ -64,7 +66,7 @@ func (d directory) resolveAll(names []string) (hosts []string) {
 	return hosts
 }
 
-// resolveLeaving gives each host once, with the shortest of the timeouts under its names.
+// resolveLeaving gives each host once, with the shortest timeout that is listed under any of its names.
 func (d directory) resolveLeaving(entries []notice.Leaving) (leaving []notice.Leaving) {
 	places := map[string]int{}
 	for _, entry := range entries {
@@ -84,7 +86,7 @@ func (d directory) note(host, match string) {
 	}
 }
 
-// describeMatches keeps to the hosts that are changed, since a sync reads the names of all.
+// describeMatches covers only the hosts that are changed, since a sync resolves every host's name.
 func (d directory) describeMatches(requests []hostRequest) (matches []string) {
 	for _, request := range requests {
 		matches = append(matches, d.matches[request.GetHost()]...)

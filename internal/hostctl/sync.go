@@ -19,7 +19,7 @@ import (
 
 // Source is another system's list of the hosts that are leaving.
 type Source struct {
-	// Name owns the notices: a sync gives and withdraws only those of this name.
+	// Name is the source in each notice. A sync gives and withdraws only the notices of this source.
 	Name   string
 	reason string
 	read   func(ctx context.Context, known directory) (report, error)
@@ -28,7 +28,7 @@ type Source struct {
 // report is what a source says at one moment.
 type report struct {
 	leaving []notice.Leaving
-	// goneIfLeaving have gone if this source gave them notice before, and are otherwise left alone.
+	// goneIfLeaving are hosts that count as gone if this source gave them notice before, and are otherwise left alone.
 	goneIfLeaving []string
 	// isBack tells which of the hosts that are not leaving may go back to work.
 	isBack  func(host string) bool
@@ -70,7 +70,7 @@ func ResourceManager(urls []string) Source {
 // Sync makes a source's notices match its list, and returns the hosts that it changed. It keeps no state of its own.
 // If the list cannot be read, it changes nothing.
 func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ error) {
-	// The cluster is read first. A notice is then withdrawn only on the word of a list that is newer than it, however
+	// The cluster is read first. A notice is then withdrawn only because of a list that is newer than the notice, however
 	// long the cluster took to answer, and whatever a second copy of this command did meanwhile.
 	list, err := c.List(ctx, "")
 	if err != nil {
@@ -104,7 +104,7 @@ func (c Cluster) Sync(ctx context.Context, source Source) (outcome Outcome, _ er
 	}
 	for _, host := range list.GetHosts() {
 		if name, n := host.GetHost(), NoticeFrom(host, source.Name); n != nil && !listed[name] && found.isBack(name) {
-			// With the id, a late copy of this call spares a newer notice.
+			// With the id, a late copy of this call leaves a newer notice in place.
 			requests = append(requests, &gavelv1.RecommissionHostRequest{Host: name, Source: source.Name, NoticeId: n.GetNoticeId()})
 		}
 	}

@@ -10,13 +10,13 @@ import (
 	"github.com/gavel/gavel/internal/hostwatch"
 )
 
-// lookInterval is for what the drains wait for, whose changes wake no watcher.
+// lookInterval is how often to poll the jobs that the drains wait for, since changes in those wake no watcher.
 const lookInterval = 2 * time.Second
 
-// AwaitGone returns once hosts that were given notice are all gone. It outlasts any outage of the cluster. After each look
-// it shows those that have gone and, now and then, what the first hundred of the others wait for.
+// AwaitGone returns once hosts that were given notice are all gone. It keeps waiting through any outage of the cluster.
+// After each read it shows the hosts that have gone and, now and then, what the first hundred of the others wait for.
 //
-// The caller may switch the machines off next. So it fails if one is active again, even one that had already gone.
+// The caller may switch the machines off next. So AwaitGone fails if a host is active again, even one that had already gone.
 func (c Cluster) AwaitGone(ctx context.Context, names []string, show func([]*gavelv1.Host)) ([]*gavelv1.Host, error) {
 	watcher := hostwatch.New(c.Client, names...)
 	for nextLook := time.Now(); ; {
@@ -72,7 +72,7 @@ func (c Cluster) AwaitNotice(ctx context.Context, name string) error {
 	return nil
 }
 
-// isActive holds for nil, which is a host that was never mentioned.
+// isActive is true for nil, which is a host that was never mentioned.
 func isActive(host *gavelv1.Host) bool {
 	return host == nil || host.GetState() == gavelv1.HostState_HOST_STATE_ACTIVE
 }

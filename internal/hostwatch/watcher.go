@@ -1,4 +1,4 @@
-// Package hostwatch follows a few hosts, at a cost that does not grow with the others.
+// Package hostwatch follows a few hosts, at a cost that does not grow with the number of other hosts.
 package hostwatch
 
 import (
@@ -13,12 +13,12 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// Watcher is for one goroutine. Its calls outlast any outage of the cluster.
+// Watcher is for one goroutine. Its calls keep retrying through any outage of the cluster.
 type Watcher struct {
 	client *client.Client
 	// names is empty if there are too many for a request. The changes of every host are then read.
 	names []string
-	// firstRelease is set once a server has refused to narrow a list.
+	// firstRelease is set once a server has refused the filters of ListHosts, as a server of the first release does.
 	firstRelease bool
 
 	revision uint64
@@ -34,7 +34,7 @@ func New(c *client.Client, names ...string) *Watcher {
 }
 
 // Next gives the hosts by name, once one has changed or the wait is over. The first call does not wait. The map may have
-// other hosts too, lacks what their drains wait for, and is good until the next call.
+// other hosts too, lacks what their drains wait for, and is valid until the next call.
 func (w *Watcher) Next(ctx context.Context, wait time.Duration) (map[string]*gavelv1.Host, error) {
 	request := &gavelv1.ListHostsRequest{Hosts: w.names, OwnWaitOnly: true, AfterRevision: w.revision}
 	if w.hosts != nil {
@@ -53,7 +53,8 @@ func (w *Watcher) Next(ctx context.Context, wait time.Duration) (map[string]*gav
 	return w.hosts, nil
 }
 
-// Draining gives those of up to fsm.MaxNamedHosts that are draining, with what they wait for. A change in that wakes no watcher.
+// Draining gives the named hosts that are draining, with the jobs that each waits for. It takes up to fsm.MaxNamedHosts
+// names. Callers must poll it, since a change in those jobs wakes no watcher.
 func (w *Watcher) Draining(ctx context.Context, names []string) ([]*gavelv1.Host, error) {
 	list, err := w.list(ctx, &gavelv1.ListHostsRequest{Hosts: names})
 	return slices.DeleteFunc(list.GetHosts(), func(host *gavelv1.Host) bool {
@@ -61,7 +62,7 @@ func (w *Watcher) Draining(ctx context.Context, names []string) ([]*gavelv1.Host
 	}), err
 }
 
-// list asks for every host if it must. Clients may be upgraded before servers.
+// list asks for every host if the server refuses the filters, since clients may be upgraded before servers.
 func (w *Watcher) list(ctx context.Context, request *gavelv1.ListHostsRequest) (*gavelv1.ListHostsResponse, error) {
 	if !w.firstRelease {
 		list, err := w.client.ListAllHosts(ctx, request)

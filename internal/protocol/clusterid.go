@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A cluster that was restored or recovered has a new id: that of the one first founded, a dash, and the floor of its epochs.
+// A cluster that was restored or recovered has a new id: the original cluster's id, a dash, and the floor of its epochs.
 
 // Lineage is the id that a cluster had when it was founded. Within one lineage, no epoch is given twice.
 func Lineage(clusterID string) string {
@@ -24,7 +24,7 @@ func Replaces(later, earlier string) bool {
 	return Lineage(later) == Lineage(earlier) && Floor(later) > Floor(earlier)
 }
 
-// Floor is what all the epochs that a cluster has given itself are above. It is 0 unless the cluster was rebuilt.
+// Floor is 0 unless the cluster was rebuilt. Every epoch that the cluster has given out since then is above it.
 func Floor(clusterID string) uint64 {
 	_, text, _ := strings.Cut(clusterID, "-")
 	floor, _ := strconv.ParseUint(text, 10, 64)

@@ -58,7 +58,8 @@ func ReasonOf(err error) gavelv1.ErrorReason {
 	return typed.GetReason()
 }
 
-// Typed is an error as a caller gets it. One with no reason becomes "unavailable", since nothing is known of the outcome.
+// Typed converts an error to the form that a caller gets. An error with no reason becomes "unavailable", since nothing
+// is known of the outcome.
 func Typed(err error) *gavelv1.Error {
 	if typed, ok := errors.AsType[*gavelv1.Error](err); ok {
 		return typed

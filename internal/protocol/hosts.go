@@ -10,8 +10,8 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// HostName is the form in which hosts' names are compared. Only ASCII loses its case, as in DNS: Unicode's tables change
-// between Go releases, and replicas must agree.
+// HostName is the form in which hosts' names are compared. Only ASCII letters are put in lower case, as in DNS:
+// Unicode's tables change between Go releases, and replicas must agree.
 func HostName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
@@ -21,7 +21,7 @@ func HostName(name string) string {
 	}, strings.TrimRight(name, "."))
 }
 
-// Policy is a job's settings, with the defaults filled in. Replicas act on those, so they are part of the log's format.
+// Policy is a job's settings, with the defaults filled in. Replicas act on the defaults, so they are part of the log's format.
 type Policy struct {
 	Blacklist, Cleanup, Excuse          bool
 	BlacklistFor, Threshold, DrainGrace time.Duration
@@ -43,7 +43,7 @@ func PolicyOf(s *gavelv1.JobSettings) Policy {
 	}
 }
 
-// DurationOr tells an unset duration from a zero one.
+// DurationOr returns d, or unset if d is nil. A zero duration stays zero.
 func DurationOr(d *durationpb.Duration, unset time.Duration) time.Duration {
 	if d == nil {
 		return unset

@@ -12,9 +12,9 @@ import (
 // Start is where a Leader's clock must stand when a script begins, in Unix nanoseconds.
 const Start = int64(1_800_000_000 * time.Second)
 
-// Leader puts in the log what no call can.
+// Leader does what only a Raft leader can: it puts the time, lapsed leases and agents' reports in the log.
 type Leader interface {
-	// SetClock dates the entries to come. If a host is due by then, it proposes an empty one.
+	// SetClock sets the timestamp of later entries. If a timer has run out by then, it proposes an empty entry.
 	SetClock(unixNanos int64) (due bool)
 	Lapse(job string)
 	Report(*storedv1.AgentReport)

@@ -22,7 +22,7 @@ type Script struct {
 	current map[string]string
 	drains  []uint64
 	watched uint64
-	// lastEvents is by what the step "events" names.
+	// lastEvents has the sequence of the last event shown, by the first argument of the step "events".
 	lastEvents map[string]uint64
 }
 

@@ -25,11 +25,11 @@ type Report struct {
 	Alarms []string `json:"alarms"`
 }
 
-// Server is one that was named, or that another named as a member.
+// Server is a server that the caller named, or that another server named as a member.
 type Server struct {
 	Address string `json:"address"`
 	ID      string `json:"id"`
-	// Role is leader, follower, candidate, joining or unreachable. Error says why for the last.
+	// Role is leader, follower, candidate, joining or unreachable. Error says why a server is unreachable.
 	Role          string `json:"role"`
 	Error         string `json:"error"`
 	Voter         bool   `json:"voter"`
@@ -126,8 +126,9 @@ func summarize(answers map[string]*answer) Report {
 // maxLag is how many entries a follower may be behind, and still be expected to have the leader's voters.
 const maxLag = 1000
 
-// disagreements finds the servers on which the first release lost a change of members. One that has since taken a
-// snapshot keeps the wrong voters, and nothing on its own disk shows that.
+// disagreements finds the servers whose voters differ from the leader's. The first release could lose a change of
+// members on a server. If that server has since taken a snapshot, it keeps the wrong voters, and nothing on its own
+// disk shows the fault.
 func disagreements(leader *gavelv1.GetStatusResponse, byID map[string]*gavelv1.GetStatusResponse) (alarms []string) {
 	for _, member := range leader.GetMembers() {
 		if own := byID[member.GetId()]; member.GetVoter() && own.GetTerm() == leader.GetTerm() && len(own.GetMembers()) > 0 &&
@@ -194,7 +195,7 @@ func describe(s *gavelv1.GetStatusResponse) Server {
 	}
 }
 
-// whyNoLeader trusts its own count over a server's, which learns of a death only some seconds later.
+// whyNoLeader trusts its own count of voters over a server's, since a server learns of a death only some seconds later.
 func whyNoLeader(best *gavelv1.GetStatusResponse, servers []Server) string {
 	voters, answering := 0, 0
 	for _, server := range servers {

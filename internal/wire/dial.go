@@ -73,7 +73,7 @@ func (c boundConn) Close() error {
 	return c.Conn.Close()
 }
 
-// Broke tells whether a try failed with a connection, and without the server's word.
+// Broke tells whether a try failed after it had a connection, with no reason from the server.
 func Broke(err error) bool {
 	return err != nil && protocol.ReasonOf(err) == 0 && !NeverSent(err)
 }

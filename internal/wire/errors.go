@@ -43,7 +43,7 @@ func fromConnect(err error) error {
 	return failure.Unwrap()
 }
 
-// fromHTTP reads the failure of a request that is no RPC.
+// fromHTTP reads the failure of a request that is not an RPC.
 func fromHTTP(response *http.Response) error {
 	reason := gavelv1.ErrorReason(gavelv1.ErrorReason_value[response.Header.Get(ReasonHeader)])
 	var body struct{ Message string }

@@ -29,19 +29,19 @@ const (
 	TermHeader = "Gavel-Term"
 	// ReasonHeader gives an error's reason to callers that cannot decode its detail.
 	ReasonHeader = "Gavel-Reason"
-	// ForwardedHeader marks a request that has had its one hop.
+	// ForwardedHeader marks a request that a server has forwarded. It is never forwarded again.
 	ForwardedHeader = "Gavel-Forwarded"
 
 	// SnapshotPath gives a backup to a GET.
 	SnapshotPath = "/snapshot"
-	// StallTimeout bounds a silence within a request's or a reply's bytes.
+	// StallTimeout bounds a pause in the middle of a request or a reply.
 	StallTimeout = 30 * time.Second
 
 	// DefaultAddress is where the API listens, and where clients look, unless told otherwise.
 	DefaultAddress = "127.0.0.1:7600"
 )
 
-// Remote makes single tries at servers' APIs, over connections that it keeps.
+// Remote sends requests to servers' APIs, over connections that it keeps. It does not retry.
 type Remote struct {
 	http        *http.Client
 	scheme      string
@@ -116,7 +116,7 @@ func (r *Remote) Batch(ctx context.Context, to Target, calls []*gavelv1.Call) ([
 	return response.GetResults(), origin, err
 }
 
-// Manage sends one server the request of a method about members.
+// Manage sends one server the request of ListMembers, RemoveMember or TransferLeader.
 func (r *Remote) Manage(ctx context.Context, to Target, request proto.Message) (proto.Message, Origin, error) {
 	switch request := request.(type) {
 	case *gavelv1.ListMembersRequest:
@@ -146,7 +146,8 @@ func post[Response, Request any](ctx context.Context, r *Remote, to Target, proc
 	return response.Msg, originOf(response.Header()), nil
 }
 
-// Snapshot copies the leader's state through one server. It gives up on a silence, however long the whole takes.
+// Snapshot copies the leader's state through one server. It gives up if nothing arrives for StallTimeout, but has no
+// limit on the whole copy.
 func (r *Remote) Snapshot(ctx context.Context, to Target, into io.Writer) (Origin, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -169,7 +170,7 @@ func (r *Remote) Snapshot(ctx context.Context, to Target, into io.Writer) (Origi
 	return originOf(response.Header), err
 }
 
-// Watched tells of each write.
+// Watched is a Writer that calls Before ahead of each write.
 type Watched struct {
 	io.Writer
 	Before func()

@@ -22,9 +22,9 @@ import (
 )
 
 // A stream is an HTTP/1.1 connection that was upgraded. It carries a BatchRequest and then its StreamReply, again and
-// again, each after its length in four bytes. That takes one write and one read, where a request of HTTP costs more
-// than the decision itself. A caller that is not upgraded uses Batch, so a proxy may stand between, and a later version
-// may drop this protocol.
+// again, each preceded by its length in four bytes. An exchange takes one write and one read, whereas an HTTP request
+// costs more than the decision itself. A caller whose upgrade is declined falls back to Batch. So a proxy may stand in
+// between, and a later version may drop this protocol.
 const (
 	StreamPath     = "/internal/stream"
 	StreamProtocol = "gavel/1"
@@ -38,7 +38,7 @@ const (
 // FrameHeaderBytes is the room for a message's length, which [FinishFrame] fills in.
 const FrameHeaderBytes = 4
 
-// FinishFrame takes a message after its header.
+// FinishFrame fills in the length of a frame, which is FrameHeaderBytes of room followed by a message.
 func FinishFrame(frame []byte) []byte {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-FrameHeaderBytes))
 	return frame
@@ -60,11 +60,11 @@ type stream struct {
 	usedAt                    time.Time
 }
 
-// streams are those that are idle.
+// streams is the pool of idle streams.
 type streams struct {
 	mu   sync.Mutex
 	idle []*stream
-	// declinedAt is when each address last would not upgrade.
+	// declinedAt is when each address last declined an upgrade.
 	declinedAt sync.Map
 }
 
