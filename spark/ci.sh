@@ -24,7 +24,7 @@ step ruff format --no-cache --check python
 step mypy --strict --ignore-missing-imports --cache-dir "$tools/mypy" python
 step mvn --batch-mode --quiet "$@" checkstyle:check
 
-# The two jars differ only in a thin layer. So without arguments, Spark 3.5 runs only the cases that depend on that layer.
+# The two jars differ only in a thin layer. Without arguments, Spark 3.5 runs only the cases that depend on it.
 spark3_options=("$@")
 spark3_cases=()
 if [ $# -eq 0 ]; then

@@ -32,7 +32,7 @@ class Drivers:
 
     @property
     def stock(self) -> Path:
-        """The cache of stock Spark's results. Its name has the master, since the number of tasks depends on its cores."""
+        """The cache of stock results. Its name has the master, since the number of tasks depends on its cores."""
         master = "-".join(re.findall(r"\w+", self.master))
         return tpc.CACHE / f"scale-{self.scale:g}" / f"stock-{importlib.metadata.version('pyspark')}-{master}"
 

@@ -1,7 +1,7 @@
 package gavel.spark.resume;
 
 import gavel.spark.stage.Attempt;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Parts;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
@@ -39,14 +39,14 @@ final class Notes implements AutoCloseable {
   private final Map<String, List<String>> notes = new ConcurrentHashMap<>();
   private final ExecutorService sender = ThreadUtils.newDaemonSingleThreadExecutor("gavel-notes");
   /** Once the sender's thread runs, only it uses these three fields. */
-  private Ballot ballot;
+  private CommitContext commitContext;
   private int next;
   private boolean failed;
 
   Notes(Parts parts) throws IOException {
     this.parts = parts;
     for (int page = 0; parts.has(STAGE + page); page++) {
-      ballot = parts.open(STAGE + page, SLOTS, "");
+      commitContext = parts.open(STAGE + page, SLOTS, "");
       next = page * SLOTS;
       for (Winner<Note> slot : parts.stage(STAGE + page).winners(Stage.OPEN, Note.class)) {
         notes.put(slot.manifest().name(), slot.manifest().words());
@@ -91,9 +91,9 @@ final class Notes implements AutoCloseable {
     }
     try {
       if (next % SLOTS == 0) {
-        ballot = parts.open(STAGE + next / SLOTS, SLOTS, "");
+        commitContext = parts.open(STAGE + next / SLOTS, SLOTS, "");
       }
-      ballot.commit(next++ % SLOTS, new Attempt(ballot.epoch(), ballot.stageAttempt(), 0), note, Note.class);
+      commitContext.commit(next++ % SLOTS, new Attempt(commitContext.epoch(), commitContext.stageAttempt(), 0), note, Note.class);
     } catch (IOException | RuntimeException e) {
       failed = true;
       LOG.warn("Gavel could not store a note, so a new driver may repeat more of this write: {}", e.toString());

@@ -2,7 +2,7 @@ package gavel.spark.shuffle;
 
 import gavel.spark.plan.Fields;
 import gavel.spark.rule.Digest;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
@@ -37,14 +37,14 @@ public final class SavedShuffle {
   public record Totals(String winners, long rows, long dataSize) {}
 
   private final Stage stage;
-  private final Ballot ballot;
+  private final CommitContext commitContext;
   private final ShuffleDependency<?, ?, ?> shuffle;
   private final MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
   private SavingWriter writer;
 
-  SavedShuffle(Stage stage, Ballot ballot, ShuffleDependency<?, ?, ?> shuffle) {
+  SavedShuffle(Stage stage, CommitContext commitContext, ShuffleDependency<?, ?, ?> shuffle) {
     this.stage = stage;
-    this.ballot = ballot;
+    this.commitContext = commitContext;
     this.shuffle = shuffle;
   }
 
@@ -53,9 +53,10 @@ public final class SavedShuffle {
       boolean retriesMaySkip) throws IOException {
     List<Winner<MapOutput>> winners = stage.winners(Stage.OPEN, MapOutput.class);
     ShuffleFiles files = new ShuffleFiles(directory, hadoop, shuffle.partitioner().numPartitions(),
-        Stream.concat(Stream.of(ballot.epoch()), winners.stream().map(winner -> winner.attempt().epoch())).distinct().toList());
+        Stream.concat(Stream.of(commitContext.epoch()), winners.stream().map(winner -> winner.attempt().epoch()))
+            .distinct().toList());
     files.store().makeDirectories(directory.toUri().getPath());
-    writer = new SavingWriter(shuffle, exchange, files, ballot, retriesMaySkip);
+    writer = new SavingWriter(shuffle, exchange, files, commitContext, retriesMaySkip);
     Fields.set(ShuffleDependency.class, shuffle, "shuffleWriterProcessor", writer);
     // A merged block could hold the rows of an attempt that lost.
     shuffle.setShuffleMergeAllowed(false);
@@ -107,7 +108,7 @@ public final class SavedShuffle {
     writer.expectWinners();
     List<Winner<MapOutput>> winners = stage.winners(Stage.OPEN, MapOutput.class);
     if (winners.size() != shuffle.rdd().getNumPartitions()) {
-      throw new IOException("Stage " + stage.name() + " of Gavel job " + ballot.job() + " has lost a commit");
+      throw new IOException("Stage " + stage.name() + " of Gavel job " + commitContext.job() + " has lost a commit");
     }
     Digest attempts = new Digest();
     attempts.add(stage.name());

@@ -1,6 +1,6 @@
 package gavel.spark.shuffle;
 
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage.Winner;
 import java.io.File;
 import java.io.IOException;
@@ -30,19 +30,19 @@ final class SavingWriter extends ProcessorBase {
   private final ShuffleWriteProcessor stock;
   private final int shuffleId;
   private final ShuffleFiles files;
-  private final Ballot ballot;
+  private final CommitContext commitContext;
   private final SQLMetric rows;
   private final SQLMetric dataSize;
   private final boolean retriesMaySkip;
   private volatile boolean hasWinners;
 
   /** {@code retriesMaySkip} is false if Spark needs more from a retry than its rows, such as what it adds to an accumulator. */
-  SavingWriter(ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange, ShuffleFiles files, Ballot ballot,
+  SavingWriter(ShuffleDependency<?, ?, ?> shuffle, SparkPlan exchange, ShuffleFiles files, CommitContext commitContext,
       boolean retriesMaySkip) {
     this.stock = shuffle.shuffleWriterProcessor();
     this.shuffleId = shuffle.shuffleId();
     this.files = files;
-    this.ballot = ballot;
+    this.commitContext = commitContext;
     this.rows = exchange.longMetric("shuffleRecordsWritten");
     this.dataSize = exchange.longMetric("dataSize");
     this.retriesMaySkip = retriesMaySkip;
@@ -70,14 +70,14 @@ final class SavingWriter extends ProcessorBase {
   MapStatus write(TaskContext task, Supplier<MapStatus> writeLocally) {
     try {
       boolean retry = task.attemptNumber() > 0 || task.stageAttemptNumber() > 0;
-      Winner<MapOutput> winner = hasWinners || retry && retriesMaySkip ? ballot.findWinner(MapOutput.class) : null;
+      Winner<MapOutput> winner = hasWinners || retry && retriesMaySkip ? commitContext.findWinner(MapOutput.class) : null;
       if (winner != null) {
         return files.status(winner);
       }
       MapStatus local = writeLocally.get();
-      winner = ballot.commit(new MapOutput(save(local.mapId()), Math.max(0, rows.value()), Math.max(0, dataSize.value()),
+      winner = commitContext.commit(new MapOutput(save(local.mapId()), Math.max(0, rows.value()), Math.max(0, dataSize.value()),
           SparkLine.checksum(local)), MapOutput.class);
-      return winner.attempt().equals(ballot.attempt()) ? local : files.status(winner);
+      return winner.attempt().equals(commitContext.attempt()) ? local : files.status(winner);
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }

@@ -2,7 +2,7 @@ package gavel.spark.shuffle;
 
 import gavel.spark.publish.Owner;
 import gavel.spark.rule.Digest;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Parts;
 import gavel.spark.store.Store;
 import java.io.IOException;
@@ -99,11 +99,11 @@ public final class ShuffleDirectory implements AutoCloseable {
     }
     String name = "shuffle-" + Digest.of(path + " " + key);
     // The stage's fingerprint is the directory, so that a later driver knows what to delete, whatever its own shuffleDir.
-    Ballot ballot = parts.open(name, shuffle.rdd().getNumPartitions(), path.toString());
+    CommitContext commitContext = parts.open(name, shuffle.rdd().getNumPartitions(), path.toString());
     if (shuffleIds.isEmpty()) {
       Owner.recordShuffles(parts.write(), Store.of(path, conf), path.toUri().getPath());
     }
-    SavedShuffle saved = new SavedShuffle(parts.stage(name), ballot, shuffle);
+    SavedShuffle saved = new SavedShuffle(parts.stage(name), commitContext, shuffle);
     keptTasks += saved.adopt(new Path(path, name), hadoop, unusable, exchange, retriesMaySkip);
     tasks += shuffle.rdd().getNumPartitions();
     shuffleIds.add(shuffle.shuffleId());

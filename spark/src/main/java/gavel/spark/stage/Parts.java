@@ -21,12 +21,12 @@ public final class Parts {
   private static final int CALLS_IN_BATCH = 1000;
 
   private final Stage write;
-  private final Function<Stage, Ballot> ballots;
+  private final Function<Stage, CommitContext> commitContexts;
   private final Set<String> names = new ConcurrentSkipListSet<>();
 
-  public Parts(Stage write, Function<Stage, Ballot> ballots) {
+  public Parts(Stage write, Function<Stage, CommitContext> commitContexts) {
     this.write = write;
-    this.ballots = ballots;
+    this.commitContexts = commitContexts;
   }
 
   public Stage write() {
@@ -59,11 +59,11 @@ public final class Parts {
   }
 
   /** Starts a part's stage, or starts it again and keeps its committed slots. */
-  public Ballot open(String name, int partitions, String fingerprint) {
+  public CommitContext open(String name, int partitions, String fingerprint) {
     names.add(name);
-    Ballot ballot = ballots.apply(stage(name));
-    stage(name).start(ballot.stageAttempt(), partitions, fingerprint, false);
-    return ballot;
+    CommitContext commitContext = commitContexts.apply(stage(name));
+    stage(name).start(commitContext.stageAttempt(), partitions, fingerprint, false);
+    return commitContext;
   }
 
   public Set<String> fingerprints() {

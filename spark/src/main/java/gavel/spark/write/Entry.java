@@ -4,8 +4,8 @@ import com.fasterxml.jackson.databind.JsonNode;
 import gavel.spark.client.Lease;
 import gavel.spark.publish.Plan;
 import gavel.spark.rule.Finished;
-import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Codec;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Parts;
 import gavel.spark.stage.Stage;
 import java.io.IOException;
@@ -32,23 +32,23 @@ final class Entry {
   boolean aborted;
   /** Set once this driver has swept the staging of an abandoned write. */
   boolean swept;
-  boolean claimed;
+  boolean reserved;
   boolean publishedHere;
   /** The likeness and the plan in the fingerprint that the stage was last started with. Null if it was never started. */
   private String startedLikeness;
   private String startedPlan;
 
-  Entry(Lease lease, int number, String place, Function<Stage, Ballot> ballots) {
+  Entry(Lease lease, int number, String place, Function<Stage, CommitContext> commitContexts) {
     this.number = number;
     this.stage = new Stage(lease, PREFIX + number);
-    this.parts = new Parts(stage, ballots);
+    this.parts = new Parts(stage, commitContexts);
     this.place = place;
   }
 
-  static Entry load(Lease lease, int number, Function<Stage, Ballot> ballots) throws IOException {
+  static Entry load(Lease lease, int number, Function<Stage, CommitContext> commitContexts) throws IOException {
     JsonNode described = new Stage(lease, PREFIX + number).describe();
     String[] words = (described.path("fingerprint").asText() + "  ").split(" ", -1);
-    Entry entry = new Entry(lease, number, words[0], ballots);
+    Entry entry = new Entry(lease, number, words[0], commitContexts);
     entry.likeness = words[1];
     entry.startedLikeness = words[1];
     entry.startedPlan = words[2];

@@ -149,12 +149,12 @@ final class FileWrite {
       throw new Stop("Gavel job " + job.run().lease().job() + " cannot repeat its write to " + output.path() + ", which is now "
           + "a link or has a partition in another location. Undo that, or remove the job's files there and use a new job name");
     }
-    entry = ledger.claimUnfinished(output.path(), write.likeness(), isNew);
+    entry = ledger.reserveUnfinished(output.path(), write.likeness(), isNew);
     admittedAt = isNew ? logPosition : null;
     destination.probe(layout());
     if (!entry.started()) {
       // Start the stage now, so that the next driver finds the same entry even if this one dies in a shuffle.
-      entry.start(job.run().ballot(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
+      entry.start(job.run().newCommitContext(entry.stage).stageAttempt(), 0, Entry.NO_PLAN, true);
     }
     try (Resumption current = new Resumption(session, planned, entry.parts)) {
       resumption = current;

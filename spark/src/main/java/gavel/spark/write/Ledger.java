@@ -13,8 +13,8 @@ import gavel.spark.rule.Digest;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
 import gavel.spark.shuffle.ShuffleDirectory;
-import gavel.spark.stage.Ballot;
 import gavel.spark.stage.Codec;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.net.URI;
@@ -36,12 +36,12 @@ final class Ledger {
   private static final Pattern STAGE_NAME = Pattern.compile(Entry.PREFIX + "(\\d{1,9})(?:/(.+))?");
 
   private final Lease lease;
-  private final Function<Stage, Ballot> ballots;
+  private final Function<Stage, CommitContext> commitContexts;
   private final TreeMap<Integer, Entry> entries = new TreeMap<>();
   private final History history = new History();
 
-  Ledger(Lease lease, Function<Stage, Ballot> ballots) throws IOException {
-    this.ballots = ballots;
+  Ledger(Lease lease, Function<Stage, CommitContext> commitContexts) throws IOException {
+    this.commitContexts = commitContexts;
     this.lease = lease;
     for (JsonNode page : lease.client().pages("ListStages", Client.object().put("job", lease.job()))) {
       for (JsonNode summary : page.path("stages")) {
@@ -52,7 +52,7 @@ final class Ledger {
         int number = Integer.parseInt(name.group(1));
         // Stages are listed by name, so a write's own comes before its parts.
         if (name.group(2) == null) {
-          entries.put(number, Entry.load(lease, number, ballots));
+          entries.put(number, Entry.load(lease, number, commitContexts));
         } else if (entries.containsKey(number) && summary.path("state").asText().equals(Stage.OPEN)) {
           entries.get(number).parts.add(name.group(2));
         }
@@ -89,7 +89,7 @@ final class Ledger {
   /** Finishes every interrupted publish, so that each write is either finished or has not touched its output. */
   synchronized void recover(Configuration conf) throws IOException {
     for (Entry entry : entries.values()) {
-      if (entry.claimed || entry.sealing == null) {
+      if (entry.reserved || entry.sealing == null) {
         continue;
       }
       entry.update(entry.stage.describe());
@@ -105,7 +105,7 @@ final class Ledger {
         }
       }
     }
-    entries.values().stream().filter(entry -> !entry.claimed).forEach(entry -> removeLeftovers(entry, conf));
+    entries.values().stream().filter(entry -> !entry.reserved).forEach(entry -> removeLeftovers(entry, conf));
   }
 
   /** Removes a write's saved shuffles and notes, unless it may still be resumed. */
@@ -150,12 +150,12 @@ final class Ledger {
    * {@code anyLikeness}, for a write that repeats no finished one. A repeated write would destroy the work of the write that was
    * interrupted.
    */
-  synchronized Entry claimUnfinished(Path output, String likeness, boolean anyLikeness) {
+  synchronized Entry reserveUnfinished(Path output, String likeness, boolean anyLikeness) {
     if (lease.finished()) {
       throw new IllegalStateException("Gavel job " + lease.job() + " has finished, and takes no new write to " + output);
     }
     String place = place(output);
-    List<Entry> here = entries.values().stream().filter(entry -> !entry.claimed && entry.place.equals(place)).toList();
+    List<Entry> here = entries.values().stream().filter(entry -> !entry.reserved && entry.place.equals(place)).toList();
     if (here.stream().anyMatch(entry -> entry.aborted)) {
       throw new IllegalStateException("A write of Gavel job " + lease.job() + " to " + output
           + " was aborted, perhaps half published. Check that directory, and use a new job name");
@@ -163,10 +163,10 @@ final class Ledger {
     List<Entry> open = here.stream().filter(Entry::open).toList();
     Entry entry = open.stream().filter(one -> one.likeness.equals(likeness)).findFirst()
         .or(() -> anyLikeness ? open.stream().findFirst() : Optional.empty())
-        .orElseGet(() -> new Entry(lease, entries.isEmpty() ? 0 : entries.lastKey() + 1, place, ballots));
+        .orElseGet(() -> new Entry(lease, entries.isEmpty() ? 0 : entries.lastKey() + 1, place, commitContexts));
     entries.put(entry.number, entry);
     entry.likeness = likeness;
-    entry.claimed = true;
+    entry.reserved = true;
     return entry;
   }
 
@@ -183,7 +183,7 @@ final class Ledger {
 
   /** Frees the entry of a write that failed, so that a retry can reserve and continue it. */
   synchronized void release(Entry entry) {
-    entry.claimed = false;
+    entry.reserved = false;
   }
 
   /** Ends a stage with nothing to publish, as when a write was computed only to be compared. */

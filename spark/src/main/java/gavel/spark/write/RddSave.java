@@ -68,11 +68,11 @@ final class RddSave {
     }
     run.lease().journal().writeBegan(output.toString());
     // Under a name of its own, so that no DataFrame write is taken for this one.
-    Entry entry = run.ledger().claimUnfinished(output.suffix("/_rdd"), "rdd", true);
+    Entry entry = run.ledger().reserveUnfinished(output.suffix("/_rdd"), "rdd", true);
     // Only tasks are told how many partitions there are. The stage has none until the first task starts it again.
-    entry.start(run.ballot(entry.stage).stageAttempt(), 0, "", true);
+    entry.start(run.newCommitContext(entry.stage).stageAttempt(), 0, "", true);
     Owner.recordStaging(entry.stage, destination);
-    RddTask task = new RddTask(run.ballot(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
+    RddTask task = new RddTask(run.newCommitContext(entry.stage), entry.fingerprint(""), output, entry.stage.tag());
     writes.spark().setLocalProperty(RddTask.PROPERTY, task.encode());
     CURRENT.set(new RddSave(run, entry, destination, logPosition));
     return true;

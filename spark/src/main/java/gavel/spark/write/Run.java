@@ -4,7 +4,7 @@ import gavel.spark.client.Lease;
 import gavel.spark.rule.DataFile;
 import gavel.spark.rule.Finished;
 import gavel.spark.rule.History;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import java.io.IOException;
 import java.util.Map;
@@ -31,7 +31,7 @@ final class Run {
   /** {@code metBefore} has the tags of the writes that the same application has made or skipped in this process. */
   Run(Lease lease, Set<String> metBefore) throws IOException {
     this.lease = lease;
-    this.ledger = new Ledger(lease, this::ballot);
+    this.ledger = new Ledger(lease, this::newCommitContext);
     this.metBefore = metBefore;
     this.isResubmission = !ledger.isEmpty();
     ledger.changeHistory(history ->
@@ -86,8 +86,8 @@ final class Run {
   }
 
   /** A context with a higher stage attempt than any before, which a reset of the stage needs. */
-  Ballot ballot(Stage stage) {
-    return new Ballot(lease.client(), lease.job(), stage.name(), lease.epoch(), stageAttempts.getAndIncrement());
+  CommitContext newCommitContext(Stage stage) {
+    return new CommitContext(lease.client(), lease.job(), stage.name(), lease.epoch(), stageAttempts.getAndIncrement());
   }
 
   /** Deletes the stand-ins, so that no reader takes them for real rows, and logs the writes that the run has left out of date. */

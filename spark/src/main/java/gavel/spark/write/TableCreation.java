@@ -87,11 +87,11 @@ final class TableCreation {
       return;
     }
     // The stage has a place of its own, so that no write reserves it.
-    Entry mark = run.ledger().claimUnfinished(table.location().suffix("/_table"), "table", true);
+    Entry mark = run.ledger().reserveUnfinished(table.location().suffix("/_table"), "table", true);
     try {
       CatalogTable existing = table.existing();
       if (existing == null) {
-        mark.start(run.ballot(mark.stage).stageAttempt(), 0, "", true);
+        mark.start(run.newCommitContext(mark.stage).stageAttempt(), 0, "", true);
       }
       boolean resumes = existing != null && (table.wasMadeBefore() || (mark.started() && table.isHere(existing)
           && new HadoopListing(hadoop).dataFiles(table.location().toString()).isEmpty()));

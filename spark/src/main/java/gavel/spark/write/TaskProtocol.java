@@ -5,7 +5,7 @@ import gavel.spark.publish.Destination;
 import gavel.spark.publish.Layout;
 import gavel.spark.publish.Manifest;
 import gavel.spark.publish.StagedFile;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import gavel.spark.store.ForklessFileSystem;
 import java.io.IOException;
@@ -25,7 +25,7 @@ import scala.Option;
 final class TaskProtocol extends ProtocolBase {
   private final Path output;
   private final Layout layout;
-  private Ballot ballot;
+  private CommitContext commitContext;
   private transient Destination destination;
   private transient String attemptDirectory;
   private transient List<String> files;
@@ -37,8 +37,8 @@ final class TaskProtocol extends ProtocolBase {
   }
 
   /** Sets the context for the Spark jobs that are submitted from now on. Each task gets its own copy of this protocol. */
-  void use(Ballot next) {
-    ballot = next;
+  void use(CommitContext next) {
+    commitContext = next;
   }
 
   @Override
@@ -50,7 +50,7 @@ final class TaskProtocol extends ProtocolBase {
         ForklessFileSystem.use(context.getConfiguration());
       }
       destination = Destination.of(output, context.getConfiguration());
-      attemptDirectory = destination.attemptDirectory(layout, ballot.attempt());
+      attemptDirectory = destination.attemptDirectory(layout, commitContext.attempt());
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }
@@ -59,7 +59,7 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public String newTaskTempFile(TaskAttemptContext context, Option<String> directory, FileNameSpec spec) {
     String file = (directory.isDefined() ? directory.get() + "/" : "")
-        + spec.prefix() + layout.fileName(TaskContext.getPartitionId(), ballot.attempt()) + spec.suffix();
+        + spec.prefix() + layout.fileName(TaskContext.getPartitionId(), commitContext.attempt()) + spec.suffix();
     files.add(file);
     return new Path(output.toUri().getScheme(), output.toUri().getAuthority(), attemptDirectory + "/" + file).toString();
   }
@@ -77,7 +77,7 @@ final class TaskProtocol extends ProtocolBase {
   @Override
   public TaskCommitMessage commitTask(TaskAttemptContext context) {
     try {
-      List<StagedFile> staged = destination.stage(layout, ballot.attempt());
+      List<StagedFile> staged = destination.stage(layout, commitContext.attempt());
       if (!staged.stream().map(StagedFile::name).collect(Collectors.toSet()).containsAll(files)) {
         throw new IOException("A file in " + attemptDirectory + " has vanished");
       }
@@ -85,10 +85,10 @@ final class TaskProtocol extends ProtocolBase {
       Manifest manifest = Manifest.of(staged, details, destination.store(), layout);
       mayWin = true;
       try {
-        ballot.commit(manifest, JsonNode.class);
+        commitContext.commit(manifest, JsonNode.class);
       } catch (IOException denied) {
         // If the stage is over, its sweep may already have run, so abortTask must remove this attempt's files.
-        mayWin = !Stage.isOver(ballot.client(), ballot.job(), ballot.stage());
+        mayWin = !Stage.isOver(commitContext.client(), commitContext.job(), commitContext.stage());
         throw denied;
       }
       return new TaskCommitMessage(details.sparkStageAttempt());
@@ -104,7 +104,7 @@ final class TaskProtocol extends ProtocolBase {
       // A task that is killed has been interrupted, and S3A would then refuse every request.
       boolean interrupted = Thread.interrupted();
       try {
-        destination.discard(layout, ballot.attempt(), files);
+        destination.discard(layout, commitContext.attempt(), files);
       } catch (IOException e) {
         throw new UncheckedIOException(e);
       } finally {

@@ -7,7 +7,7 @@ import gavel.spark.publish.Manifest;
 import gavel.spark.publish.Winners;
 import gavel.spark.resume.Fingerprint;
 import gavel.spark.resume.Resumption;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
@@ -98,9 +98,9 @@ final class Tasks {
   }
 
   private void start(int count, Fingerprint fingerprint, boolean reset) {
-    Ballot ballot = run.ballot(stage);
-    entry.start(ballot.stageAttempt(), count, fingerprint.value(), reset);
-    protocol.use(ballot);
+    CommitContext commitContext = run.newCommitContext(stage);
+    entry.start(commitContext.stageAttempt(), count, fingerprint.value(), reset);
+    protocol.use(commitContext);
     results.clear();
   }
 

@@ -154,10 +154,10 @@ abstract class Application {
   }
 
   /** Waits until the driver's scheduler sees the hosts as blacklisted, or as not. */
-  void awaitBarred(boolean barred, List<String> hosts) throws Exception {
-    Await.until(hosts + " barred: " + barred, () -> {
+  void awaitBlacklisted(boolean blacklisted, List<String> hosts) throws Exception {
+    Await.until(hosts + " blacklisted: " + blacklisted, () -> {
       synchronized (scheduler()) {
-        return hosts.stream().allMatch(host -> scheduler().healthTrackerOpt().get().isNodeExcluded(host) == barred);
+        return hosts.stream().allMatch(host -> scheduler().healthTrackerOpt().get().isNodeExcluded(host) == blacklisted);
       }
     });
   }

@@ -33,7 +33,7 @@ abstract class Cases extends Application {
     for (String host : hosts) {
       decommission(host, HOUR);
     }
-    awaitBarred(true, List.of(hosts));
+    awaitBlacklisted(true, List.of(hosts));
   }
 
   /** Waits until the driver has acted on every earlier change. It has by the time that it releases a new, unused host. */

@@ -54,7 +54,7 @@ final class HostCases extends Cases {
       call("RecommissionHost", host);
       call("IncludeHost", host);
     }
-    awaitBarred(false, HOSTS);
+    awaitBlacklisted(false, HOSTS);
     forgetEvents();
   }
 
@@ -64,19 +64,19 @@ final class HostCases extends Cases {
     assertEquals(Set.of(A, C), hostsUsed());
     awaitRelease(B);
     call("RecommissionHost", B);
-    awaitBarred(false, List.of(B));
+    awaitBlacklisted(false, List.of(B));
     assertEquals(Set.of(A, B, C), hostsUsed());
   }
 
-  void anOperatorBarsAHostOrAnExecutor() throws Exception {
+  void anOperatorExcludesAHostOrAnExecutor() throws Exception {
     String executor = scheduler().getExecutorsAliveOnHost(A).get().head();
     gavel.call("ExcludeHost", Client.object().put("host", A).put("executor", executor));
     call("ExcludeHost", C);
-    awaitBarred(true, List.of(C));
+    awaitBlacklisted(true, List.of(C));
     assertEquals(Set.of(B), hostsUsed());
     gavel.call("IncludeHost", Client.object().put("host", A).put("executor", executor));
     call("IncludeHost", C);
-    awaitBarred(false, List.of(C));
+    awaitBlacklisted(false, List.of(C));
     assertEquals(Set.of(A, B, C), hostsUsed());
   }
 
@@ -337,7 +337,7 @@ final class HostCases extends Cases {
   }
 
   /** One task needs one executor, and Spark already has one, so it would not ask for another by itself. */
-  void aBarredExecutorDoesNotStandInForAUsableOne() throws Exception {
+  void aBlacklistedExecutorDoesNotStandInForAUsableOne() throws Exception {
     String first = tasks(1).map(one -> Gate.here()).first();
     drain(first);
     assertNotEquals(first, tasks(1).map(one -> Gate.here()).first());
@@ -417,7 +417,7 @@ final class HostCases extends Cases {
   void aStageWaitsForAHostThoughSparkExcludesOnFailure() throws Exception {
     List<String> executors = executors();
     HOSTS.forEach(host -> call("ExcludeHost", host));
-    awaitBarred(true, HOSTS);
+    awaitBlacklisted(true, HOSTS);
     Future<List<String>> hosts = tasks(3).map(one -> Gate.here()).collectAsync();
     Await.until("the stage", () -> !attempts.isEmpty());
     catchUp();

@@ -49,7 +49,7 @@ class HostsIT {
     driver.run("beginWithDefaults");
     return Stream.concat(cases(
         "aDrainingHostGetsNoTasksUntilRecommissioned",
-        "anOperatorBarsAHostOrAnExecutor",
+        "anOperatorExcludesAHostOrAnExecutor",
         "aStageWaitsWhileEveryHostDrains",
         "exclusionAfterFailuresStaysOff",
         "aDrainWaitsForARunningTask",
@@ -197,7 +197,7 @@ class HostsIT {
   @TestFactory
   Stream<DynamicTest> withDynamicAllocation() throws Exception {
     driver.run("beginWithDynamicAllocation true");
-    return cases("aBarredExecutorDoesNotStandInForAUsableOne");
+    return cases("aBlacklistedExecutorDoesNotStandInForAUsableOne");
   }
 
   @TestFactory
@@ -211,7 +211,7 @@ class HostsIT {
   @Tag("slow")
   Stream<DynamicTest> withDynamicAllocationAndShuffleTracking() throws Exception {
     driver.run("beginWithDynamicAllocation false");
-    return cases("aBarredExecutorDoesNotStandInForAUsableOne", "anIdleHostsOutputsHoldItsDrainAndGoWithIt");
+    return cases("aBlacklistedExecutorDoesNotStandInForAUsableOne", "anIdleHostsOutputsHoldItsDrainAndGoWithIt");
   }
 
   /** Last, since it lengthens every later list of hosts. */

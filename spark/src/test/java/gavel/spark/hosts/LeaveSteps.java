@@ -80,7 +80,7 @@ final class LeaveSteps extends Application {
         batch.withArray("calls").addObject().putObject("decommissionHost").put("host", host).put("timeout", timeout);
       }
       gavel.call("Batch", batch);
-      awaitBarred(true, List.of(B, C));
+      awaitBlacklisted(true, List.of(B, C));
     }
   }
 

@@ -61,7 +61,7 @@ final class YarnSteps extends Cases {
 
   /** The leaving node's executor is the only idle one, so it would get the tasks if it were not blacklisted. */
   void getsNoTaskAndKeepsItsOutputs(String leaving) throws Exception {
-    awaitBarred(true, List.of(leaving));
+    awaitBlacklisted(true, List.of(leaving));
     waiting = tasks(3).map(one -> Gate.here()).collectAsync();
     Await.until("the stage", () -> TaskSets.all(scheduler()).size() == 2);
     assertHeld(leaving);
@@ -85,7 +85,7 @@ final class YarnSteps extends Cases {
 
   /** The reader still needs the outputs on both nodes, so neither is released. */
   void tasksRunOnAnotherNode() throws Exception {
-    awaitBarred(true, List.copyOf(hosts));
+    awaitBlacklisted(true, List.copyOf(hosts));
     Set<String> used = Set.copyOf(tasks(3).map(one -> Gate.here()).collect());
     assertTrue(Collections.disjoint(hosts, used), used.toString());
     gate.open();

@@ -8,7 +8,7 @@ import gavel.spark.client.Lease;
 import gavel.spark.publish.ScriptJob.Won;
 import gavel.spark.rule.Paths;
 import gavel.spark.stage.Attempt;
-import gavel.spark.stage.Ballot;
+import gavel.spark.stage.CommitContext;
 import gavel.spark.stage.Stage;
 import gavel.spark.stage.Stage.Winner;
 import java.io.IOException;
@@ -123,8 +123,8 @@ final class ScriptDriver {
       gate.step("before Commit");
       mayWin = true;
       try {
-        Ballot ballot = new Ballot(lease.client(), job.id, stage.name(), lease.epoch(), 0);
-        if (ballot.commit(partition, attempt, manifest, JsonNode.class).attempt().equals(attempt)) {
+        CommitContext commitContext = new CommitContext(lease.client(), job.id, stage.name(), lease.epoch(), 0);
+        if (commitContext.commit(partition, attempt, manifest, JsonNode.class).attempt().equals(attempt)) {
           job.winners.put(job.files.get(partition), file);
         }
       } catch (IOException denied) {

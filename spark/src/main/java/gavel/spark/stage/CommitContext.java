@@ -9,7 +9,7 @@ import java.io.Serializable;
 import org.apache.spark.TaskContext;
 
 /** What a task needs in order to commit to a stage. The driver makes it, and sends it with the tasks. */
-public record Ballot(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
+public record CommitContext(Client client, String job, String stage, long epoch, int stageAttempt) implements Serializable {
   /**
    * The running task's attempt. It is numbered by task id, since Spark's attempt numbers restart with each attempt of a stage.
    */
