@@ -17,7 +17,7 @@ import (
 
 const podAddress = "10.0.0.5"
 
-// newPodFleet has a function that starts an agent whose alias is podAddress.
+// newPodFleet also returns a function that starts an agent whose alias is podAddress.
 func newPodFleet(t *testing.T, executors ...string) (*fleet, func(pod string) *cluster.Agent) {
 	node := testcluster.OpenAll(t, testcluster.Configs(t, 1))[0]
 	f := fleetOf(t, node.Client(), acquire(t, node.Client(), "j", driver.Options{}), executors...)

@@ -15,8 +15,8 @@ const (
 	maxRetryDelay   = 10 * time.Second
 )
 
-// work runs an attempt up to its commit. It may call worked early, when only waiting for the disk is left, to let the
-// next task start.
+// work runs an attempt up to, but not including, its commit. It may call worked once it has only to wait for the disk,
+// which lets the next task start.
 type work func(ctx context.Context, task Task, worked func()) (manifest []byte, err error)
 
 // attemptRun is one attempt, on its own goroutine.
@@ -33,7 +33,7 @@ type attemptRun struct {
 type outcome struct {
 	// failed is the task's own failure.
 	failed error
-	// lost is what stopped the task through no fault of its own. It runs again, and nothing is counted.
+	// lost is set if the attempt stopped through no fault of the task. The task runs again, and no failure is counted.
 	lost error
 	// fatal ends the stage.
 	fatal error
@@ -71,9 +71,9 @@ func (a *attemptRun) run(ctx context.Context, work work, worked func()) outcome 
 	task.Fetched()
 	fetch, isFetch := errors.AsType[*FetchError](err)
 	switch {
-	case ctx.Err() != nil: // A task that was told to stop may have returned early, or blame the wrong thing.
+	case ctx.Err() != nil: // A cancelled task may have returned early, or with a misleading error.
 		return outcome{lost: context.Cause(ctx)}
-	case isFetch: // An ErrExecutorLost inside it is about the serving executor.
+	case isFetch: // If it wraps ErrExecutorLost, that is about the executor which serves the output.
 		return outcome{lost: err, fatal: a.job.reportFetchFailure(*a.stage, a.round, inputs, fetch)}
 	case errors.Is(err, ErrExecutorLost) && a.placement != nil:
 		a.job.logger.Warn("an executor is lost", "host", task.Executor.Host, "executor", task.Executor.ID, "error", err)
@@ -91,7 +91,7 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	request := &gavelv1.CommitRequest{Job: j.name, Stage: a.stage.Name, Partition: int32(a.Partition), Attempt: a.message(), Manifest: manifest}
 	if a.placement != nil {
 		request.Host, request.HostGeneration = j.hosts.homeOf(a.placement)
-	} else if !a.stage.shuffle { // A shuffle's output would go with the host.
+	} else if !a.stage.shuffle { // If a shuffle's commit named this host, the output would be discarded when the host goes.
 		request.Host = j.host
 	}
 	reply, err := j.client.Commit(j.ctx, request)
@@ -104,10 +104,10 @@ func (a *attemptRun) commit(manifest []byte) outcome {
 	case verdict == gavelv1.Verdict_VERDICT_HELD:
 		return outcome{fatal: errHeld(reply.GetSlot())}
 	case verdict == gavelv1.Verdict_VERDICT_FAILED && a.stage.shuffle && a.placement != nil:
-		// With a view that lags, the next attempt would go to the same host.
+		// Refresh the view of the hosts first, or the next attempt could go to the same host.
 		return outcome{lost: ErrHostGone, fatal: j.hosts.catchUp(0)}
 	}
-	// Most likely a successor has started, or even finished. If so, that is the news.
+	// Most likely a successor has started, or even finished. If so, report that in place of the verdict.
 	return outcome{fatal: cmp.Or(j.explain(j.renew()), fmt.Errorf("attempt %s may not commit: %s", a.Attempt, reply.GetVerdict()))}
 }
 

@@ -9,7 +9,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// copyStageAttempt is the stage attempt of every copy, which keeps their names apart from the tasks'.
+// copyStageAttempt is the stage attempt of every copy, so that no copy has the same name as a task's attempt.
 const copyStageAttempt = math.MaxInt32
 
 // Copy is one try at moving a shuffle output off a host that is leaving.
@@ -23,9 +23,10 @@ type Copy struct {
 	Executor Executor
 }
 
-// CopyFunc puts all of an output in a place of the copy's own, as a [TaskFunc] would have, and returns a manifest that
-// names it. It must leave the original in place, for readers that are fetching it. After an error it is tried again
-// while the drain lasts. After a [Permanent] one the output stays, and holds the drain.
+// CopyFunc copies a whole shuffle output to a place that only this copy uses, as a [TaskFunc] would write it, and returns a
+// manifest that names the copy. It must leave the original in place, for readers that are fetching it. After an error, the
+// copy is tried again for as long as the drain lasts. After a [Permanent] error, the output stays where it is, and the
+// drain waits for it.
 type CopyFunc func(ctx context.Context, c Copy) (manifest []byte, err error)
 
 func (j *Job) isOwnCopy(slot *gavelv1.Slot) bool {

@@ -13,19 +13,21 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// ExcludeOnFailure keeps tasks away from executors and hosts where they fail, by Spark's rules. Each number is "at
-// least", and zero means Spark's default. Only a task's own failures count: not a kill, a failed fetch or a lost executor.
+// ExcludeOnFailure keeps tasks away from executors and hosts where they fail, by Spark's rules. An exclusion begins when a
+// count reaches its limit. Zero means Spark's default, which is given below in parentheses. Only a task's own failures
+// count: not a kill, a failed fetch or a lost executor.
 type ExcludeOnFailure struct {
-	// Failed attempts of one task bar that task from the executor (1), and from its host (2).
+	// How many failed attempts of one task exclude that task from an executor (1), and from a host (2).
 	TaskAttemptsPerExecutor, TaskAttemptsPerHost int
-	// Distinct failed tasks bar the executor (2), and executors so barred their host (2), for that stage attempt.
+	// How many different failed tasks exclude an executor (2), and how many excluded executors exclude their host (2), for
+	// the rest of the stage attempt.
 	StageTasksPerExecutor, StageExecutorsPerHost int
-	// The same for the whole job (2 and 2), counting only stage attempts that then succeeded. These bars are stored in
-	// Gavel, and the next driver inherits them.
+	// The same for the whole job (2 and 2), counting only the failures in stage attempts that went on to succeed. The
+	// servers store these exclusions as bars, so the next driver inherits them.
 	JobTasksPerExecutor, JobExecutorsPerHost int
-	// Timeout is the life of a job's bar, and of each failure that counts towards one. The default is an hour.
+	// Timeout is how long a job's bar lasts, and how long a failure counts towards one. The default is an hour.
 	Timeout time.Duration
-	// FetchFailure lets one failed fetch bar the serving host for the job.
+	// FetchFailure lets one failed fetch exclude, for the whole job, the host that served the output.
 	FetchFailure bool
 }
 
@@ -48,7 +50,7 @@ func (x *ExcludeOnFailure) withDefaults() (*ExcludeOnFailure, error) {
 	return &filled, nil
 }
 
-// stageFailures is one stage attempt's, by host, executor and partition.
+// stageFailures counts the failures in one stage attempt, by host, executor and partition.
 type stageFailures map[string]map[Executor]map[int]tally
 
 type tally struct {
@@ -70,14 +72,14 @@ func (f stageFailures) objection(limits *ExcludeOnFailure, e Executor, partition
 	if limits == nil {
 		return none
 	}
-	var attemptsOnHost, barredExecutors int
+	var attemptsOnHost, excludedExecutors int
 	for _, tasks := range f[e.Host] {
 		if attemptsOnHost += tasks[partition].count; len(tasks) >= limits.StageTasksPerExecutor {
-			barredExecutors++
+			excludedExecutors++
 		}
 	}
 	switch tasks := f[e.Host][e]; {
-	case len(tasks) >= limits.StageTasksPerExecutor || barredExecutors >= limits.StageExecutorsPerHost:
+	case len(tasks) >= limits.StageTasksPerExecutor || excludedExecutors >= limits.StageExecutorsPerHost:
 		return stageFailedThere
 	case tasks[partition].count >= limits.TaskAttemptsPerExecutor || attemptsOnHost >= limits.TaskAttemptsPerHost:
 		return taskWasThere
@@ -88,7 +90,7 @@ func (f stageFailures) objection(limits *ExcludeOnFailure, e Executor, partition
 // jobFailures has the time of each distinct task's failure on each executor.
 type jobFailures map[Executor][]time.Time
 
-// add takes in a stage attempt that succeeded, and returns the executors that have reached the limit.
+// add counts the failures of a stage attempt that succeeded, and returns the executors that have reached the limit.
 func (f jobFailures) add(limits *ExcludeOnFailure, stage stageFailures, now time.Time) (reached []Executor) {
 	for _, executors := range stage {
 		for e, tasks := range executors {
@@ -106,7 +108,7 @@ func (f jobFailures) add(limits *ExcludeOnFailure, stage stageFailures, now time
 	return reached
 }
 
-// stageSucceeded stores the bars that a stage attempt's failures have earned.
+// stageSucceeded counts a successful stage attempt's failures against the job's limits, and stores any bars that result.
 func (h *Hosts) stageSucceeded(failures stageFailures) {
 	limits := h.job.excludeOnFailure
 	if limits == nil {
@@ -116,10 +118,10 @@ func (h *Hosts) stageSucceeded(failures stageFailures) {
 	reached := h.failures.add(limits, failures, time.Now())
 	h.mu.Unlock()
 	for _, e := range reached {
-		h.bar(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor))
-		barred := slices.DeleteFunc(h.exclusionsOf(e.Host), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
-		if len(barred) >= limits.JobExecutorsPerHost {
-			h.bar(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are barred", len(barred)))
+		h.exclude(e, fmt.Sprintf("%d or more tasks failed there", limits.JobTasksPerExecutor))
+		bars := slices.DeleteFunc(h.exclusionsOf(e.Host), func(x *gavelv1.Exclusion) bool { return x.GetJob() == "" || x.GetExecutor() == "" })
+		if len(bars) >= limits.JobExecutorsPerHost {
+			h.exclude(Executor{Host: e.Host}, fmt.Sprintf("%d of its executors are excluded", len(bars)))
 		}
 	}
 }
@@ -130,11 +132,11 @@ func (h *Hosts) exclusionsOf(name string) []*gavelv1.Exclusion {
 	return slices.Clone(h.byName[name].GetExclusions())
 }
 
-// bar stores a job's bar on an executor or, given no id, on a host. It does nothing if no other would be left.
-// A bar only saves work, so one that is refused does not fail the stage.
-func (h *Hosts) bar(target Executor, reason string) {
-	h.barring <- struct{}{}
-	defer func() { <-h.barring }()
+// exclude stores a bar for this job on an executor or, if the target has no ID, on a host. It does nothing if the job would
+// have no usable executor left. A bar only saves work, so a failure to store it does not fail the stage.
+func (h *Hosts) exclude(target Executor, reason string) {
+	h.excluding <- struct{}{}
+	defer func() { <-h.excluding }()
 	h.mu.Lock()
 	othersLeft := slices.ContainsFunc(h.executors, func(e *executor) bool {
 		return (h.resolve(e.Host) != h.resolve(target.Host) || target.ID != "" && e.ID != target.ID) && e.slots > 0 && h.objection(e.Executor) == none
@@ -143,16 +145,16 @@ func (h *Hosts) bar(target Executor, reason string) {
 	j := h.job
 	logger := j.logger.With("host", target.Host, "executor", target.ID, "reason", reason)
 	if !othersLeft {
-		logger.Warn("not barring the job's last usable executor or host")
+		logger.Warn("not excluding the job's last usable executor or host")
 		return
 	}
 	reply, err := j.client.ExcludeHost(j.ctx, &gavelv1.ExcludeHostRequest{
 		Host: target.Host, Executor: target.ID, Job: j.name, Epoch: j.epoch, Timeout: durationpb.New(j.excludeOnFailure.Timeout), Reason: reason,
 	})
 	if err != nil {
-		logger.Warn("cannot store a bar", "error", err)
+		logger.Warn("cannot store the exclusion", "error", err)
 		return
 	}
-	logger.Warn("barred for the job")
+	logger.Warn("excluded for the job")
 	h.learn(reply.GetHost())
 }

@@ -75,14 +75,14 @@ func TestStageKeepsAwayFromWhereItsTasksFailed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// Each task tries host a once, in turn, and nothing is barred for the job.
+			// Each task tries host a once, in turn, and nothing is excluded for the whole job.
 			c.limits.TaskAttemptsPerHost, c.limits.JobTasksPerExecutor = 1, 100
 			f := newFleet(t, excluding(c.limits), "a/1", "a/2", "a/3", "b/1")
 			stage := remote("s", 8)
 			stage.Parallel = 1
 			f.run(stage, func(ctx context.Context, task driver.Task) error {
 				if where(task) == "a/2" {
-					f.Hosts().RemoveExecutor(executor("a/1")) // Dead, it still counts against its host.
+					f.Hosts().RemoveExecutor(executor("a/1")) // A removed executor still counts against its host.
 				}
 				return failsOnA(ctx, task)
 			})
@@ -93,15 +93,15 @@ func TestStageKeepsAwayFromWhereItsTasksFailed(t *testing.T) {
 	}
 }
 
-func TestJobBarsExecutorsThenTheirHostAndTheNextDriverInheritsThem(t *testing.T) {
+func TestJobExcludesExecutorsThenTheirHostAndTheNextDriverInheritsThem(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, excluding(driver.ExcludeOnFailure{TaskAttemptsPerHost: 1, Timeout: 5 * time.Hour}), "a/1", "a/2", "a/3", "b/1")
 	for i, want := range [][]string{nil, {"a/1"}, {"a/1"}, {"a", "a/2", "a/1"}} {
-		f.run(remote(fmt.Sprint("success", i), 1), nil) // It lifts nothing, and clears no count.
+		f.run(remote(fmt.Sprint("success", i), 1), nil) // A success lifts no bar, and clears no count.
 		f.run(remote(fmt.Sprint("failure", i), 1), failsOnA)
 		require.ElementsMatch(t, want, f.bars(), "after %d failures", i+1)
 		if want != nil {
-			f.Hosts().RemoveExecutor(executor("a/1")) // Its bar outlives it.
+			f.Hosts().RemoveExecutor(executor("a/1")) // The executor's bar outlives it.
 		}
 	}
 	for _, bar := range f.Hosts().Get("a").GetExclusions() {
@@ -163,7 +163,7 @@ func TestFailureExpires(t *testing.T) {
 			t.Errorf("an expired failure led to %v", call)
 		}
 	})
-	// The rest before a retry outlasts this timeout.
+	// The pause before a retry is longer than this timeout.
 	f := fleetOf(t, c, acquire(t, watched, "j", excluding(driver.ExcludeOnFailure{JobTasksPerExecutor: 1, Timeout: time.Millisecond})), "a", "b")
 	f.run(remote("s", 1), failsOnA)
 	require.Equal(t, []string{"a", "b"}, f.ran("s"))
@@ -182,7 +182,7 @@ func TestFailuresNeverTakeTheLastUsableHost(t *testing.T) {
 	require.Empty(t, f.bars())
 }
 
-func TestFailedFetchesBarTheServingHostsButNotTheLast(t *testing.T) {
+func TestFailedFetchesExcludeTheServingHostsButNotTheLast(t *testing.T) {
 	t.Parallel()
 	f := newDeafFleet(t, excluding(driver.ExcludeOnFailure{FetchFailure: true}), "a/1", "b/1")
 	fetching := []chan struct{}{make(chan struct{}), make(chan struct{})}

@@ -24,8 +24,9 @@ const (
 	gone     = gavelv1.HostState_HOST_STATE_DECOMMISSIONED
 )
 
-// fleet is a driver of job "j", with an operator at hand. Executors are named "host" or "host/id", and have one slot.
-// Of two that are equally good, the first added gets the task. Tasks call its methods too, so those only assert.
+// fleet is a driver of job "j", with a client for acting as the operator. Executors are named "host" or "host/id", and have
+// one slot. Of two that are equally good, the first added gets the task. Tasks call fleet's methods from their own
+// goroutines, so those methods use assert and not require.
 type fleet struct {
 	*driver.Job
 	t      *testing.T
@@ -155,7 +156,8 @@ func (f *fleet) await(host string, condition func(*gavelv1.Host) bool) {
 	}
 }
 
-// settled gives a host's state once the driver has sent every release that is due: it releases a later drain no sooner.
+// settled gives a host's state once the driver has sent every release that is due. It starts another drain and waits for
+// its end, since the driver releases that later drain no sooner.
 func (f *fleet) settled(host string) gavelv1.HostState {
 	later := "later-" + rand.Text()
 	f.notify(later, time.Hour)
@@ -170,7 +172,7 @@ func (f *fleet) background(stage driver.Stage, do task) func() error {
 	return func() error { return <-ended }
 }
 
-// arrive gives up with the test, so that a broken driver fails it instead of hanging it.
+// arrive receives from a channel with a timeout, so that a broken driver fails the test instead of hanging it.
 func arrive[T any](t *testing.T, from <-chan T) (value T) {
 	select {
 	case value = <-from:

@@ -9,12 +9,12 @@ var errKilled = errors.New("the driver was killed")
 
 // gate holds all the goroutines of a driver once any of them reaches a certain step.
 type gate struct {
-	// held is closed at that step, and opened when the driver may go on.
+	// held is closed when the driver reaches that step, and opened is closed when it may go on.
 	held, opened chan struct{}
 	inFlight     sync.WaitGroup
 
 	mu sync.Mutex
-	// left counts the steps before the hold. A negative number never gets there.
+	// left counts the steps before the hold. If it is negative, the driver is never held.
 	left int
 	at   string
 	dead bool
@@ -30,7 +30,7 @@ func (g *gate) holdAt(step int) {
 	g.left = step
 }
 
-// during takes a step, and then does something that the hold must wait for.
+// during takes a step and then calls do, which a test can wait for through inFlight.
 func (g *gate) during(step string, do func() error) error {
 	g.mu.Lock()
 	if g.left--; g.left == -1 {
@@ -54,7 +54,7 @@ func (g *gate) during(step string, do func() error) error {
 
 func (g *gate) step(name string) error { return g.during(name, func() error { return nil }) }
 
-// kill leaves the driver held, since it would clean up on its way out. Once the gate opens, all that it tries fails.
+// kill leaves the driver held, since a driver that returned would clean up. Once the gate opens, everything that it tries fails.
 func (g *gate) kill() {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -15,30 +15,32 @@ import (
 
 // Hosts is a job's live view of where tasks may go. It is safe for concurrent use.
 //
-// It also releases each decommissioning host, once the job has no [Placement] and no shuffle output there. The
-// driver's own host is kept until the job ends.
+// Hosts also releases each decommissioning host, which tells the servers that the job no longer needs it. It does so once
+// the job has no [Placement] and no shuffle output there. It keeps the driver's own host until the job ends.
 type Hosts struct {
 	job *Job
-	// ready is closed once the first list has come.
+	// ready is closed once the first list of hosts has arrived.
 	ready chan struct{}
-	// barring keeps two bars from each leaving the other's host as the last usable one. It is held across a call, so
-	// it is a channel: a goroutine that waits for a mutex would stop the clock of testing/synctest.
-	barring chan struct{}
+	// excluding lets one call of exclude run at a time. Otherwise two could each count on the other's host as the last
+	// usable one, and exclude both. It is held across a call to the servers, so it is a channel: a goroutine that waits for
+	// a mutex would stop the clock of testing/synctest.
+	excluding chan struct{}
 
 	mu       sync.Mutex
 	byName   map[string]*gavelv1.Host
 	byAlias  map[string]string
 	draining map[string]*gavelv1.Host
 	changed  chan struct{}
-	// revision is that of the newest whole list.
+	// revision is that of the newest list of hosts from the servers.
 	revision uint64
 	placed   map[string]map[*Placement]bool
-	// selfScheduled has each host that was given to Place. Nothing says when the driver is done with one.
+	// selfScheduled has each host that was given to Place. A host stays in it, since the caller never says that it is done
+	// with one.
 	selfScheduled map[string]bool
 	placedSoFar   map[string]int
-	// vacated is the last departure from each host that the mover is done with.
+	// vacated has, for each host, the last departure for which the mover had nothing left to do.
 	vacated map[string]departure
-	// released is the id of the last drain of each host that this driver let go of.
+	// released has, for each host, the id of the last drain in which this driver released the host.
 	released  map[string]uint64
 	executors []*executor
 	failures  jobFailures
@@ -46,14 +48,14 @@ type Hosts struct {
 
 func newHosts(j *Job) *Hosts {
 	return &Hosts{
-		job: j, ready: make(chan struct{}), barring: make(chan struct{}, 1), changed: make(chan struct{}),
+		job: j, ready: make(chan struct{}), excluding: make(chan struct{}, 1), changed: make(chan struct{}),
 		failures: jobFailures{}, placedSoFar: map[string]int{}, vacated: map[string]departure{}, released: map[string]uint64{},
 		byName: map[string]*gavelv1.Host{}, draining: map[string]*gavelv1.Host{},
 		placed: map[string]map[*Placement]bool{}, selfScheduled: map[string]bool{},
 	}
 }
 
-// Hosts returns once the view is filled, or the job's context has ended.
+// Hosts gives the job's view of the hosts. It waits until the view is filled, or the job's context has ended.
 func (j *Job) Hosts() *Hosts {
 	select {
 	case <-j.hosts.ready:
@@ -62,14 +64,14 @@ func (j *Job) Hosts() *Hosts {
 	return j.hosts
 }
 
-// Get describes a host as this job sees it, by its name or an alias. One that the cluster has never heard of is active.
+// Get describes a host as this job sees it, by its name or an alias. A host that the cluster has never heard of is active.
 func (h *Hosts) Get(name string) *gavelv1.Host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return proto.CloneOf(h.get(h.resolve(protocol.HostName(name))))
 }
 
-// resolve gives the cluster's name for the host that a driver knows by this one.
+// resolve turns an alias into the cluster's name for the host. It returns any other name as it is.
 func (h *Hosts) resolve(name string) string {
 	return cmp.Or(h.byAlias[name], name)
 }
@@ -85,7 +87,8 @@ func (h *Hosts) get(name string) *gavelv1.Host {
 	return &gavelv1.Host{Host: name, State: gavelv1.HostState_HOST_STATE_ACTIVE, Generation: 1, Schedulable: true}
 }
 
-// Changed is closed at the next change of a host, an executor or a placement. Take it before looking at those.
+// Changed returns a channel that is closed at the next change of a host, an executor or a placement. Call it before looking
+// at them, so that no change is missed.
 func (h *Hosts) Changed() <-chan struct{} {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -108,7 +111,7 @@ func (h *Hosts) watch() error {
 	return err
 }
 
-// catchUp learns of every change that came before the call. If there is none, it waits this long for one.
+// catchUp learns of every change that came before the call. If there is none, it waits for one, for at most the given time.
 func (h *Hosts) catchUp(wait time.Duration) error {
 	h.mu.Lock()
 	request := &gavelv1.ListHostsRequest{Job: h.job.name, AfterRevision: h.revision, Wait: durationpb.New(wait), OwnWaitOnly: h.job.hasSecondLevel}
@@ -127,7 +130,7 @@ func (h *Hosts) catchUp(wait time.Duration) error {
 	return nil
 }
 
-// forgetAllBut spares a host that was learned of after the list was made.
+// forgetAllBut forgets the hosts that a complete list leaves out, except any that the driver learned of after the list was made.
 func (h *Hosts) forgetAllBut(list *gavelv1.ListHostsResponse) {
 	listed := map[string]bool{}
 	for _, host := range list.GetHosts() {
@@ -192,12 +195,13 @@ func (h *Hosts) cancelPlacementsOn(host *gavelv1.Host) {
 	}
 }
 
-// indexAliases believes the newer host, if the view has yet to hear that the older one has lost an alias.
+// indexAliases gives an alias that two hosts have to the host that changed last. The view may not have heard yet that the
+// other host has lost it.
 func (h *Hosts) indexAliases() {
 	h.byAlias = map[string]string{}
 	for name, host := range h.byName {
 		for _, alias := range host.GetAliases() {
-			if other, claimed := h.byAlias[alias]; !claimed || h.byName[other].GetRevision() < host.GetRevision() {
+			if other, taken := h.byAlias[alias]; !taken || h.byName[other].GetRevision() < host.GetRevision() {
 				h.byAlias[alias] = name
 			}
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// intercept returns a client that shows each call to a function, before another client makes it. Its watches never
-// return, so its driver learns of a takeover only from its own calls, like one that has just woken.
+// intercept returns a client that shows each call to a function, and then passes it on to another client. Its watches never
+// return, so its driver learns of a takeover only from its own calls, like a driver that has just woken from a pause.
 func intercept(t *testing.T, through *client.Client, before func(*gavelv1.Call)) *client.Client {
 	c := client.InProcess(interceptor{through, before})
 	t.Cleanup(func() { _ = c.Close() })

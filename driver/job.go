@@ -22,18 +22,19 @@ import (
 
 const (
 	watchFor = time.Minute
-	// Every commit changes the job, and every read takes a place in the log, so a watcher rests between reads.
+	// watchRest is a watcher's pause between reads. Every commit changes the job, and every read takes an entry in the Raft log.
 	watchRest = 100 * time.Millisecond
-	// releasePatience is short because a lease that is not released only lapses.
+	// releasePatience is short, since a lease that is not released soon lapses anyway.
 	releasePatience = 5 * time.Second
 )
 
 var errReleased = errors.New("the driver has let go of the job")
 
-// Options are the choices in acquiring a job. The zero value is a good one.
+// Options are the choices in acquiring a job. The zero value gives the defaults.
 type Options struct {
-	// TTL is how long a standby waits after this driver falls silent; if its process ends, half a second is enough.
-	// The default is 10 seconds. A lease that lapses by mistake costs a takeover, never a wrong result.
+	// TTL is the length of the lease: how long a standby waits after this driver falls silent. If the driver's process
+	// ends, the servers notice, and the standby usually waits only half a second. The default is 10 seconds. A lease that
+	// lapses by mistake costs a takeover, never a wrong result.
 	TTL time.Duration
 	// Takeover replaces a live driver at once, instead of waiting as its standby.
 	Takeover bool
@@ -41,11 +42,11 @@ type Options struct {
 	Settings *gavelv1.JobSettings
 	// ExcludeOnFailure is off if nil. It affects only stages that are [Stage.OnExecutors].
 	ExcludeOnFailure *ExcludeOnFailure
-	// Host is the cluster's name for this machine, where tasks run unless their stage is [Stage.OnExecutors]. If it is
-	// set, their commits name it, except a shuffle's.
+	// Host is the cluster's name for this machine, where tasks run unless their stage is [Stage.OnExecutors]. If Host is
+	// set, the commits of those tasks name it, except in a shuffle.
 	Host string
 	// CopyOutput, if set, is used to move the job's shuffle outputs off each decommissioning host. The host can then go
-	// before they are read, and nothing is recomputed.
+	// before the outputs are read, and nothing is recomputed.
 	CopyOutput CopyFunc
 	// OnStandby is called with the name of each driver that this one waits for.
 	OnStandby func(driver string)
@@ -82,9 +83,9 @@ type Job struct {
 	nextStageAttempts map[string]int32
 }
 
-// Acquire returns once the caller is the job's driver, which may mean waiting for another to die or give up. It fails
-// with [ErrAlreadySucceeded] or [ErrAlreadyFailed] if the job finishes first. The context bounds the wait, and also
-// the job's own. Call [Job.Release] when done.
+// Acquire returns once the caller is the job's driver, which may mean waiting for another driver to die or give up. It
+// fails with [ErrAlreadySucceeded] or [ErrAlreadyFailed] if the job finishes first. The context bounds the wait, and is
+// also the parent of [Job.Context]. Call [Job.Release] when done.
 func Acquire(ctx context.Context, c *client.Client, name string, options Options) (_ *Job, err error) {
 	if options.ExcludeOnFailure, err = options.ExcludeOnFailure.withDefaults(); err != nil {
 		return nil, err
@@ -174,7 +175,7 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 		for sleep(j.ctx, options.TTL/3) == nil {
 			err := j.renew()
 			if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_FINISHED {
-				return // Finish is still waiting for its own reply.
+				return // This driver's own Finish is still waiting for its reply, so the context must not end.
 			} else if err != nil {
 				j.end(j.explain(err))
 			}
@@ -189,7 +190,7 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 	})
 	for _, keep := range keepers {
 		j.keepers.Go(func() {
-			// A job that is not found was deleted, which the call above reports better.
+			// If the job is not found, it was deleted. AttendJob above then gives the clearer error.
 			if err := keep(); client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND {
 				j.end(err)
 			}
@@ -198,26 +199,27 @@ func hold(ctx context.Context, c *client.Client, name string, reply *gavelv1.Acq
 	return j
 }
 
-// renew also proves that this driver still had the job after all that it did before.
+// renew extends the lease. Its success also proves that this driver held the job during all its earlier calls.
 func (j *Job) renew() error {
 	_, err := j.client.RenewJob(j.ctx, &gavelv1.RenewJobRequest{Job: j.name, Epoch: j.epoch})
 	return err
 }
 
-// Context ends when the driver is fenced, with [ErrFenced] as its cause, or lets go of the job. It outlasts an outage
-// of the cluster and a lapse of the lease: neither lets a wrong commit through.
+// Context ends when the driver is fenced, with [ErrFenced] as its cause, or when the driver releases or finishes the job.
+// It survives an outage of the cluster and a lapse of the lease, since neither lets a wrong commit through.
 func (j *Job) Context() context.Context { return j.ctx }
 
 // Name is the job's name.
 func (j *Job) Name() string { return j.name }
 
-// Epoch is this driver's, for calls made straight through the client.
+// Epoch is this driver's epoch, for calls that are made directly through the client.
 func (j *Job) Epoch() uint64 { return j.epoch }
 
 // RunID is the same for every driver of the job, until the job is deleted.
 func (j *Job) RunID() uint64 { return j.runID }
 
-// explain gives the reason why the job's context ended, if it has, in place of an error that follows from it.
+// explain replaces an error with the cause of the end of the job's context, if that has ended, since the error then most
+// likely follows from it. An error that says that the driver is fenced ends the context first.
 func (j *Job) explain(err error) error {
 	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_FENCED {
 		j.end(ErrFenced)
@@ -247,8 +249,9 @@ func (j *Job) finish(outcome gavelv1.Outcome) error {
 	return j.Release()
 }
 
-// Release lets the next driver in at once, with every commit kept. It does nothing more after the job has finished or
-// been taken over, so it can be deferred. If the last stage to end had an error, the job shows that as its failure.
+// Release lets the next driver in at once, with every commit kept. It makes no call to the servers if the job has finished
+// or been taken over, so it can be deferred. If the last stage to end had an error, the job's status shows that error as
+// its failure.
 func (j *Job) Release() error {
 	j.end(errReleased)
 	j.keepers.Wait()
@@ -276,7 +279,7 @@ func (j *Job) Discard(reason string) error {
 			return j.explain(err)
 		}
 	}
-	// Finishing, unlike releasing, lets no standby in before the name is free.
+	// Fail the job and do not release it, so that no standby acquires it before it is deleted.
 	if err := j.Fail(); err != nil {
 		return err
 	}

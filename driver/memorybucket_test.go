@@ -21,8 +21,8 @@ import (
 	"github.com/gavel/gavel/internal/s3test"
 )
 
-// memoryBucket is as much of S3 as the scripts need: small files, and listings of one page.
-// A real server is too slow to be tried at more than a few of their steps.
+// memoryBucket is as much of S3 as the scripts need: small files, and listings of one page. A real server is too slow for
+// replaying the scripts at more than a few of their steps.
 type memoryBucket struct {
 	mu sync.Mutex
 	// Objects are by key, and uploads by id.

@@ -9,7 +9,8 @@ import (
 
 const (
 	copiesAtOnce = 8
-	// recheckInterval is for what wakes no watcher of hosts: a shuffle that ends, a reader that has fetched, or a retry.
+	// recheckInterval is how often the mover looks for events that do not wake Hosts.Changed: a shuffle that ends, a reader
+	// that has finished fetching, or a retry that is due.
 	recheckInterval = 500 * time.Millisecond
 )
 
@@ -24,11 +25,11 @@ type mover struct {
 	started int
 	running map[outputKey]*copyRun
 	ended   chan *copyRun
-	// setbacks is by host, and ends with its departure.
+	// setbacks has the failed copies from each host, until that host's departure ends.
 	setbacks map[string]map[outputKey]setback
 }
 
-// setback is the failures to copy one output.
+// setback records the failures to copy one output.
 type setback struct {
 	failures  int
 	retryAt   time.Time
@@ -62,7 +63,7 @@ func (m *mover) run() (err error) {
 	var recheck <-chan time.Time
 	for {
 		changed := m.job.hosts.Changed()
-		// The tasks are counted before the outputs are read, so that one that is just committing shows as one or the other.
+		// Count the running tasks before reading the outputs, so that a task that is just committing shows in one or the other.
 		departures := m.job.hosts.departures()
 		if len(departures) > 0 && !maps.Equal(departures, indexedFor) {
 			if err := m.index.catchUp(m.job); err != nil {
@@ -114,7 +115,7 @@ func (m *mover) hasOutputsToCopy(host string) bool {
 
 var errDrainOver = errors.New("the original's host is no longer draining")
 
-// startCopies tells whether there is room for more.
+// startCopies starts copying a host's outputs, and tells whether there is room for more copies.
 func (m *mover) startCopies(host string) (room bool) {
 	for key, original := range m.index.byHost[host] {
 		if len(m.running) == copiesAtOnce {

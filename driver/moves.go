@@ -32,7 +32,7 @@ func (m *moves) add(from, stage string, copied *gavelv1.Slot) {
 	m.lastFrom[from] = len(m.log)
 }
 
-// read gives an attempt the round's inputs, where they are now. It calls done once it has fetched them.
+// read gives an attempt the round's inputs, at the places where they are now. The attempt calls done once it has fetched them.
 func (m *moves) read(r *round) (inputs [][]*gavelv1.Slot, done func()) {
 	if len(r.sources) == 0 {
 		return nil, func() {}
@@ -56,12 +56,12 @@ func (m *moves) read(r *round) (inputs [][]*gavelv1.Slot, done func()) {
 	})
 }
 
-// withMoves leaves the inputs as they are, since running tasks have them.
+// withMoves returns a copy of the inputs with the moves applied. Running tasks still use the original.
 func withMoves(inputs [][]*gavelv1.Slot, sources []*Shuffle, log []move) (moved [][]*gavelv1.Slot) {
 	for i, source := range sources {
 		slots := slices.Clone(inputs[i])
 		for _, m := range log {
-			// The round may have begun after the move, with an output that was rebuilt since.
+			// Compare fencing tokens, since the round may have begun after the move, with an output that was rebuilt since.
 			if p := int(m.copy.GetPartition()); m.stage == source.stage.Name && p < len(slots) && slots[p].GetFencingToken() < m.copy.GetFencingToken() {
 				slots[p] = m.copy
 			}

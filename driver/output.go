@@ -16,24 +16,26 @@ type Output struct {
 	// Dir is a directory, or s3://BUCKET/PREFIX. It is for this one stage, and is made if need be. Every driver of the
 	// job must see the same directory. Any other URL is refused.
 	Dir string
-	// Overwrite allows a Dir that holds other files. Publishing then replaces those with the same names, removes what
-	// an earlier Gavel job published there unless it was changed since, and leaves the rest.
-	// Nothing is touched until every task has committed, except to finish an earlier job's publish that was cut short.
+	// Overwrite allows a Dir that holds other files. Publishing then replaces the files that have the same names as new
+	// ones, removes the files that an earlier Gavel job published there unless they were changed since, and leaves the
+	// rest. Nothing is touched until every task has committed, except to finish an earlier job's publish that was cut
+	// short.
 	Overwrite bool
-	// Update is a narrower Overwrite, for a Dir that a job and stage of the same names last wrote. It replaces only files
-	// that Gavel published, and fails with [ErrOccupied] where Overwrite would replace another file, or keep an edited one.
+	// Update is a narrower Overwrite, for a Dir that was last written by a job and a stage of the same names as these. It
+	// replaces only files that Gavel published. It fails with [ErrOccupied] if a new file would replace any other file, or
+	// if an old file that should be removed has been edited.
 	Update bool
 	// EmptySuccess makes SuccessFile empty, for readers that take every other file for data. It is refused on S3.
 	EmptySuccess bool
-	// Input, if set, describes a partition's input for SuccessFile.
+	// Input, if set, describes a partition's input, such as by its path. SuccessFile lists the description with each file.
 	Input func(partition int) string
 
 	// S3 is the client for a Dir on S3. Nil means one with the AWS SDK's usual credentials, region and endpoint.
 	S3 *s3.Client
-	// WorkDir is the local directory under which tasks write. Their files are then uploaded, moved or, from another file
-	// system, copied. A stage that is [Stage.OnExecutors] needs one that the executors share with the driver.
-	// For S3 the default is the system's temporary directory. Otherwise it is inside Dir, where a reader's pattern such
-	// as **/*.parquet can match the files of a task that is running or was killed.
+	// WorkDir is the local directory under which tasks write. Their files are then uploaded to S3, or moved into staging,
+	// or copied there from another file system. A stage that is [Stage.OnExecutors] needs a WorkDir that the executors
+	// share with the driver. For S3 the default is the system's temporary directory. Otherwise tasks write inside Dir by
+	// default, where a reader's pattern such as **/*.parquet can match the files of a task that is running or was killed.
 	WorkDir string
 }
 
@@ -77,7 +79,7 @@ func checkOutput(ctx context.Context, output *publish.Output, c *client.Client, 
 		case occupied != nil:
 			return nil, false, occupied
 		}
-		// What is in the way may be this very job's, if its driver has just begun to publish. So look once more.
+		// The files in the way may be this job's own, if its driver has just begun to publish. So read the stage once more.
 		if occupied = output.CheckFree(ctx, self); occupied == nil {
 			return nil, false, nil
 		}
@@ -89,7 +91,8 @@ func notFound(err error) bool {
 	return reason == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND || reason == gavelv1.ErrorReason_ERROR_REASON_STAGE_NOT_FOUND
 }
 
-// CheckEmpty fails with [ErrOccupied] if Dir holds anything but Gavel's own, unless Overwrite is set.
+// CheckEmpty fails with [ErrOccupied] if Dir holds anything but [PrivateDir]. Other files are allowed with Overwrite, and
+// with Update if a Gavel job has claimed Dir before.
 func (o Output) CheckEmpty() error {
 	output, err := o.open(context.Background(), nil)
 	if err != nil {

@@ -40,7 +40,7 @@ func TestOutputsThatCannotBeUsedAreRefusedBeforeTheStageStarts(t *testing.T) {
 	require.Empty(t, stages)
 }
 
-// offline keeps a URL that is let through by mistake from reaching anything.
+// offline is a client that sends nothing, in case a bad URL is accepted by mistake.
 var offline = s3.New(s3.Options{Region: "none", Retryer: aws.NopRetryer{}, HTTPClient: smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
 	return nil, errors.New("a request was made")
 })})

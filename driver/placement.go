@@ -14,7 +14,7 @@ import (
 type Executor struct {
 	// Host is the name that the host's agent, or YARN, or an operator uses, or one of the aliases that its agent gives.
 	Host string
-	// ID tells it from the host's other executors. If it is empty, a bar on the executor is a bar on the host.
+	// ID distinguishes the executor from the host's others. If it is empty, excluding the executor excludes the whole host.
 	ID string
 }
 
@@ -22,17 +22,19 @@ func (e Executor) canonical() Executor {
 	return Executor{Host: protocol.HostName(e.Host), ID: e.ID}
 }
 
-// executor is one that was added. given is how the driver spelt it.
+// executor is an Executor that was added, under its canonical name. given is the name as the caller spelt it.
 type executor struct {
 	Executor
 	given       Executor
 	slots, busy int
-	// offers counts the times it was added again. It may have restarted then, so an older task cannot say it is lost.
+	// offers counts the times that the executor was added again. It may have restarted then, so a task from before cannot
+	// report it lost.
 	offers int
 }
 
-// AddExecutor offers an executor to the stages that are [Stage.OnExecutors], for this many tasks at once.
-// For one that is there already, it sets that number, and outweighs an [ErrExecutorLost] from a task begun earlier.
+// AddExecutor offers an executor to the stages that are [Stage.OnExecutors], for this many tasks at once. If the executor
+// was added before, the call sets its number of slots, and an [ErrExecutorLost] from a task that began before the call no
+// longer removes it.
 func (h *Hosts) AddExecutor(e Executor, slots int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -47,7 +49,7 @@ func (h *Hosts) AddExecutor(e Executor, slots int) {
 	h.executors = append(h.executors, &executor{Executor: e.canonical(), given: e, slots: slots})
 }
 
-// RemoveExecutor starts no more tasks there. Those that are running go on, and its host keeps its shuffle outputs.
+// RemoveExecutor starts no more tasks on an executor. Running tasks go on, and the host keeps its shuffle outputs.
 func (h *Hosts) RemoveExecutor(e Executor) {
 	h.remove(func(known *executor) bool { return known.Executor == e.canonical() })
 }
@@ -62,7 +64,8 @@ func (h *Hosts) remove(which func(*executor) bool) {
 // Placement is one task's use of a host. Until Done, the host's drain waits for it.
 type Placement struct {
 	Executor Executor
-	// Host and HostGeneration go in the task's commit. Host is the executor's, unless that is an alias.
+	// Host and HostGeneration go in the task's commit. Host is the executor's host or, if that name is an alias, the host
+	// that it stands for.
 	Host           string
 	HostGeneration uint64
 
@@ -76,10 +79,11 @@ type Placement struct {
 // Context ends when the host goes, with [ErrHostGone] as its cause.
 func (p *Placement) Context() context.Context { return p.ctx }
 
-// Done comes after the task has committed or failed.
+// Done ends the placement. Call it after the task has committed or failed.
 func (p *Placement) Done() { p.done() }
 
-// Place is for a driver that schedules tasks itself. It returns nil if anything bars the executor or its host.
+// Place is for a driver that schedules tasks itself. It returns nil if the executor or its host is blacklisted for any
+// reason, or if the driver has released the host.
 func (h *Hosts) Place(ctx context.Context, e Executor) *Placement {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -111,7 +115,8 @@ func (h *Hosts) occupy(ctx context.Context, e *executor) *Placement {
 	return p
 }
 
-// homeOf gives what goes in a placement's commit. Its executor's name may have turned out to be an alias meanwhile.
+// homeOf gives the host and generation for a placement's commit. Since the task began, the driver may have learned that its
+// executor's host name is an alias.
 func (h *Hosts) homeOf(p *Placement) (host string, generation uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -121,8 +126,8 @@ func (h *Hosts) homeOf(p *Placement) (host string, generation uint64) {
 	return p.Host, p.HostGeneration
 }
 
-// objection is how strongly a task should keep away from an executor. All but the last yield when there is nowhere
-// better, so failures never bar a job from its last usable host.
+// objection is how strongly a task should avoid an executor, from weakest to strongest. Only forbidden is absolute. The
+// others give way when there is no better executor, so failures never keep a job off its last usable host.
 type objection int
 
 const (
@@ -134,7 +139,7 @@ const (
 	forbidden
 )
 
-// objection heeds what was said of an alias as well as of its host.
+// objection considers the bars on the executor's host name and, if that name is an alias, those on the host that it stands for.
 func (h *Hosts) objection(e Executor) objection {
 	against := h.objectionOf(h.byName[e.Host], e.ID)
 	if name, isAlias := h.byAlias[e.Host]; isAlias {
@@ -161,7 +166,7 @@ func (h *Hosts) objectionOf(host *gavelv1.Host, executorID string) (worst object
 	return worst
 }
 
-// placeBest picks the least busy of the least objectionable executors. It returns nil if all of those are full.
+// placeBest takes the executors with the weakest objection, and picks the least busy. It returns nil if all of those are full.
 func (h *Hosts) placeBest(ctx context.Context, taskObjects func(Executor) objection) *Placement {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -184,8 +189,8 @@ func (h *Hosts) placeBest(ctx context.Context, taskObjects func(Executor) object
 	return h.occupy(ctx, best)
 }
 
-// placeCopy picks, by turns, an executor on a host that is staying. It returns nil if there is none. A copy takes no
-// slot, since the tasks that have those may outlast the notice.
+// placeCopy picks an executor on a host that is staying, round robin. It returns nil if there is none. A copy takes none of
+// the executor's slots, since the tasks in those slots may run for longer than the notice lasts.
 func (h *Hosts) placeCopy(ctx context.Context, turn int) *Placement {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -35,13 +35,13 @@ func (l onWaiting) Warn(message string, _ ...any) {
 	}
 }
 
-func TestNoTaskStartsOnAHostThatIsDrainingGoneOrBarred(t *testing.T) {
+func TestNoTaskStartsOnAHostThatIsDrainingGoneOrExcluded(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, driver.Options{}, "Draining./1", "gone/1", "barred/1", "half/1", "half/2")
+	f := newFleet(t, driver.Options{}, "Draining./1", "gone/1", "excluded/1", "half/1", "half/2")
 	defer f.Hosts().Place(t.Context(), executor("draining")).Done()
 	f.drain("draining")
 	f.notify("gone", 0)
-	for _, bar := range []*gavelv1.ExcludeHostRequest{{Host: "barred"}, {Host: "half", Executor: "1"}} {
+	for _, bar := range []*gavelv1.ExcludeHostRequest{{Host: "excluded"}, {Host: "half", Executor: "1"}} {
 		_, err := f.client.ExcludeHost(t.Context(), bar)
 		require.NoError(t, err)
 	}
@@ -50,10 +50,10 @@ func TestNoTaskStartsOnAHostThatIsDrainingGoneOrBarred(t *testing.T) {
 
 	f.recommission("draining")
 	f.recommission("gone")
-	_, err := f.client.IncludeHost(t.Context(), &gavelv1.IncludeHostRequest{Host: "barred"})
+	_, err := f.client.IncludeHost(t.Context(), &gavelv1.IncludeHostRequest{Host: "excluded"})
 	require.NoError(t, err)
 	f.run(remote("after", 4), nil)
-	require.ElementsMatch(t, []string{"Draining./1", "gone/1", "barred/1", "half/2"}, f.ran("after"))
+	require.ElementsMatch(t, []string{"Draining./1", "gone/1", "excluded/1", "half/2"}, f.ran("after"))
 }
 
 func TestExecutorsFillTheirSlotsAndNoMore(t *testing.T) {
@@ -195,7 +195,7 @@ func TestTaskIsStoppedAndMovedWhenItsHostGoes(t *testing.T) {
 			<-ctx.Done()
 			assert.ErrorIs(t, context.Cause(ctx), driver.ErrHostGone)
 		}
-		return nil // It may have stopped half way, so this must not commit.
+		return nil // The task may have stopped halfway, so this must not commit.
 	})
 	require.Equal(t, []string{"b"}, hostsOf(winners))
 }

@@ -66,7 +66,7 @@ func newPrefix(t *testing.T, bucket *s3test.Bucket) *prefix {
 func (p *prefix) isReal() bool { return *ownBucket != "" && p.bucket == testBucket }
 
 func (p *prefix) set(settings s3test.Settings) {
-	settings.NoPrecedence = p.isReal() // A real store shows its own rule.
+	settings.NoPrecedence = p.isReal() // A real store applies its own precedence rule.
 	require.NoError(p.t, p.proxy.Set(settings))
 }
 
@@ -84,7 +84,7 @@ func (p *prefix) output(d *scriptDriver) driver.Output {
 				return err
 			}
 			defer served.Body.Close()
-			// A server would not wait for a held driver to read it.
+			// Read the reply now, since a server would not wait for a held driver to read it.
 			body, err := io.ReadAll(served.Body)
 			reply = new(*served)
 			reply.Body = io.NopCloser(bytes.NewReader(body))
@@ -153,9 +153,9 @@ func (p *prefix) lose(job *scriptJob, name string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for id, u := range p.begun {
-		// Before it has its part, its loss is only a failed attempt.
+		// Spare an upload that has no part yet, since losing that would only fail the attempt.
 		if u.by.job == job && u.key == p.key+name && u.hasParts {
-			// One that is spent is not found.
+			// The abort fails if the upload is already completed, which is fine.
 			_, _ = p.bucket.Client.AbortMultipartUpload(p.t.Context(), &s3.AbortMultipartUploadInput{Bucket: &p.bucket.Name, Key: &u.key, UploadId: &id})
 		}
 	}

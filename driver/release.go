@@ -13,12 +13,12 @@ import (
 func (h *Hosts) keepReleasing() error {
 	own := h.job.host
 	if own == "" {
-		own, _ = os.Hostname() // With no name, it is not among the hosts.
+		own, _ = os.Hostname() // If this fails, the empty name matches no host.
 	}
 	for {
 		changed := h.Changed()
 		for calls := range slices.Chunk(h.letGo(protocol.HostName(own)), fsm.MaxBatchCalls) {
-			// A call is refused only if the driver is fenced, which it learns in any case.
+			// The calls' results are ignored: one is refused only if the driver is fenced, which it learns in any case.
 			if _, err := h.job.client.Batch(h.job.ctx, &gavelv1.BatchRequest{Calls: calls}); err != nil {
 				return err
 			}
@@ -31,7 +31,8 @@ func (h *Hosts) keepReleasing() error {
 	}
 }
 
-// letGo decides under the same lock as a placement. So a task that starts just as a drain begins is waited for.
+// letGo gives a ReleaseHost call for each draining host that the job no longer needs. It holds the same lock as a
+// placement, so the drain waits for a task that starts just as the drain begins.
 func (h *Hosts) letGo(own string) (calls []*gavelv1.Call) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -68,10 +69,10 @@ func (h *Hosts) mayUse(host *gavelv1.Host) bool {
 	})
 }
 
-// departure is a drain that the job's outputs have yet to be moved away from.
+// departure describes a host's drain to the mover, which must move the job's outputs off that host.
 type departure struct {
 	drainID uint64
-	// These count the placements there: now, and so far.
+	// running is how many placements the host has now, and started is how many it has ever had.
 	running, started int
 }
 
@@ -83,7 +84,7 @@ func (h *Hosts) departureOf(host *gavelv1.Host) departure {
 	return d
 }
 
-// departures is by host.
+// departures gives, by host, the drains that the mover has yet to finish with.
 func (h *Hosts) departures() map[string]departure {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -96,7 +97,8 @@ func (h *Hosts) departures() map[string]departure {
 	return all
 }
 
-// markVacated holds until another task starts there, as one may once the blacklisting is over.
+// markVacated records that the mover is done with a host. The mark holds until another task starts there, which can happen
+// once the host's blacklisting has ended.
 func (h *Hosts) markVacated(name string, d departure) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -104,8 +106,9 @@ func (h *Hosts) markVacated(name string, d departure) {
 	h.announce()
 }
 
-// givenUp tells whether the driver has released a draining host, which may then go at any moment. One that stays for
-// the job's outputs does not count: once its blacklisting ends, the job and the drain could wait for each other.
+// givenUp tells whether the driver has released a draining host, which may then go at any moment. A released host that
+// stays for the job's outputs does not count. If it did, a job with no other host would wait for an executor even after the
+// blacklisting ended, while the drain waited for the job.
 func (h *Hosts) givenUp(host *gavelv1.Host) bool {
 	return host.GetDrainId() != 0 && h.released[host.GetHost()] == host.GetDrainId() &&
 		!slices.ContainsFunc(host.GetWaitingFor(), func(w *gavelv1.DrainWait) bool { return w.GetJob() == h.job.name && w.GetReleased() })

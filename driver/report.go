@@ -17,14 +17,16 @@ import (
 
 const (
 	reportInterval = 500 * time.Millisecond
-	// shortWait is too short to be worth telling.
+	// shortWait is how long a stage must have waited before the wait is reported.
 	shortWait = 2 * time.Second
 )
 
-// reporter feeds the job's history and status. Nothing waits for it but the job's end, and nothing fails for it.
+// reporter sends the servers what they show in the job's history and status. Only the end of the job waits for it, and its
+// errors never fail the job.
 type reporter struct {
 	job *Job
-	// sending guards the next two. It is held across a call, so it is a channel, for testing/synctest.
+	// sending guards the next two fields. It is held across a call to the servers, so it is a channel: a goroutine that
+	// waits for a mutex would stop the clock of testing/synctest.
 	sending    chan struct{}
 	sequence   uint64
 	unanswered *gavelv1.ReportJobRequest
@@ -33,7 +35,7 @@ type reporter struct {
 	failures []*gavelv1.AttemptFailure
 	notes    []string
 	output   string
-	// waits is by stage, and told is the one that the servers have.
+	// waits has each stage's wait, and told is the wait that was last sent to the servers.
 	waits map[string]wait
 	told  wait
 	// stageFailure is the error of the stage that ended last.
@@ -98,7 +100,7 @@ func (r *reporter) setOutput(output string) {
 	r.output = shorten(output)
 }
 
-// setWait takes the zero wait for none.
+// setWait records what holds up a stage. The zero wait clears it.
 func (r *reporter) setWait(stage string, w wait) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -107,7 +109,7 @@ func (r *reporter) setWait(stage string, w wait) {
 	}
 }
 
-// stageEnded keeps the error as the run's, in case the driver gives up next.
+// stageEnded remembers the stage's error, to report as the run's failure if the driver then gives up the job.
 func (r *reporter) stageEnded(stage *Stage, err error) {
 	r.setWait(stage.Name, wait{})
 	var text string
@@ -132,7 +134,7 @@ func (r *reporter) keepSending() error {
 	}
 }
 
-// send returns once the servers have all that there is to tell, or the context has ended.
+// send returns once the servers have everything that there is to report, or the context has ended.
 func (r *reporter) send(ctx context.Context, givingUp bool) {
 	select {
 	case r.sending <- struct{}{}:
@@ -159,7 +161,7 @@ func (r *reporter) deliver(ctx context.Context) (answered bool) {
 	return true
 }
 
-// next gives nil if there is no news.
+// next builds the next report, or gives nil if nothing has changed.
 func (r *reporter) next(givingUp bool) *gavelv1.ReportJobRequest {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// These are the rivalries that the scripts cannot express.
+// These tests have the conflicts between rival jobs that the scripts cannot express.
 
 func TestSealedJobDoesNotResumeInADirectoryThatItLost(t *testing.T) {
 	t.Parallel()
@@ -22,7 +22,7 @@ func TestSealedJobDoesNotResumeInADirectoryThatItLost(t *testing.T) {
 	_, err := stopAt(t, c, "moved all").Write(stage, out, task)
 	require.ErrorIs(t, err, context.Canceled)
 
-	// The later job's "a" is the same, so that the sealed one finds its own file in place.
+	// The later job's "a" has the same content, so the sealed job finds its own file in place.
 	later, laterTask := writing(t, "j", "a", "b")
 	_, err = takeOver(t, c, "after").Write(later, out, laterTask)
 	require.NoError(t, err)
@@ -32,8 +32,9 @@ func TestSealedJobDoesNotResumeInADirectoryThatItLost(t *testing.T) {
 	require.Equal(t, want, testcluster.ReadFiles(t, out.Dir))
 }
 
-// The rival still means to sweep the staging of the job that it evicted, which by then is in the middle of a publish.
-// It is of another cluster, since within one a job never takes an output from a later run.
+// The rival is paused before it sweeps the staging of the job that it evicted. When it wakes, that job has the output back
+// and is in the middle of a publish. The rival is from another cluster, since within one cluster a job never takes an
+// output from a later run.
 func TestRivalWakesAfterTheFirstJobTookTheDirectoryBack(t *testing.T) {
 	t.Parallel()
 	c, out := newMemoryCluster(t), driver.Output{Dir: testcluster.MemoryDir(t), Overwrite: true}
@@ -53,7 +54,7 @@ func TestRivalWakesAfterTheFirstJobTookTheDirectoryBack(t *testing.T) {
 	require.Equal(t, map[string]string{"a": "j", "b": "j"}, published(t, out.Dir))
 }
 
-// The restored job has the same run, so the log takes it for the writer that has already published.
+// The restored job has the same run id, so to the log it is the writer that has already published.
 func TestJobThatWasRestoredFromBeforeItsPublishPublishesAgain(t *testing.T) {
 	t.Parallel()
 	c, out := newMemoryCluster(t), driver.Output{Dir: testcluster.MemoryDir(t), Overwrite: true}

@@ -180,7 +180,7 @@ func TestS3OldFileWhoseTombstoneExpiredCanBeDeletedAsTheErrorSays(t *testing.T) 
 	b.checkClean()
 }
 
-// The first cluster's uploads are still pending when it comes back, but the second's later writes would win over them.
+// The first cluster's uploads are still pending when its job resumes, but the second cluster's later writes would win over them.
 func TestS3ClustersTakeAnOutputFromEachOther(t *testing.T) {
 	b := newBucketJobs(t)
 	require.ErrorIs(t, b.write(stopAt(t, b.client, "planned"), "a", "b"), context.Canceled)

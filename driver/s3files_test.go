@@ -27,7 +27,7 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// It is not parallel, since it counts all that the process allocates.
+// This test is not parallel, since it counts all that the process allocates.
 func TestS3LargeFileGoesInParallelPartsAndIsNeverInMemory(t *testing.T) {
 	const size, parts = 64<<20 + 1, 5
 	p := newPrefix(t, testBucket)
@@ -106,7 +106,7 @@ func TestS3NamesThatCannotBePublishedBeginNoUpload(t *testing.T) {
 
 func TestS3ListsTooLongForGavelGoInObjects(t *testing.T) {
 	t.Parallel()
-	p := newPrefix(t, newMemoryBucket(t)) // It takes thousands of requests.
+	p := newPrefix(t, newMemoryBucket(t)) // In memory, since the test takes thousands of requests.
 	b := &bucketJobs{p, newMemoryCluster(t), p.through(p.proxy)}
 	files := map[string]string{}
 	for i := range 200 { // Each control character takes six bytes in JSON.

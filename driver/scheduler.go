@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	// A task is slow once half of the others are done, and it has run this many times their median.
+	// A task counts as slow once half of the tasks to run are done, and it has run slowFactor times their median time.
 	slowFactor          = 2
 	minSlowTime         = 200 * time.Millisecond
 	speculationInterval = 50 * time.Millisecond
-	// maxLosses ends a task that takes down every executor it is given. It is high, since an innocent one may meet many
-	// dead executors in a row.
+	// maxLosses stops a task that takes down every executor it is given. The limit is high, since a harmless task may be
+	// sent to many dead executors in a row.
 	maxLosses = 100
 )
 
-// scheduler runs one round of a stage's missing partitions. One goroutine owns it, and attempts send it the changes to make.
+// scheduler runs a stage's missing partitions for one round. One goroutine owns it, and attempts send it the changes to make.
 type scheduler struct {
 	job     *Job
 	stage   Stage
@@ -32,18 +32,20 @@ type scheduler struct {
 	work    work
 	changes chan func()
 
-	// unstarted is in order. Retries go first, so that a task that cannot succeed stops the stage early.
+	// unstarted has the partitions that have had no attempt, in order. Retries start before them, so that a task that
+	// cannot succeed stops the stage early.
 	unstarted []int32
 	retries   []*task
 	active    []*task
-	// working attempts are a part of those in flight. Resting tasks are waiting to be retried.
+	// working is what Stage.Parallel limits: the attempts that have more to do than stage their files and commit, and the
+	// resting tasks. inFlight counts the attempts that have not ended, and resting the tasks that wait for a retry.
 	working, inFlight, resting int
 
 	committed, toRun int
 	durations        []time.Duration
 	failures         stageFailures
 	failure          error
-	// awaited is the attempt that was last reported as the oldest, and starved is set while none can start.
+	// awaited is the attempt that was last reported as the oldest. starved is set while no executor may take a task.
 	awaited *attemptRun
 	starved bool
 	// givenUp has the tasks that failed for good in a stage that keeps going.
@@ -62,7 +64,7 @@ type task struct {
 
 func (j *Job) runMissing(stage Stage, r *round, slots []*gavelv1.Slot, work work) error {
 	if stage.OnExecutors {
-		// The round may be due to a host's notice, which the watch has yet to bring.
+		// A host's notice may be the reason for this round, and the watch of the hosts may not have delivered it yet.
 		if err := j.hosts.catchUp(0); err != nil {
 			return err
 		}
@@ -113,7 +115,7 @@ func (s *scheduler) run(ctx context.Context) {
 			hostsChanged = s.job.hosts.Changed()
 		}
 		going := s.failure == nil && s.round.intact.Err() == nil && s.committed+len(s.givenUp) < s.stage.Partitions
-		// Finished work that waits for its commit is bounded too, since a crash would lose it.
+		// Finished attempts that wait for their commit are limited too, since a crash would lose their work.
 		for going && s.working < s.stage.Parallel && s.inFlight/2 < s.stage.Parallel && s.launchNext(ctx) {
 			s.starved = false
 		}
@@ -133,9 +135,10 @@ func (s *scheduler) run(ctx context.Context) {
 	}
 }
 
-// launchNext tells whether it found a task, and a place for it.
+// launchNext starts one attempt. It returns false if there is no task to start, or no executor for one.
 func (s *scheduler) launchNext(ctx context.Context) bool {
-	// Tasks that never failed all object to the same executors. Asking for each would be slow after many hosts go.
+	// Tasks that have never failed all avoid the same executors, so if one finds no place, skip the others. Trying each
+	// would be slow after many hosts have gone.
 	full := false
 	for i, t := range s.retries {
 		if full && t.failures == 0 {
@@ -189,7 +192,7 @@ func (s *scheduler) launch(t *task) bool {
 	t.attempts++
 	s.working++
 	s.inFlight++
-	// An attempt that fails keeps its place until that is known, or one more task would start in between.
+	// A failed attempt counts as working until the scheduler handles its failure, or one more task would start in between.
 	makeRoom := sync.OnceFunc(func() { s.working-- })
 	go func() {
 		result := a.run(t.ctx, s.work, func() { s.changes <- makeRoom })
@@ -265,8 +268,8 @@ func (s *scheduler) lost(t *task, err error) {
 	s.failure = cmp.Or(s.failure, fmt.Errorf("%w: partition %d has lost %d executors; the last: %w", ErrExhausted, t.partition, t.losses, err))
 }
 
-// retry queues a task after a rest, unless another of its attempts is still running. It keeps its place among the
-// stage's Parallel meanwhile, but has no executor yet: one chosen now might be draining by then.
+// retry queues a task after a pause, unless another of its attempts is still running. During the pause the task counts
+// against the stage's Parallel, but has no executor: one chosen now might be draining by the end of the pause.
 func (s *scheduler) retry(t *task, rest time.Duration) {
 	if len(t.running) > 0 {
 		return

@@ -25,7 +25,8 @@ func TestScriptsOnADirectory(t *testing.T) {
 	playScripts(t, newDirectory, strides{1, 5})
 }
 
-// strides are the distances between the steps that are tried, in scripts that hold one driver and two.
+// strides are the distances between the steps that are tried: first for scripts that hold one driver, then for those that
+// hold two.
 type strides [2]int
 
 // playScripts plays the scripts of testdata/publishing, whose README defines their language.
@@ -35,7 +36,7 @@ func playScripts(t *testing.T, newSite func(*testing.T) site, sample strides) {
 	c := newMemoryCluster(t)
 	var scripts sync.WaitGroup
 	for _, path := range paths {
-		// They mostly wait, so more run at once than t.Parallel would allow.
+		// The scripts mostly wait, so more of them run at once than t.Parallel would allow.
 		scripts.Go(func() {
 			t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
 				commands, holds := readScript(t, path)
@@ -73,8 +74,9 @@ func readScript(t *testing.T, path string) (commands [][]string, holds int) {
 	return commands, holds
 }
 
-// eachSchedule counts through the steps like an odometer, whose wheels turn until their drivers end without being held.
-// A sample starts at random, so that runs differ. A failure's name has its steps, for -steps.
+// eachSchedule counts through the steps like an odometer with one wheel for each held driver. A wheel turns over when its
+// driver ends without reaching the step. A sample starts at a random step, so that runs differ. A failed subtest's name
+// gives its steps, to pass to -steps.
 func eachSchedule(t *testing.T, holds, stride int, play func(t *testing.T, steps []int) (held []bool)) (count int) {
 	var steps []int
 	if *onlySteps != "" {

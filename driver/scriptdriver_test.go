@@ -17,7 +17,7 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// scriptJob is a job of a script. The cluster knows it by its id, since all schedules share one.
+// scriptJob is a job of a script. The cluster knows it by a random id, since all schedules share one cluster.
 type scriptJob struct {
 	name, id string
 	files    []string
@@ -91,7 +91,7 @@ func (d *scriptDriver) drive(ctx context.Context, out driver.Output, step int) e
 	d.job.mu.Lock()
 	d.job.runID = job.RunID()
 	d.job.mu.Unlock()
-	job.Hosts() // Its first list is a call too, on another goroutine.
+	job.Hosts() // Wait for the first list of hosts, whose call would otherwise count as a step.
 	d.holdAt(step)
 	defer d.holdAt(-1)
 	_, err = job.Write(driver.Stage{Name: "s", Partitions: len(d.job.files), Parallel: 1, MaxAttempts: 1}, out, func(_ context.Context, task driver.Task) error {

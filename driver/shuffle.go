@@ -13,11 +13,11 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// Shuffle is a stage whose outputs stay on the hosts that made them, for later stages to fetch. It runs when a reader
-// needs it, and runs again whatever was lost with a host.
+// Shuffle is a stage whose outputs stay on the hosts that made them, for later stages to fetch. It runs when a reader needs
+// it, and runs a partition again if the output was lost with its host.
 //
-// Its tasks must give the same output every time: readers that have committed are not run again, so they may have
-// read an output that the others see recomputed.
+// Its tasks must give the same output every time. Readers that have committed do not run again, so one reader may have read
+// an output's first version while another reads the recomputed one.
 type Shuffle struct {
 	job   *Job
 	stage Stage
@@ -42,8 +42,8 @@ func (s *Shuffle) End() error {
 	return s.job.explain(err)
 }
 
-// FetchError is a task's error when it cannot get one of its [Task.Inputs]. It is no failure of the task: all the job's
-// outputs on that host are rebuilt, and the reading stage starts again.
+// FetchError is a task's error when it cannot get one of its [Task.Inputs]. It does not count as a failure of the task. All
+// the job's outputs on the host that had the input are rebuilt, and the reading stage starts again.
 type FetchError struct {
 	// The output is Inputs[Source][Partition].
 	Source, Partition int
@@ -56,7 +56,7 @@ func (e *FetchError) Error() string {
 
 func (e *FetchError) Unwrap() error { return e.Err }
 
-// complete returns the stage at a moment when every partition had a winner.
+// complete runs the shuffle's missing partitions, and returns the stage as read at a moment when every partition had a winner.
 func (s *Shuffle) complete() (found *gavelv1.GetStageResponse, ran bool, err error) {
 	s.completing <- struct{}{}
 	defer func() { <-s.completing }()
@@ -77,7 +77,7 @@ func (s *Shuffle) complete() (found *gavelv1.GetStageResponse, ran bool, err err
 	}
 }
 
-// isComplete counts the slots, since a host may go between two pages.
+// isComplete counts the winners in the slots themselves, since a host may go between two pages of the read.
 func (s *Shuffle) isComplete(found *gavelv1.GetStageResponse) bool {
 	winners := 0
 	for _, slot := range found.GetSlots() {
@@ -88,7 +88,7 @@ func (s *Shuffle) isComplete(found *gavelv1.GetStageResponse) bool {
 	return winners == s.stage.Partitions && found.GetState() == gavelv1.StageState_STAGE_STATE_OPEN
 }
 
-// restart is start, within the job's limit on a stage's attempts.
+// restart is like start, but fails once the stage has reached the job's limit on stage attempts.
 func (j *Job) restart(stage Stage) (*gavelv1.GetStageResponse, int, error) {
 	found, stageAttempt, err := j.start(stage)
 	if limit := int(j.policy.MaxAttempts); err == nil && stageAttempt >= limit {
@@ -97,8 +97,8 @@ func (j *Job) restart(stage Stage) (*gavelv1.GetStageResponse, int, error) {
 	return found, stageAttempt, err
 }
 
-// runRounds runs a stage's missing partitions. Each time that an input is lost, it rebuilds all that are lost, and
-// goes on under a new stage attempt.
+// runRounds runs a stage's missing partitions. Each time that an input is lost, it rebuilds every lost input, and goes on
+// in a new round, under a new stage attempt.
 func (j *Job) runRounds(stage Stage, stageAttempt int, slots []*gavelv1.Slot, work work) error {
 	for {
 		err := j.runRound(stage, stageAttempt, slots, work)
@@ -114,14 +114,15 @@ func (j *Job) runRounds(stage Stage, stageAttempt int, slots []*gavelv1.Slot, wo
 	}
 }
 
-// errRoundCut means that a round ended with partitions missing, only because its inputs are no longer whole.
+// errRoundCut means that a round ended with partitions missing, and only because one of its inputs was lost.
 var errRoundCut = errors.New("the round was cut short")
 
-// round is one stage attempt's inputs. intact ends, with ErrInputLost, when one is lost.
+// round is one stage attempt, with its inputs. The context intact ends, with ErrInputLost, when an input is lost.
 type round struct {
 	stageAttempt int
 	sources      []*Shuffle
-	// inputs is replaced when outputs move, and movesSeen is how many moves it has had. The job's moves guard both.
+	// inputs is replaced when outputs move, and movesSeen is how many of the job's moves it reflects. The mutex in
+	// Job.moves guards both.
 	inputs    [][]*gavelv1.Slot
 	movesSeen int
 	intact    context.Context
@@ -150,7 +151,8 @@ func (j *Job) runRound(stage Stage, stageAttempt int, slots []*gavelv1.Slot, wor
 	return j.runMissing(stage, r, slots, work)
 }
 
-// completeAll looks again after any source has run, since another may have lost outputs meanwhile.
+// completeAll completes every source. After one has had to run, it checks the earlier ones again, since they may have lost
+// outputs meanwhile.
 func completeAll(sources []*Shuffle) ([]*gavelv1.GetStageResponse, error) {
 	all := make([]*gavelv1.GetStageResponse, len(sources))
 	for i := 0; i < len(sources); i++ {
@@ -165,7 +167,8 @@ func completeAll(sources []*Shuffle) ([]*gavelv1.GetStageResponse, error) {
 	return all, nil
 }
 
-// awaitLoss returns once a winner is neither what it was nor a copy. It also returns on an error, which the next round meets again.
+// awaitLoss returns once some partition's winner is neither the one in whole nor this driver's copy of it. It also returns
+// after an error, which it leaves for the next round to meet and report.
 func (s *Shuffle) awaitLoss(ctx context.Context, whole *gavelv1.GetStageResponse) {
 	request := &gavelv1.GetStageRequest{Job: s.job.name, Stage: s.stage.Name, AfterRevision: whole.GetRevision(), Wait: durationpb.New(watchFor)}
 	for {
@@ -203,7 +206,7 @@ func (j *Job) reportFetchFailure(stage Stage, r *round, inputs [][]*gavelv1.Slot
 		return fmt.Errorf("%w: stage %q has had %d attempts, of which %d count; the last: %w", ErrExhausted, stage.Name, r.stageAttempt+1, reply.GetFailures(), failure)
 	}
 	if j.excludeOnFailure != nil && j.excludeOnFailure.FetchFailure && output.GetHost() != "" {
-		j.hosts.bar(Executor{Host: protocol.HostName(output.GetHost())}, "a fetch from it failed")
+		j.hosts.exclude(Executor{Host: protocol.HostName(output.GetHost())}, "a fetch from it failed")
 	}
 	return nil
 }

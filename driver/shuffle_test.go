@@ -23,7 +23,7 @@ func numbered(count int) (hosts []string) {
 	return hosts
 }
 
-// reader runs in the driver, so only its inputs' fate can stop it.
+// reader is a stage whose task runs in the driver, so only the loss of its inputs can stop it.
 func reader(sources ...*driver.Shuffle) driver.Stage {
 	return driver.Stage{Name: "reduce", Partitions: 1, MaxAttempts: 1, Sources: sources}
 }
@@ -90,7 +90,7 @@ func TestLostInputStopsOnlyReadersThatHaveYetToFetch(t *testing.T) {
 			task.Fetched()
 			close(fetched)
 			arrive(t, stopped)
-			f.settled("a") // A round trip, for a wrong cancellation to land.
+			f.settled("a") // This round trip gives a wrong cancellation time to arrive.
 		default:
 			arrive(t, fetched)
 			f.notify("a", 0)
@@ -166,7 +166,7 @@ func TestFourCountedFailuresExhaustAStageAndTheNextDriverCountsAnew(t *testing.T
 	t.Parallel()
 	f := newFleet(t, driver.Options{}, "a")
 	for range 2 {
-		// The lost executor is the serving one. To remove the reader's would leave the stage with none.
+		// The lost executor is the one that serves the output. Removing the reader's would leave the stage with none.
 		err := f.try(remote("reduce", 1, f.shuffle(remote("map", 1), nil)), func(context.Context, driver.Task) error {
 			return fmt.Errorf("reducing: %w", &driver.FetchError{Err: driver.ErrExecutorLost})
 		})

@@ -5,7 +5,7 @@ import (
 	"github.com/gavel/gavel/internal/protocol"
 )
 
-// shuffleIndex is the winners of a job's open shuffle stages, by host. After the first time, it reads only what has changed.
+// shuffleIndex has the winners of a job's open shuffle stages, by host. After its first catchUp, it reads only what has changed.
 type shuffleIndex struct {
 	stages map[string]*indexedStage
 	byHost map[string]map[outputKey]*gavelv1.Slot
@@ -77,7 +77,7 @@ func (x *shuffleIndex) set(stage string, slot *gavelv1.Slot) {
 	}
 }
 
-// drop takes out an output that is known to be a winner no longer, unless another has taken its place since.
+// drop removes an output that is known to be a winner no longer, unless the index already has a newer winner for its partition.
 func (x *shuffleIndex) drop(stage string, output *gavelv1.Slot) {
 	indexed := x.byHost[protocol.HostName(output.GetHost())][outputKey{stage, output.GetPartition()}]
 	if indexed != nil && indexed.GetFencingToken() == output.GetFencingToken() {

@@ -14,7 +14,7 @@ import (
 
 // site is an output on some kind of store.
 type site interface {
-	// output is the way there for one driver.
+	// output gives the Output through which one driver reaches the site.
 	output(*scriptDriver) driver.Output
 	// files leaves out Gavel's private directory.
 	files() map[string]string
@@ -38,7 +38,7 @@ func (d directory) files() map[string]string { return testcluster.ReadFiles(d.t,
 func (d directory) lose(job *scriptJob, name string) {
 	paths, _ := filepath.Glob(filepath.Join(d.path, "_gavel/staging/*", fmt.Sprint(job.runID), "*", stagedPattern(name)))
 	for _, path := range paths {
-		// A task's file that goes before the driver has seen it was simply never written.
+		// Spare a file that is not yet committed: removing it would only look as if the task had never written it.
 		if content, _ := os.ReadFile(path); name == driver.SuccessFile || string(content) == job.won()[name] {
 			require.NoError(d.t, os.Remove(path))
 		}

@@ -10,36 +10,37 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// DefaultMaxAttempts is how often a task may fail when [Stage.MaxAttempts] is zero.
+// DefaultMaxAttempts is how many times a task may fail when [Stage.MaxAttempts] is zero.
 const DefaultMaxAttempts = 3
 
 // Stage is a set of tasks, one for each partition, and how to run them.
 type Stage struct {
-	// Name tells the stage from the job's others.
+	// Name distinguishes the stage from the job's others.
 	Name       string
 	Partitions int
-	// Fingerprint stands for the code, the inputs, and how they are split into partitions. A driver with another one gets
-	// [ErrChanged], so old and new output are never mixed. Drivers with the same one must give each partition the same input.
+	// Fingerprint stands for the code, the inputs, and how they are split into partitions. A driver that resumes the stage
+	// with a different fingerprint gets [ErrChanged], so old and new output are never mixed. Drivers with the same
+	// fingerprint must give each partition the same input.
 	Fingerprint string
 
 	// Sources are the shuffles that the tasks read. No task starts until all of those are complete.
 	Sources []*Shuffle
-	// OnExecutors gives each task one of the executors added to [Job.Hosts], on a host that may take it. With none,
-	// the stage waits. Without this, tasks run in the driver, whatever becomes of its host.
+	// OnExecutors gives each task one of the executors added to [Job.Hosts], on a host that may take tasks. While there is
+	// no such executor, the stage waits. Without OnExecutors, tasks run in the driver, whatever the state of its host.
 	OnExecutors bool
 
 	// Parallel is how many tasks run at once. The default is the number of CPUs, or all the executors' slots.
 	Parallel int
-	// MaxAttempts is how often one task may fail in one attempt at the stage. After that no new task starts, and those that are
-	// running finish and commit.
+	// MaxAttempts is how many times one task may fail in one stage attempt. After that no new task starts, and those that
+	// are running finish and commit.
 	MaxAttempts int
 	// KeepGoing starts the other tasks even after one has failed for good. The stage then fails with the first such error.
 	KeepGoing bool
 	// Speculate gives a slow task a second attempt once no other task is waiting. The first to commit wins.
 	Speculate bool
 
-	// OnProgress is told how many partitions are committed: first those found so, then after each commit.
-	// OnFailure is told of each failed attempt. The two are called from one goroutine, and may be nil.
+	// OnProgress is told how many partitions are committed: once at the start, and then after each commit. OnFailure is
+	// told of each failed attempt. The two are called from one goroutine, and may be nil.
 	OnProgress func(committed int)
 	OnFailure  func(*TaskError)
 
@@ -108,17 +109,18 @@ func (j *Job) start(stage Stage) (found *gavelv1.GetStageResponse, stageAttempt 
 	return found, int(next), stage.checkSame(found)
 }
 
-// read gives the stage with all its slots, as long as they are this run's.
+// read gives the stage with all its slots. It fails if this driver has lost the job.
 func (j *Job) read(stage Stage) (*gavelv1.GetStageResponse, error) {
 	found, err := j.client.GetWholeStage(j.ctx, &gavelv1.GetStageRequest{Job: j.name, Stage: stage.Name})
 	if err != nil {
 		return nil, err
 	}
-	// Reads carry no epoch. A driver that still has the job afterwards saw no other driver's changes between pages.
+	// Reads carry no epoch, so renew the lease afterwards. If that succeeds, no other driver changed the stage between pages.
 	return found, j.renew()
 }
 
-// checkSame covers what StartStage does not: it compares nothing once a stage is no longer open.
+// checkSame fails if the stage on the servers differs from this one, or has stopped. StartStage makes the same comparison,
+// but only while the stage is open.
 func (s Stage) checkSame(found *gavelv1.GetStageResponse) error {
 	switch {
 	case found.GetState() == gavelv1.StageState_STAGE_STATE_ENDED || found.GetState() == gavelv1.StageState_STAGE_STATE_ABORTED:

@@ -21,20 +21,21 @@ type Task struct {
 	fetched func()
 }
 
-// TempPath is a free path of the attempt's own, beside Dir. What is left there is not published, and is swept.
+// TempPath is an unused path beside Dir, for this attempt alone. Whatever is left there is not published, and is removed.
 func (t Task) TempPath() string {
 	return t.Dir + ".tmp"
 }
 
-// Fetched says that the task has all that it needs of its Inputs. Until then, the loss of any ends its context.
+// Fetched says that the task has read all that it needs from its Inputs. Until then, the loss of any input ends the task's
+// context.
 func (t Task) Fetched() {
 	if t.fetched != nil {
 		t.fetched()
 	}
 }
 
-// TaskFunc writes to a place of its attempt's own, makes that durable, and returns a manifest that names it. It must
-// never delete that output afterwards.
+// TaskFunc writes its output to a place that no other attempt uses, makes it durable, and returns a manifest that names it.
+// It must never delete that output afterwards.
 type TaskFunc func(ctx context.Context, task Task) (manifest []byte, err error)
 
 func (f TaskFunc) work(ctx context.Context, task Task, _ func()) ([]byte, error) {
@@ -67,7 +68,7 @@ func AttemptOf(slot *gavelv1.Slot) Attempt {
 // TaskError is the failure of an attempt.
 type TaskError struct {
 	Attempt Attempt
-	// Failures counts the task's failed attempts so far. Final is set if it gets no more.
+	// Failures counts the task's failed attempts so far. Final is set if the task gets no further attempt.
 	Failures int
 	Final    bool
 	Err      error

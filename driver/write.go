@@ -17,11 +17,11 @@ import (
 )
 
 const (
-	// maxRounds bounds how often the missing partitions are run, when committed files vanish.
+	// maxRounds bounds how many times the missing partitions are run, when committed files keep vanishing.
 	maxRounds = 3
-	// discardsAtOnce lets the client put many in one batch.
+	// discardsAtOnce is how many DiscardOutput calls are in flight, so that the client can send many in one batch.
 	discardsAtOnce = 64
-	// sweepPatience bounds what a deposed driver spends on its leftovers.
+	// sweepPatience bounds the time that a deposed driver spends on removing its staged files.
 	sweepPatience = time.Minute
 )
 
@@ -55,7 +55,7 @@ func (j *Job) Write(stage Stage, output Output, task func(ctx context.Context, t
 	return files, nil
 }
 
-// writer joins the scheduler to an output.
+// writer connects the scheduler to an output.
 type writer struct {
 	job    *Job
 	self   *gavelv1.Writer
@@ -87,8 +87,9 @@ func (w *writer) write() ([]File, error) {
 	return exported(w.output.Publish(ctx, w.stage.Fingerprint, !sealed))
 }
 
-// giveUp finds the cause of an error, since files vanish under a driver that has lost its job or its output. Such a
-// driver may also have staged files after the last sweep, which nobody else would remove.
+// giveUp looks for the real cause of an error: a driver that has lost its job or its output may see only that its files
+// have vanished. It also sweeps, since such a driver may have staged files after the last sweep, and nobody else would
+// remove them.
 func (w *writer) giveUp(err error) error {
 	lost := w.job.explain(w.job.renew())
 	if lost != nil && !errors.Is(lost, ErrFenced) && protocol.Refusal(lost) == nil {
@@ -125,7 +126,7 @@ func (w *writer) sweepIfStopped(ctx context.Context) error {
 // complete returns once every partition has a winner whose files are intact.
 func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 	for round := 0; ; round++ {
-		// After the first round, this driver has read or written every winner's content.
+		// Only the first round checks content. After it, this driver has itself hashed every winner's files.
 		winners, err := w.intactWinners(slots, round == 0)
 		switch {
 		case err != nil || round > 0 && len(winners) == w.stage.Partitions:
@@ -136,7 +137,7 @@ func (w *writer) complete(slots []*gavelv1.Slot, stageAttempt int) error {
 			if _, stageAttempt, err = w.job.start(w.stage); err != nil {
 				return err
 			}
-			// Staging itself may be what vanished.
+			// Claim makes the staging directory again, in case that is what vanished.
 			if err := w.output.Claim(w.job.ctx, true); err != nil {
 				return err
 			}
@@ -193,7 +194,7 @@ func (w *writer) attempt(ctx context.Context, task Task, worked func()) (manifes
 		return nil, err
 	}
 	defer func() {
-		if err != nil { // No Commit will be sent, so these can never win. The sweep gets what is left.
+		if err != nil { // No Commit will be sent, so these files can never win. The sweep removes any that remain.
 			_, _ = os.RemoveAll(task.Dir), os.RemoveAll(task.TempPath())
 		}
 	}()

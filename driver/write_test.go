@@ -30,7 +30,7 @@ func writing(t *testing.T, content string, names ...string) (driver.Stage, task)
 	}
 }
 
-// published reads a directory, and holds its _SUCCESS to the truth.
+// published reads a directory, and checks that its _SUCCESS describes the files correctly.
 func published(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := testcluster.ReadFiles(t, dir)
@@ -60,7 +60,7 @@ func staged(t *testing.T, dir, name string) string {
 	return paths[0]
 }
 
-// stopAt acquires job "j" as a driver that loses its context at a step of publishing.
+// stopAt acquires job "j" as a driver whose context is cancelled at a step of publishing.
 func stopAt(t *testing.T, c *client.Client, step string) *driver.Job {
 	ctx, cancel := context.WithCancel(t.Context())
 	t.Cleanup(cancel)
@@ -294,7 +294,7 @@ func TestObstaclesAreFoundWhileTheOldOutputIsWhole(t *testing.T) {
 
 func TestNoReadersPatternMatchesAFileBeforeItIsPublished(t *testing.T) {
 	t.Parallel()
-	// Where there is a /dev/shm, the second is on another file system.
+	// Where there is a /dev/shm, the second work directory is on another file system.
 	for _, workDir := range []string{t.TempDir(), testcluster.MemoryDir(t)} {
 		c, out := newCluster(t), driver.Output{Dir: t.TempDir(), WorkDir: workDir}
 		requireNoMatch := func() {

@@ -15,26 +15,27 @@ import (
 )
 
 const (
-	// sparkLogPrefix begins the name of a log that is beside its output.
+	// sparkLogPrefix begins the name of a Spark output's log, which is beside the output and not in it.
 	sparkLogPrefix = ".gavel-log-"
-	// maxLookBack bounds the search of a log for a writer's name.
+	// maxLookBack is how many entries [Audit.WriterOf] reads back from the end of a log.
 	maxLookBack = 100
 )
 
-// ErrPublishing means that a publish which is not finished may need a writer's staging.
+// ErrPublishing means that an unfinished publish may still need the files in a writer's staging.
 var ErrPublishing = errors.New("a publish is unfinished")
 
-// StagingDir is a Go writer's, relative to its output.
+// StagingDir gives the staging directory of a Go writer, relative to its output.
 func StagingDir(w *gavelv1.Writer) string { return stagingOf(w).dir }
 
-// IsScratchOf tells whether a local directory of that name is one in which the attempts of a Go staging write.
+// IsScratchOf tells whether a local directory's name marks it as scratch space for the attempts of the Go writer that has
+// this staging directory.
 func IsScratchOf(stagingDir, name string) bool {
 	_, _, ok := parseClaimed(name, scratchPrefix(staging{dir: stagingDir}))
 	return ok
 }
 
-// Audit is an output's log as seen by a program that is not one of its writers, and wants to remove their leftovers.
-// Names are relative to the directory that was opened.
+// Audit reads an output's log for "gavel clean", which is not one of the output's writers but wants to remove their
+// leftovers. Names are relative to the directory that was opened.
 type Audit struct {
 	store store
 	log   log
@@ -42,10 +43,10 @@ type Audit struct {
 	sparkOutput string
 }
 
-// Audit is for the log of Go drivers, which is in the output.
+// Audit reads the log of Go drivers, which is inside the output.
 func (o *Output) Audit() Audit { return Audit{store: o.store, log: o.log} }
 
-// AuditSparkOutput is for the log of the Spark output that has this name in the directory.
+// AuditSparkOutput reads the log of a Spark output. The directory that was opened must be the output's parent.
 func (o *Output) AuditSparkOutput(name string) Audit {
 	logName := name
 	if !plainLogName.MatchString(name) {
@@ -54,15 +55,15 @@ func (o *Output) AuditSparkOutput(name string) Audit {
 	return Audit{store: o.store, log: log{o.store, sparkLogPrefix + logName}, sparkOutput: name}
 }
 
-// AuditSparkLog is for a log whose output is not known. It serves only for [Audit.JudgeWork].
+// AuditSparkLog reads a Spark log whose output is not known. The result can be used only for [Audit.JudgeWork].
 func (o *Output) AuditSparkLog(logName string) Audit {
 	return Audit{store: o.store, log: log{o.store, logName}}
 }
 
-// hasClaims tells whether the log is that of Go drivers.
+// hasClaims tells whether the log belongs to Go drivers, which claim their output. Spark's do not.
 func (a Audit) hasClaims() bool { return a.log.dir == logDir }
 
-// WriterOf gives the writer of a Go staging, or nil if no recent entry is its.
+// WriterOf gives the Go writer that owns a staging directory, or nil if that writer has no recent entry in the log.
 func (a Audit) WriterOf(ctx context.Context, stagingDir string) (found *gavelv1.Writer, _ error) {
 	last, err := a.log.last(ctx)
 	if err != nil {
@@ -77,11 +78,12 @@ func (a Audit) WriterOf(ctx context.Context, stagingDir string) (found *gavelv1.
 	return found, err
 }
 
-// CheckUnneeded fails with ErrPublishing if the log needs a staging. Gavel must already refuse the writer's drivers.
-// The writer matters only for a Spark staging, whose name is a hash.
+// CheckUnneeded fails with ErrPublishing if an entry of the log still needs a staging directory. The servers must already
+// refuse the calls of the writer's drivers. The writer argument matters only for a Spark staging, whose name is a hash.
 //
-// A driver may have been paused after Gavel last confirmed it, and would then log a publish of files that are gone,
-// and remove the old output for it. With fence set, this takes that entry's number first.
+// A driver may have been paused between confirming its epoch and appending a publish. On waking it would log a publish of
+// files that are gone, and remove the old output to make way. With fence set, CheckUnneeded prevents that by appending a
+// fence entry under the number that the driver would use.
 func (a Audit) CheckUnneeded(ctx context.Context, stagingDir string, writer *gavelv1.Writer, fence bool) error {
 	s := staging{dir: stagingDir}
 	if began, err := a.firstReleaseBegan(ctx, s); err != nil {
@@ -93,7 +95,7 @@ func (a Audit) CheckUnneeded(ctx context.Context, stagingDir string, writer *gav
 		own := proto.Equal(last.GetWriter(), writer)
 		if a.hasClaims() {
 			if own, writer = StagingDir(last.GetWriter()) == stagingDir, last.GetWriter(); !own {
-				return nil // It would need a new claim, and Gavel would refuse it after that.
+				return nil // The writer would need a new claim to publish, and the servers no longer confirm its epoch.
 			}
 		}
 		if own {
@@ -101,11 +103,11 @@ func (a Audit) CheckUnneeded(ctx context.Context, stagingDir string, writer *gav
 				return err
 			}
 		}
-		// Whoever has prepared the next entry has carried out the last, as one must before appending.
+		// A driver carries out the last entry before it appends, so one that has prepared the next entry has done so.
 		switch prepared, err := a.isPrepared(ctx, last.number+1); {
 		case err != nil || !prepared:
 			return err
-		case last.is(kindPublish): // It may have been given up, which only the writer that replaces it may record.
+		case last.is(kindPublish): // That publish may have been given up, and only the writer that replaces it may record so.
 			return ErrPublishing
 		case !fence:
 			return nil
@@ -114,7 +116,8 @@ func (a Audit) CheckUnneeded(ctx context.Context, stagingDir string, writer *gav
 	})
 }
 
-// firstReleaseBegan goes by the directory that such a driver makes before it seals. It kept no log.
+// firstReleaseBegan tells whether a driver of the first release may have begun to publish. That release kept no log, so the
+// sign is a directory that its drivers make before they seal the stage.
 func (a Audit) firstReleaseBegan(ctx context.Context, s staging) (bool, error) {
 	if InBucket(a.store.locate("")) {
 		return false, nil
@@ -143,7 +146,8 @@ func (a Audit) checkCarriedOut(ctx context.Context, s staging, e entry) error {
 	return err
 }
 
-// isPrepared tells whether a driver has made the work directory for an entry, as it does before it asks Gavel to confirm a publish.
+// isPrepared tells whether a driver has made the work directory for an entry. A driver makes it before it confirms its
+// epoch and appends a publish.
 func (a Audit) isPrepared(ctx context.Context, number int64) (bool, error) {
 	children, err := a.store.children(ctx, path.Join(a.log.dir, workRoot), noLimit)
 	if err != nil {
@@ -151,7 +155,7 @@ func (a Audit) isPrepared(ctx context.Context, number int64) (bool, error) {
 	} else if slices.ContainsFunc(children, func(name string) bool { return workNumber(name) == number }) {
 		return true, nil
 	}
-	// The directory is swept once its number is taken, so the caller's last entry must still be the last.
+	// A work directory is swept once its number is taken, so its absence proves something only if the log has not grown.
 	last, err := a.log.last(ctx)
 	if err == nil && last.number >= number {
 		err = errors.New("the log keeps growing")
@@ -171,15 +175,15 @@ type WorkState int
 const (
 	// WorkUnlogged is for an entry that is not in the log, and may yet be appended.
 	WorkUnlogged WorkState = iota
-	// WorkUnderWay is for the publish that ends the log.
+	// WorkUnderWay is for a publish that is the log's last entry.
 	WorkUnderWay
-	// WorkRecord is a Go publish's, which tells the next writer what to remove.
+	// WorkRecord is for a finished Go publish. Its work directory is kept to tell the next writer what to remove.
 	WorkRecord
-	// WorkSpent is for a publish that is done, or for an entry whose number another has taken.
+	// WorkSpent is for a publish that is done, or for an entry whose number another entry has taken.
 	WorkSpent
 )
 
-// JudgeWork takes a work directory's own name. It gives the writer too, if the entry was appended.
+// JudgeWork gives the state of a work directory, by its base name. If its entry was appended, it gives the writer too.
 func (a Audit) JudgeWork(ctx context.Context, name string) (WorkState, *gavelv1.Writer, error) {
 	last, err := a.log.last(ctx)
 	if err != nil {

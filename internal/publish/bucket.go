@@ -43,7 +43,8 @@ type bucket struct {
 func newBucket(client *s3.Client, location string) bucket {
 	name, prefix, _ := strings.Cut(strings.TrimPrefix(location, bucketScheme), "/")
 	return bucket{name: &name, prefix: prefix, client: s3.New(client.Options(), func(o *s3.Options) {
-		// With the SDK's own checksums, only a driver that knew them could complete an upload. Parts carry their MD5.
+		// With the SDK's own checksums, a driver would have to know them to complete an upload. Each part is sent with its
+		// MD5 instead.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		o.Retryer = retry.AddWithErrorCodes(o.Retryer, "ConditionalRequestConflict", "OperationAborted", "InternalError")
@@ -66,7 +67,7 @@ func hasCode(err error, code string) bool {
 	return ok && refusal.ErrorCode() == code
 }
 
-// about says which object an error of the SDK is about.
+// about adds the object's URL to an error of the SDK.
 func (b bucket) about(name string, err error) error {
 	switch {
 	case err == nil:
@@ -125,7 +126,7 @@ func (b bucket) head(ctx context.Context, name string) (*s3.HeadObjectOutput, er
 	return object, b.about(name, err)
 }
 
-// deleteIfMatch does nothing if the object is gone, or is another.
+// deleteIfMatch does nothing if the object is gone, or has a different ETag.
 func (b bucket) deleteIfMatch(ctx context.Context, name, etag string) error {
 	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: b.key(name), IfMatch: quoted(etag)})
 	if hasStatus(err, http.StatusPreconditionFailed) || hasStatus(err, http.StatusNotFound) {
@@ -193,7 +194,7 @@ func (b bucket) removeAll(ctx context.Context, dir string) error {
 	return b.delete(ctx, dir, found)
 }
 
-// delete is only for Gavel's own objects, whose names are never used again.
+// delete sends no condition, so it is only for Gavel's own objects, whose names are never used again.
 func (b bucket) delete(ctx context.Context, dir string, found []string) error {
 	return inParallel(ctx, bucketWorkers, slices.Collect(slices.Chunk(found, keysInRequest)), func(_ int, some []string) error {
 		request := &s3.DeleteObjectsInput{Bucket: b.name, Delete: &types.Delete{Quiet: new(true)}}
@@ -222,7 +223,7 @@ func (b bucket) hasFile(ctx context.Context, name string) (bool, error) {
 	return object != nil, err
 }
 
-// holds takes a file that has an upload to be there only if that very upload made the object.
+// holds implements tree. A file that was staged as an upload is in place only if that very upload made the object.
 func (b bucket) holds(ctx context.Context, file *gavelv1.StagedFile, byContent bool) (bool, error) {
 	object, err := b.head(ctx, file.GetName())
 	switch {
@@ -233,7 +234,7 @@ func (b bucket) holds(ctx context.Context, file *gavelv1.StagedFile, byContent b
 	case !byContent || object.Metadata[sha256Metadata] == file.GetSha256():
 		return true, nil
 	}
-	// A copy may have lost the metadata.
+	// The object may be a copy that has lost the metadata, so compare its content.
 	content, err := b.openFile(ctx, file.GetName())
 	if err != nil {
 		return false, err
@@ -243,7 +244,8 @@ func (b bucket) holds(ctx context.Context, file *gavelv1.StagedFile, byContent b
 	return sum == file.GetSha256(), b.about(file.GetName(), err)
 }
 
-// checkWay implements store. A key can be both a file and a prefix, so only permission matters.
+// checkWay implements store. On S3 a key can be both a file and a prefix, so the only obstacle is an object that the writer
+// may not replace.
 func (b bucket) checkWay(ctx context.Context, published names, removed map[string]bool, overwrite bool) error {
 	if overwrite {
 		return nil
@@ -260,10 +262,11 @@ func (b bucket) checkWay(ctx context.Context, published names, removed map[strin
 
 var errUnsafeStore = errors.New("cannot publish safely")
 
-// probe fails unless the server honours the two conditions that fence a deposed driver. Some accept them, and ignore them.
+// probe fails unless the S3 server honours the two conditions that fence a deposed driver. Some servers accept the headers
+// and ignore them.
 func (b bucket) probe(ctx context.Context, name string) error {
 	refused := func(ignored, harm string) error {
-		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: b.key(name)}) // The refusal is the news.
+		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: b.key(name)}) // The error below matters more.
 		return fmt.Errorf("%w to %s: its server does not honour %s, so %s", errUnsafeStore, b.locate(""), ignored, harm)
 	}
 	err := b.create(ctx, name, []byte(name), "")

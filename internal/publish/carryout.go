@@ -8,7 +8,8 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// carryOut does whatever is left of an entry, whoever wrote it. If a file is lost, it fails with ErrMissing before it changes anything.
+// carryOut does whatever is left to do of an entry, whichever writer appended it. If one of the entry's files is lost, it
+// fails with ErrMissing before it changes anything.
 func (w *Write) carryOut(ctx context.Context, e entry) error {
 	switch {
 	case e.is(kindPublish):
@@ -36,7 +37,7 @@ func (w *Write) carryOut(ctx context.Context, e entry) error {
 func (w *Write) stillStaged(ctx context.Context, s staging, files []*gavelv1.StagedFile) ([]*gavelv1.StagedFile, error) {
 	staged := slices.Clone(files)
 	err := inParallel(ctx, w.store.workers(), files, func(i int, file *gavelv1.StagedFile) error {
-		// In this order, since another driver may place the file between the two looks.
+		// Look in staging first and in the output second, since another driver may place the file in between.
 		if waiting, err := w.store.isStaged(ctx, s, file, true); err != nil || waiting {
 			return err
 		}

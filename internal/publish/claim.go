@@ -9,10 +9,11 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// Claim makes the output this writer's, or finds that it is. It must come before any file is staged: tasks choose
+// Claim makes this writer the output's owner, unless it already is. It must come before any file is staged: tasks choose
 // their own names, and on S3 another job's write to a name can win over an upload that began earlier.
 //
-// With resuming set it takes the output from nobody, as for a stage that is sealed and cannot stage its files again.
+// With resuming set, Claim fails if another writer owns the output. That suits a sealed stage, which cannot stage its files
+// again.
 func (w *Write) Claim(ctx context.Context, resuming bool) error {
 	if err := w.store.open(ctx, w.staging); err != nil {
 		return err
@@ -29,7 +30,8 @@ func (w *Write) Claim(ctx context.Context, resuming bool) error {
 		if err := w.checkTakable(owner, resuming); err != nil {
 			return err
 		}
-		// An open stage has published only if Gavel has since been restored from a backup. It then starts over.
+		// If the stage is open but the log has this writer's publish, the cluster was restored from a backup. The writer
+		// then starts over with a new claim.
 		if !proto.Equal(last.GetWriter(), w.self) || !resuming && !last.is(kindClaim) {
 			if last, err = w.appendClaim(ctx, last); err != nil {
 				return err
@@ -51,7 +53,7 @@ func (w *Write) appendClaim(ctx context.Context, last entry) (entry, error) {
 	claim := last.next(kindClaim, w.self)
 	err := w.carryOut(ctx, last)
 	if errors.Is(err, ErrMissing) {
-		// Whatever it has placed is among the earlier files, which this writer removes.
+		// The files that the failed entry did place count as earlier files, which this writer's publish removes.
 		claim.PreviousFailed, err = last.is(kindPublish), w.giveUp(ctx, last)
 	}
 	if err == nil && last.is(kindPublish) {
@@ -70,7 +72,7 @@ func (w *Write) giveUp(ctx context.Context, e entry) error {
 	if !e.is(kindPublish) {
 		return nil
 	}
-	// A deposed driver has no business giving up what its successor may yet put right.
+	// Confirm the epoch first: a deposed driver must not give up a publish that its successor may yet repair.
 	if err := w.stage.Confirm(); err != nil {
 		return err
 	}
@@ -81,7 +83,7 @@ func (w *Write) giveUp(ctx context.Context, e entry) error {
 	return w.store.giveUp(ctx, p, sameJob(e.GetWriter(), w.self))
 }
 
-// evict finds this writer's claim, notes what those before it published, and sweeps what they left.
+// evict finds this writer's claim in the log, notes the files that earlier writers published, and sweeps their staging.
 func (w *Write) evict(ctx context.Context, last entry, former []*gavelv1.Writer) error {
 	w.staging.claim, w.earlierFiles = 0, nil
 	err := w.log.walkBack(ctx, last, func(e entry) (bool, error) {
@@ -99,7 +101,7 @@ func (w *Write) evict(ctx context.Context, last entry, former []*gavelv1.Writer)
 		}
 		p, err := w.log.publication(ctx, e)
 		if errors.Is(err, ErrMissing) {
-			return false, nil // A later publish has replaced it, and all before it.
+			return false, nil // A later publish has replaced this one and all earlier ones.
 		}
 		w.earlierFiles = append(w.earlierFiles, p.GetFiles()...)
 		return true, err

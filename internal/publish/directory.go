@@ -56,7 +56,8 @@ func (d directory) write(_ context.Context, name string, data []byte) error {
 	return durable.WriteFile(d.locate(name), data)
 }
 
-// create needs no hard links, which some file systems lack: a directory is never renamed onto one that has a file.
+// create renames a draft directory into place, which fails if the destination is a directory with a file in it. Hard links
+// would also do, but some file systems lack them.
 func (d directory) create(ctx context.Context, name string, data []byte, draft string) error {
 	dir := filepath.Dir(d.locate(name))
 	if err := durable.MkdirAll(filepath.Dir(dir), 0o777); err != nil {
@@ -86,7 +87,7 @@ func (d directory) children(ctx context.Context, dir string, _ int) ([]string, e
 	return children, errors.Join(err, ctx.Err())
 }
 
-// removeAll tries again if a straggler adds a file meanwhile.
+// removeAll tries again if an attempt that is still running adds a file meanwhile.
 func (d directory) removeAll(ctx context.Context, dir string) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, os.RemoveAll(d.locate(dir)) }, backoff.WithMaxTries(removeTries))
 	return err
@@ -156,7 +157,7 @@ func errAppeared(location string) error {
 	return fmt.Errorf("%w: %q has appeared in it, and would be replaced", ErrOccupied, location)
 }
 
-// emptiedBy tells whether a directory goes when these files do.
+// emptiedBy tells whether removing these files would leave a directory empty, so that it is removed too.
 func (d directory) emptiedBy(removed map[string]bool, dir string) bool {
 	entries, err := os.ReadDir(d.locate(dir))
 	for _, entry := range entries {

@@ -1,10 +1,11 @@
 // Package publish puts a stage's files into an output, as docs/publishing.md specifies.
 //
-// Each output has a log. A driver changes the output only as an entry says, each step of an entry is harmless once it
-// is done, and nobody appends until the last entry is carried out. So a driver that wakes from a pause of any length
-// can repeat only what has been done: the number of its next entry is taken.
+// Each output has a log. A driver changes the output only as an entry says, repeating a finished step of an entry changes
+// nothing, and no driver appends until the last entry is carried out. So a driver that wakes from a pause of any length can
+// only repeat finished steps. It cannot begin new ones, because the number of its next entry is taken.
 //
-// Start at publish.go. What differs between a file system and S3 is behind [store].
+// A writer is one stage of one run of a job, with all its drivers. Start reading at publish.go. What differs between a file
+// system and S3 is behind [store].
 package publish
 
 import "errors"
@@ -21,11 +22,11 @@ var (
 	ErrOccupied = errors.New("the output directory is in use")
 	// ErrMissing means that a file is gone or altered.
 	ErrMissing = errors.New("the job's output is missing")
-	// ErrEmptySuccessOnS3 refuses Config.EmptySuccess there.
-	ErrEmptySuccessOnS3 = errors.New("on S3, _SUCCESS cannot be empty: its content is what keeps a paused driver from deleting a later job's")
+	// ErrEmptySuccessOnS3 is the error for Config.EmptySuccess with an output on S3.
+	ErrEmptySuccessOnS3 = errors.New("on S3, _SUCCESS cannot be empty: its unique content keeps a paused driver from deleting a later job's _SUCCESS")
 )
 
-// UnfitError is a file that can never be published, so another attempt would only repeat it.
+// UnfitError means that an attempt's files can never be published, so another attempt would fail the same way.
 type UnfitError struct{ Err error }
 
 func (e UnfitError) Error() string { return e.Err.Error() }

@@ -15,14 +15,15 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// This file opens what the first release stored. That had no log, and wrote only to file systems.
+// This file reads what Gavel's first release stored. That release kept no log, and wrote only to file systems.
 const (
 	firstFormat = 1
 	// firstOwnersDir has NUMBER/owner.json for each claim. The highest number counts.
 	firstOwnersDir = PrivateDir + "/owners"
 	// firstListingsDir has copies of SuccessFile from before a publish began.
 	firstListingsDir = PrivateDir + "/listings"
-	// firstFenceDirs matches the directories without which a driver of that release can neither remove nor mark.
+	// firstFenceDirs matches the directories that a driver of the first release renames files through. Without its
+	// directory, such a driver can neither remove a file nor write SuccessFile.
 	firstFenceDirs = stagingRoot + "/*/*/*/publisher-*"
 )
 
@@ -57,7 +58,8 @@ func (p payloads) decodeFirstPlan(ctx context.Context, data []byte) (*gavelv1.Pl
 	return &gavelv1.Plan{Removals: first.Remove}, err
 }
 
-// firstOwners gives the current one first. They are removed after a claim in the log, so any that are there outrank it.
+// firstOwners gives the writers whose claims the first release recorded, newest first. A driver removes those records after
+// it has appended its own claim to the log, so any that remain take precedence over the log.
 func (o *Output) firstOwners(ctx context.Context) ([]*gavelv1.Writer, error) {
 	if o.inBucket() {
 		return nil, nil
@@ -99,7 +101,8 @@ func errDamaged(files tree, name string) error {
 	return fmt.Errorf("%q is damaged, or is from a newer version of Gavel", files.locate(name))
 }
 
-// fenceFirstRelease stops that release's drivers. Each makes its directory and then checks its claim, so the claims go first.
+// fenceFirstRelease stops the drivers of the first release. Each of them makes its directory and then checks its claim, so
+// the claims must be removed before the directories.
 func (o *Output) fenceFirstRelease(ctx context.Context) error {
 	if o.inBucket() {
 		return nil

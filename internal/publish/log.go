@@ -20,9 +20,9 @@ const (
 	logDir     = PrivateDir + "/log"
 	entriesDir = "_entries"
 	workRoot   = "_work"
-	// An entry is named by this less its number, so that the last one comes first in a listing.
+	// An entry's name is entryNameBase minus its number, so that the last entry comes first in a listing.
 	entryNameBase = 9_999_999_999
-	// strayNames is how many names that are no entry's may come before the last entry, such as .DS_Store.
+	// strayNames is how many names a listing reads to find the last entry, since others such as .DS_Store may sort before it.
 	strayNames = 8
 )
 
@@ -35,7 +35,7 @@ type log struct {
 	dir   string
 }
 
-// entry has the number 0, and no record, if it stands for an empty log.
+// entry is a log entry with its number. The zero entry, with no record, stands for the end of an empty log.
 type entry struct {
 	*gavelv1.LogEntry
 	number int64
@@ -49,7 +49,7 @@ const (
 	kindMark    = gavelv1.LogEntryKind_LOG_ENTRY_KIND_MARK
 )
 
-// next begins the entry that is to follow this one.
+// next makes the entry that is to follow this one. It does not append it.
 func (e entry) next(kind gavelv1.LogEntryKind, writer *gavelv1.Writer) entry {
 	return entry{&gavelv1.LogEntry{Format: recordFormat, Kind: kind, Writer: writer, Nonce: newNonce()}, e.number + 1}
 }
@@ -98,7 +98,8 @@ func (l log) append(ctx context.Context, e entry) error {
 	return l.files.create(ctx, l.entryFile(e.number), data, l.workDir(e)+".draft")
 }
 
-// writeChanges precedes the append of a publish. They are kept apart so that the entry, which stays for good, is small.
+// writeChanges must come before a publish is appended. The changes have a file of their own to keep the entry small, since
+// entries are never deleted.
 func (l log) writeChanges(ctx context.Context, e entry, changes *gavelv1.Changes) error {
 	data, err := protojson.Marshal(changes)
 	if err != nil {
@@ -132,7 +133,7 @@ func (l log) listingFile(e entry) string {
 	return path.Join(l.workDir(e), "_listing")
 }
 
-// writeListing precedes the append of a publish. It lists the files even if SuccessFile is empty.
+// writeListing must come before a publish is appended. The listing names the files even if SuccessFile is to be empty.
 func (l log) writeListing(ctx context.Context, e entry, content listing) error {
 	data, err := content.encode()
 	if err != nil {
@@ -141,7 +142,7 @@ func (l log) writeListing(ctx context.Context, e entry, content listing) error {
 	return l.files.write(ctx, l.listingFile(e), data)
 }
 
-// listing fails with ErrMissing once a later publish has been marked.
+// listing reads the list of a publish's files. It fails with ErrMissing once a later publish is marked, which sweeps the list.
 func (l log) listing(ctx context.Context, e entry) (found listing, _ error) {
 	data, err := l.files.read(ctx, l.listingFile(e))
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (json.Unmarshal(data, &found) != nil || found.Format != successFormat) {
@@ -159,7 +160,7 @@ func (l log) lastPublish(ctx context.Context, from entry) (found entry, err erro
 	return found, err
 }
 
-// walkBack visits an entry and those before it, until told to stop, or until the rest have been deleted.
+// walkBack visits an entry and then the earlier ones, until visit says to stop or the next one has been deleted.
 func (l log) walkBack(ctx context.Context, e entry, visit func(entry) (more bool, err error)) error {
 	for e.number > 0 {
 		more, err := visit(e)
@@ -175,7 +176,8 @@ func (l log) walkBack(ctx context.Context, e entry, visit func(entry) (more bool
 	return nil
 }
 
-// sweepWork removes the work directories up to an entry's, but for one. Those entries are done, or never got their number.
+// sweepWork removes the work directories numbered up to upTo, except that of kept. Their entries are either carried out, or
+// were never appended.
 func (l log) sweepWork(ctx context.Context, upTo, kept entry) error {
 	root := path.Join(l.dir, workRoot)
 	children, err := l.files.children(ctx, root, noLimit)
@@ -188,11 +190,11 @@ func (l log) sweepWork(ctx context.Context, upTo, kept entry) error {
 	return err
 }
 
-// maxPasses bounds how often a driver starts over since another was quicker to append.
+// maxPasses bounds how often a driver starts over because another driver appended first.
 const maxPasses = 20
 
-// fromLast calls a function with the last entry. If that fails and the log has grown meanwhile, the failure may only
-// mean that others have moved on, so it starts over.
+// fromLast calls do with the log's last entry. If do fails and the log has grown meanwhile, the failure may only mean that
+// another driver got ahead, so fromLast tries again from the new last entry.
 func (l log) fromLast(ctx context.Context, do func(last entry) error) error {
 	last, err := l.last(ctx)
 	for passes := 1; err == nil; passes++ {

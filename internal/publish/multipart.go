@@ -103,7 +103,8 @@ func (b bucket) isPending(ctx context.Context, file *gavelv1.StagedFile) (bool, 
 	}), nil
 }
 
-// complete has no condition, and its success proves nothing: S3 can answer 200 for an object that never appears.
+// complete sends no condition. Its success does not prove that the file is in place: S3 can answer 200 for an object that
+// never appears.
 func (b bucket) complete(ctx context.Context, file *gavelv1.StagedFile) error {
 	upload := &types.CompletedMultipartUpload{}
 	for i, part := range file.GetUpload().GetParts() {

@@ -29,7 +29,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// names finds two partitions that would publish to one path. Each path maps to its first user.
+// names detects two partitions that would publish to the same path. It maps each path to the first file that used it.
 type names map[string]nameUse
 
 type nameUse struct {

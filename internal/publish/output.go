@@ -22,12 +22,12 @@ import (
 const bucketScheme = "s3://"
 
 var (
-	// A path function may have made one slash of two.
+	// urlStart asks for only one slash, since a function that cleans paths may have turned s3://b into s3:/b.
 	urlStart   = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*:/`)
 	bucketName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]*$`)
 )
 
-// Resolve gives the one name by which every step means an output: a directory's real path, or s3://BUCKET/PREFIX.
+// Resolve gives an output's canonical name, which every step uses: a directory's real path, or s3://BUCKET/PREFIX.
 func Resolve(dir string) (string, error) {
 	switch {
 	case dir == "":
@@ -47,7 +47,7 @@ func Resolve(dir string) (string, error) {
 	return bucketScheme + location, nil
 }
 
-// CheckLocation finds the mistakes of [Resolve] that need no look at the disk.
+// CheckLocation reports the errors that [Resolve] can find without looking at the disk.
 func CheckLocation(dir string) (err error) {
 	if urlStart.MatchString(dir) {
 		_, err = Resolve(dir)
@@ -85,7 +85,7 @@ func (o *Output) Location() string {
 	return o.dir
 }
 
-// Open makes no request.
+// Open describes an output. It sends no request to S3, and changes nothing.
 func Open(ctx context.Context, config Config) (_ *Output, err error) {
 	o := &Output{steps: steps{cmp.Or(config.Logger, hclog.NewNullLogger())}, overwrite: config.Overwrite, update: config.Update, emptySuccess: config.EmptySuccess}
 	if o.dir, err = Resolve(config.Dir); err != nil {
@@ -109,7 +109,8 @@ func Open(ctx context.Context, config Config) (_ *Output, err error) {
 
 func (o *Output) inBucket() bool { return InBucket(o.dir) }
 
-// CheckEmpty fails with ErrOccupied if the output holds anything but Gavel's own, unless it may be overwritten or updated.
+// CheckEmpty fails with ErrOccupied if the output holds anything but Gavel's private directory, unless the output may be
+// overwritten or updated.
 func (o *Output) CheckEmpty(ctx context.Context) error {
 	name, err := o.store.anyFile(ctx)
 	if err != nil {
@@ -146,7 +147,7 @@ func (o *Output) CheckOwned(ctx context.Context, self *gavelv1.Writer) error {
 }
 
 func (o *Output) currentOwner(ctx context.Context) (*gavelv1.Writer, error) {
-	// In this order, since the first release's claims go after the log has got one.
+	// Read the first release's claims before the log, since they are removed only after the log has a claim.
 	first, err := o.firstOwners(ctx)
 	if err != nil {
 		return nil, err
@@ -157,7 +158,8 @@ func (o *Output) currentOwner(ctx context.Context) (*gavelv1.Writer, error) {
 	return last.GetWriter(), err
 }
 
-// checkClaimable fails if the output is another job's. A job may follow its own deleted run.
+// checkClaimable fails if the output belongs to another job and may not be overwritten. A job may take over the output of
+// its own deleted run.
 func (o *Output) checkClaimable(owner, self *gavelv1.Writer) error {
 	sameNames := owner.GetJob() == self.GetJob() && owner.GetStage() == self.GetStage()
 	if owner == nil || o.overwrite || sameNames && (o.update || sameJob(owner, self)) {
@@ -182,7 +184,8 @@ func (o *Output) checkOwner(owner, self *gavelv1.Writer) error {
 	return fmt.Errorf("%w: %q belongs to stage %q of job %q, run %d", ErrOccupied, o.dir, owner.GetStage(), owner.GetJob(), owner.GetRunId())
 }
 
-// plainLogName matches the names of outputs that the Spark jar puts in the name of their log. It hashes the others.
+// plainLogName matches the output names that the Spark jar uses as they are in the name of the log. The jar hashes any
+// other name.
 var plainLogName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,200}$`)
 
 // checkSparkIsIdle fails if a Spark job is in the middle of a publish here. Its log is beside the output.
@@ -197,7 +200,7 @@ func (o *Output) checkSparkIsIdle(ctx context.Context) error {
 	beside := log{o.store, "../.gavel-log-" + name}
 	switch last, err := beside.last(ctx); {
 	case errors.Is(err, fs.ErrPermission) || hasStatus(err, http.StatusForbidden):
-		return nil // A driver need have no right to read outside its output.
+		return nil // A driver is not required to have permission to read outside its output.
 	case err != nil:
 		return err
 	case last.is(kindPublish):

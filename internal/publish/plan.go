@@ -12,10 +12,11 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// wholeOutput is the scope of every write of this driver.
+// wholeOutput is the scope of every publish by a Go driver: the whole output, exclusively.
 var wholeOutput = &gavelv1.Scope{Directories: []string{""}, Exclusive: true}
 
-// plan also finds what would stop the publish, while the old output is still whole.
+// plan lists the old files to remove. It also fails on anything that would stop the publish, while the old output is still
+// intact.
 func (w *Write) plan(ctx context.Context) ([]byte, error) {
 	earlier, err := w.earlierOutput(ctx)
 	if err != nil {
@@ -52,7 +53,7 @@ func (w *Write) earlierOutput(ctx context.Context) (map[File]bool, error) {
 	return earlier, nil
 }
 
-// replaceable are the earlier files that an update may put new ones over. An overwrite needs no such permission.
+// replaceable gives the earlier files that an update may replace with new ones. An overwrite may replace any file.
 func (w *Write) replaceable(earlier map[File]bool) map[string]bool {
 	allowed := map[string]bool{}
 	if w.update && !w.overwrite {
@@ -96,7 +97,8 @@ func (w *Write) staleFiles(ctx context.Context, earlier map[File]bool) (map[stri
 	})
 }
 
-// listedFiles are those in SuccessFile, which outlasts a log that was deleted, and in the first release's copies of it.
+// listedFiles gives the files that SuccessFile lists, and those in the first release's copies of it. SuccessFile tells what
+// was published even if the log has been deleted.
 func (w *Write) listedFiles(ctx context.Context) (map[File]bool, error) {
 	sources, err := w.firstListings(ctx)
 	if err != nil {
@@ -105,7 +107,7 @@ func (w *Write) listedFiles(ctx context.Context) (map[File]bool, error) {
 	files := map[File]bool{}
 	for _, source := range append(sources, SuccessFile) {
 		data, err := w.store.read(ctx, source)
-		// On a file system, checkWay has the better error for whatever is in the way.
+		// On a file system, an unreadable SuccessFile is left for checkWay, which gives a clearer error.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && w.inBucket() {
 			return nil, err
 		}

@@ -17,14 +17,14 @@ type publisher struct {
 	fingerprint string
 	plan        *gavelv1.Plan
 	files       []*gavelv1.StagedFile
-	// listed is the same files, as SuccessFile has them.
+	// listed has the same files, in the form that SuccessFile lists them in.
 	listed []File
-	// justChecked is set while this driver's check of the winners, before its seal, still holds.
+	// justChecked is set if this driver checked the winners' files just before it sealed the stage, and need not check again.
 	justChecked bool
 }
 
-// Publish seals the stage if it is open, and ends it once its files are in place. It may find any part already done.
-// An open stage must just have passed [Write.CheckWinners].
+// Publish seals the stage if it is open, places its files, and ends it. An earlier driver may already have done any part of
+// that. An open stage must just have passed [Write.CheckWinners].
 func (w *Write) Publish(ctx context.Context, fingerprint string, open bool) ([]File, error) {
 	p := &publisher{Write: w, fingerprint: fingerprint, listed: []File{}, justChecked: open}
 	if err := p.seal(ctx, open); err != nil {
@@ -54,7 +54,7 @@ func (w *Write) Publish(ctx context.Context, fingerprint string, open bool) ([]F
 	return p.listed, nil
 }
 
-// seal reads the winners again afterwards, since only then are they final.
+// seal seals the stage and then reads the winners again, since only the seal makes them final.
 func (p *publisher) seal(ctx context.Context, open bool) (err error) {
 	var plan []byte
 	if open {
@@ -86,7 +86,7 @@ func (p *publisher) seal(ctx context.Context, open bool) (err error) {
 	return err
 }
 
-// advance goes on from the log's last entry, and gives the mark once SuccessFile is in place.
+// advance continues the publish from the log's last entry. It gives the mark entry once SuccessFile is in place.
 func (p *publisher) advance(ctx context.Context, last entry) (_ entry, err error) {
 	if err := p.checkOwner(last.GetWriter(), p.self); err != nil {
 		return entry{}, err
@@ -98,7 +98,7 @@ func (p *publisher) advance(ctx context.Context, last entry) (_ entry, err error
 		if err = p.carryOut(ctx, last); !errors.Is(err, ErrMissing) {
 			return last, err
 		}
-		// SuccessFile was lost, and is made again if the files were not.
+		// The staged SuccessFile was lost. It is made again, provided that the data files are all there.
 		_, err = p.stillStaged(ctx, p.staging, p.files)
 	default:
 		last, err = p.publish(ctx, last)
@@ -109,7 +109,7 @@ func (p *publisher) advance(ctx context.Context, last entry) (_ entry, err error
 	return p.mark(ctx, last)
 }
 
-// publish makes sure that nothing can stop the publish halfway, logs it, and carries it out.
+// publish checks for whatever could stop the publish halfway, appends the publish entry, and carries it out.
 func (p *publisher) publish(ctx context.Context, last entry) (_ entry, err error) {
 	staged := p.files
 	if !p.justChecked {
@@ -162,7 +162,7 @@ func (p *publisher) checkNothingAppeared(ctx context.Context, staged []*gavelv1.
 	return p.store.checkWay(ctx, coming, p.replaceable(earlier), false)
 }
 
-// markedByFirstRelease tells whether that release's driver got as far as to write this stage's SuccessFile.
+// markedByFirstRelease tells whether a driver of the first release has already written this stage's SuccessFile.
 func (p *publisher) markedByFirstRelease(ctx context.Context) bool {
 	found, err := p.store.read(ctx, SuccessFile)
 	if err != nil {
@@ -172,7 +172,8 @@ func (p *publisher) markedByFirstRelease(ctx context.Context) bool {
 	return err == nil && slices.Equal(found, success)
 }
 
-// mark stages SuccessFile only now, since on S3 the delete of the old one would win over an upload that began before it.
+// mark stages SuccessFile, appends the mark entry, and places the file. The file cannot be staged earlier: on S3, the
+// delete of the old SuccessFile would win over an upload that began before the delete.
 func (p *publisher) mark(ctx context.Context, last entry) (entry, error) {
 	e := last.next(kindMark, p.self)
 	content := listing{Format: successFormat, Files: p.listed}
@@ -212,7 +213,8 @@ func (p *publisher) mark(ctx context.Context, last entry) (entry, error) {
 	return e, p.store.place(ctx, p.staging, e.GetMarker())
 }
 
-// append asks Gavel after the log was read. So if the number is still free, no later driver has acted yet.
+// append confirms the driver's epoch, by sealing again, and then appends. The log was read before the confirmation, so if
+// the entry's number is still free, no later driver has acted yet.
 func (p *publisher) append(ctx context.Context, e entry) error {
 	if _, err := p.stage.Seal(nil); err != nil {
 		return err
@@ -220,7 +222,8 @@ func (p *publisher) append(ctx context.Context, e entry) error {
 	return p.log.append(ctx, e)
 }
 
-// forgetEarlierPublishes keeps this publish's changes, which tell the next job what to remove.
+// forgetEarlierPublishes removes the work directories of earlier publishes. It keeps this publish's, whose changes tell the
+// next job what to remove.
 func (p *publisher) forgetEarlierPublishes(ctx context.Context, mark entry) error {
 	own, err := p.log.lastPublish(ctx, mark)
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// PublishedFiles checks the output against its stage's result: SuccessFile by content, the rest by size.
+// PublishedFiles gives the files of a published stage, after checking the output against the stage's result. It checks
+// SuccessFile by content, and the other files by size.
 func (o *Output) PublishedFiles(ctx context.Context, self *gavelv1.Writer, stageResult []byte) ([]File, error) {
 	var recorded result
 	if json.Unmarshal(stageResult, &recorded) != nil || recorded.Format != successFormat {
@@ -40,7 +41,8 @@ func (o *Output) PublishedFiles(ctx context.Context, self *gavelv1.Writer, stage
 	return published.Files, nil
 }
 
-// ownListing fails once another writer has published, since one empty SuccessFile is like another.
+// ownListing reads the list of files from the log, for an output whose SuccessFile is empty. It fails once another writer
+// has published, since an empty SuccessFile does not show who wrote it.
 func (o *Output) ownListing(ctx context.Context, self *gavelv1.Writer) (listing, error) {
 	last, err := o.log.last(ctx)
 	if err == nil {
@@ -81,7 +83,7 @@ func (o *Output) Finished(ctx context.Context, job, fingerprint string) ([]File,
 	return published.Files, o.checkFiles(ctx, published.Files, false)
 }
 
-// CheckContent fails with ErrMissing unless each file has its SHA-256.
+// CheckContent fails with ErrMissing unless each file in the output has the SHA-256 that is given for it.
 func (o *Output) CheckContent(ctx context.Context, files []File) error {
 	return o.checkFiles(ctx, files, true)
 }

@@ -49,7 +49,7 @@ func formatOf(data []byte) (text []byte, format int) {
 		}
 	}
 	var versioned struct{ Format int }
-	_ = json.Unmarshal(data, &versioned) // What is not JSON has no version.
+	_ = json.Unmarshal(data, &versioned) // Data that is not JSON has no version.
 	return data, versioned.Format
 }
 
@@ -69,13 +69,14 @@ func readChecked(ctx context.Context, files tree, name, sha256 string) ([]byte, 
 	return data, err
 }
 
-// payloads turns a writer's manifests and plans into the bytes that Gavel holds, and back.
+// payloads turns a writer's manifests and plans into the bytes that the servers store, and back.
 type payloads struct {
 	files tree
 	dir   string
 }
 
-// encode gives the record or, if that is too long for Gavel, a stub that names a file which has it.
+// encode gives the record's JSON. If that is too long for the servers, it writes the JSON to a file in staging, and gives a
+// stub that names the file.
 func (p payloads) encode(ctx context.Context, record proto.Message, stub func(*gavelv1.Overflow) proto.Message) ([]byte, error) {
 	data, err := protojson.Marshal(record)
 	if err != nil || len(data) <= fsm.MaxPayloadBytes {
@@ -112,7 +113,7 @@ func (p payloads) encodePlan(ctx context.Context, plan *gavelv1.Plan) ([]byte, e
 	})
 }
 
-// decodeManifest gives each file its attempt.
+// decodeManifest reads a winner's manifest, and sets the winner's attempt in each file.
 func (p payloads) decodeManifest(ctx context.Context, winner Winner) (m *gavelv1.Manifest, err error) {
 	if len(winner.Manifest) == 0 {
 		return nil, fmt.Errorf("the winner of partition %d has no manifest", winner.Partition)

@@ -16,11 +16,12 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// mkdirTries allows for a late driver that removes a directory as long as it is empty.
+// mkdirTries bounds the retries of making a directory. A driver that wakes late may remove it again while it is still empty.
 const mkdirTries = 5
 
-// renames is the store on a file system. A file is placed by a rename, which cannot be repeated since its source is gone.
-// An old file is removed by a rename into the entry's bin, which cannot be repeated once the bin is gone.
+// renames is the store on a file system. A file is placed by a rename, which cannot happen twice since the source is then
+// gone. An old file is removed by a rename into the entry's bin, a directory that is deleted after the last removal, so a
+// late driver's rename fails.
 type renames struct {
 	directory
 	steps
@@ -31,7 +32,8 @@ type renames struct {
 
 func binOf(p publication) string { return path.Join(p.workDir, "_bin") }
 
-// open syncs every directory above staging, since a late sweep may have removed any, which was then made anew.
+// open makes the staging directory, and syncs every directory above it. Any of them may be new, since a late sweep may have
+// removed it.
 func (r *renames) open(_ context.Context, s staging) (err error) {
 	if r.workDir != "" {
 		if err := r.makeWorkDir(); err != nil {
@@ -66,7 +68,7 @@ func (r *renames) prepare(_ context.Context, p publication) error {
 
 // apply removes first, since a new directory may need the name of an old file.
 func (r *renames) apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error {
-	// Whoever appended the entry may not have lived to sync it.
+	// The driver that appended the entry may have died before it synced the log.
 	if err := durable.Sync(r.locate(path.Join(logDir, entriesDir))); err != nil {
 		return err
 	}
@@ -87,7 +89,7 @@ func (r *renames) apply(ctx context.Context, p publication, staged []*gavelv1.St
 		}
 		r.step("moved", "file", file.GetName())
 	}
-	// Also for those that were in place: whoever moved them may not have lived to sync.
+	// Sync for the files that were already in place too: the driver that moved them may have died before it synced.
 	placed := make([]string, len(p.GetFiles()))
 	for i, file := range p.GetFiles() {
 		placed[i] = file.GetName()
@@ -99,7 +101,7 @@ func (r *renames) apply(ctx context.Context, p publication, staged []*gavelv1.St
 	return nil
 }
 
-// clear takes away the old output, its SuccessFile first, and then the bin.
+// clear removes the old SuccessFile, then the old files, and then the bin.
 func (r *renames) clear(ctx context.Context, p publication) error {
 	bin := binOf(p)
 	done, err := r.remove(SuccessFile, path.Join(bin, SuccessFile))
@@ -123,8 +125,8 @@ func (r *renames) clear(ctx context.Context, p publication) error {
 	return r.removeAll(ctx, bin)
 }
 
-// remove takes a file out of the output, with the directories that are then empty. It tells if the bin is gone, which
-// means that another driver has finished all the removals.
+// remove takes a file out of the output, with the directories that are then empty. It reports allDone if the bin is gone,
+// which means that another driver has finished all the removals.
 func (r *renames) remove(name, inBin string) (allDone bool, err error) {
 	info, err := os.Lstat(r.locate(name))
 	if err == nil && !info.IsDir() {
@@ -156,7 +158,7 @@ func (r *renames) move(ctx context.Context, s staging, file *gavelv1.StagedFile)
 func moveStaged(source, destination string) (found bool, _ error) {
 	err := os.Rename(source, destination)
 	for tries := 0; err != nil; tries++ {
-		// A directory is made only for a file that is still staged, so that a late driver adds none.
+		// Make the parent directory only if the file is still staged, so that a late driver adds no directory to the output.
 		if _, gone := os.Lstat(source); absent(gone) {
 			return false, nil
 		}
@@ -170,7 +172,8 @@ func moveStaged(source, destination string) (found bool, _ error) {
 	return true, nil
 }
 
-// checkInPlace keeps SuccessFile true where names are not what they seem, as on a file system that ignores case.
+// checkInPlace keeps SuccessFile from listing a file that is not there. On a file system that ignores case, for example,
+// placing "A" replaces "a".
 func (r *renames) checkInPlace(files []*gavelv1.StagedFile) error {
 	spellings := map[string]int{}
 	for _, file := range files {
@@ -204,7 +207,8 @@ func (r *renames) giveUp(ctx context.Context, p publication, _ bool) error {
 	return errors.Join(r.sweep(ctx, p.staging, allClaims), r.removeAll(ctx, binOf(p)))
 }
 
-// sweep cannot tell one claim's files from another's, but a writer that lost the output has no use for any.
+// sweep implements store. Staged files do not show which claim they were made under, but a writer that has lost the output
+// has no use for any of them.
 func (r *renames) sweep(ctx context.Context, s staging, beforeClaim int64) error {
 	if err := r.removeScratch(s, func(claim int64, _ string) bool { return claim < beforeClaim }); err != nil {
 		r.logger.Warn("cannot remove what tasks left in the work directory", "error", err)
@@ -212,7 +216,7 @@ func (r *renames) sweep(ctx context.Context, s staging, beforeClaim int64) error
 	if beforeClaim != allClaims {
 		return r.sweepRival(ctx, s)
 	}
-	// What this leaves, the next removal reports.
+	// Errors are ignored here, since removeAll then reports whatever is left.
 	children, _ := r.children(ctx, s.dir, noLimit)
 	_ = r.removeStaged(ctx, s, children)
 	err := r.removeAll(ctx, s.dir)
@@ -220,7 +224,8 @@ func (r *renames) sweep(ctx context.Context, s staging, beforeClaim int64) error
 	return err
 }
 
-// sweepRival takes only what was there before the log showed another writer. After a pause, this one may be back.
+// sweepRival lists another writer's staging, checks that the log's last entry is not that writer's, and removes only what
+// it listed. If this driver is paused in between, that writer may claim the output again and stage new files.
 func (r *renames) sweepRival(ctx context.Context, s staging) error {
 	children, err := r.children(ctx, s.dir, noLimit)
 	if err != nil {
@@ -234,7 +239,7 @@ func (r *renames) sweepRival(ctx context.Context, s staging) error {
 	return err
 }
 
-// removeStaged takes several at once, since each may wait for the disk.
+// removeStaged removes several children at once, since each removal may wait for the disk.
 func (r *renames) removeStaged(ctx context.Context, s staging, children []string) error {
 	return inParallel(ctx, diskWorkers, children, func(_ int, name string) error { return r.removeAll(ctx, path.Join(s.dir, name)) })
 }

@@ -22,7 +22,7 @@ const (
 	replyTimeout = 2 * time.Minute
 )
 
-// NewS3Client has the SDK's usual credentials, region and endpoint, and patience for a burst of throttling.
+// NewS3Client uses the SDK's usual credentials, region and endpoint. It retries for long enough to outlast a burst of throttling.
 func NewS3Client(ctx context.Context) (*s3.Client, error) {
 	settings, err := config.LoadDefaultConfig(ctx,
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
@@ -31,7 +31,7 @@ func NewS3Client(ctx context.Context) (*s3.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the AWS settings: %w", err)
 	}
-	// Given to the loader, this would make it ignore AWS_MAX_ATTEMPTS.
+	// The retryer is set after loading, since giving it to LoadDefaultConfig would make the SDK ignore AWS_MAX_ATTEMPTS.
 	settings.Retryer = func() aws.Retryer {
 		return retry.NewStandard(func(o *retry.StandardOptions) {
 			o.MaxAttempts, o.MaxBackoff, o.RateLimiter = requestTries, maxRequestRest, ratelimit.None
@@ -39,13 +39,13 @@ func NewS3Client(ctx context.Context) (*s3.Client, error) {
 	}
 	settings.Credentials = explained{settings.Credentials}
 	return s3.NewFromConfig(settings, func(o *s3.Options) {
-		if o.BaseEndpoint != nil { // Other servers seldom have a host name for each bucket, or a region.
+		if o.BaseEndpoint != nil { // S3 servers other than AWS's seldom have a host name for each bucket, or a region.
 			o.UsePathStyle, o.Region = true, cmp.Or(o.Region, "us-east-1")
 		}
 	}), nil
 }
 
-// explained says what is wrong, where the SDK names only the last place that it tried.
+// explained adds advice to the error for missing credentials. The SDK's own error names only the last source that it tried.
 type explained struct{ aws.CredentialsProvider }
 
 func (e explained) Retrieve(ctx context.Context) (aws.Credentials, error) {

@@ -7,16 +7,17 @@ import (
 	"path/filepath"
 )
 
-// scratch is the local directories, outside the output, in which attempts write.
+// scratch manages the local directories, outside the output, in which attempts write.
 type scratch struct {
 	workDir string
-	// driver is in the names of this driver's directories.
+	// driver is a random id that marks the names of this driver's directories.
 	driver string
 }
 
 func newScratch(workDir string) scratch { return scratch{workDir: workDir, driver: newNonce()[:8]} }
 
-// scratchPrefix is followed by CLAIM-DRIVER, so that a sweep finds what a driver that was killed has left.
+// scratchPrefix begins the name of each of a writer's scratch directories, and CLAIM-DRIVER ends it. So a sweep can find
+// the directories of a driver that was killed.
 func scratchPrefix(s staging) string { return ".gavel-tasks-" + hashBytes([]byte(s.dir))[:16] + "-" }
 
 func (c *scratch) makeWorkDir() (err error) {
@@ -28,7 +29,7 @@ func (c *scratch) makeWorkDir() (err error) {
 
 func (c *scratch) attemptDir(s staging, attempt string) (string, error) {
 	own := filepath.Join(c.workDir, fmt.Sprint(scratchPrefix(s), s.claim, "-", c.driver))
-	// The work directory may be one that all users share.
+	// The mode is private, since the work directory may be one that all users share, such as /tmp.
 	if err := os.MkdirAll(own, 0o700); err != nil {
 		return "", err
 	}

@@ -19,7 +19,8 @@ import (
 // StagedDigits is how many digits of a file's SHA-256 its name in staging ends with.
 const StagedDigits = 16
 
-// StagedFiles gives the paths of the files that any writer has staged on a file system, by those digits.
+// StagedFiles gives the paths of the files that any writer has staged on a file system, keyed by the first StagedDigits
+// digits of their SHA-256.
 func (o *Output) StagedFiles() (map[string]string, error) {
 	if o.inBucket() {
 		return nil, nil
@@ -37,12 +38,13 @@ func stagedName(attempt string, file *gavelv1.StagedFile) string {
 	return fmt.Sprintf("_%s-%.32s-%.*s", attempt, hashBytes([]byte(file.GetName())), StagedDigits, file.GetSha256())
 }
 
-// sources are where a file may wait. The first release left it under its own name, in its attempt's directory.
+// sources gives the paths at which a staged file may be. The second is where the first release staged it: under its own
+// name, in its attempt's directory.
 func (s staging) sources(file *gavelv1.StagedFile) []string {
 	return []string{path.Join(s.dir, stagedName(file.GetAttempt(), file)), path.Join(s.dir, file.GetAttempt(), file.GetName())}
 }
 
-// attemptDir makes no parent in staging: a deposed driver must not bring back a directory that was swept.
+// attemptDir fails if the staging directory is missing, since a deposed driver must not recreate one that was swept.
 func (r *renames) attemptDir(s staging, attempt string) (string, error) {
 	if r.workDir != "" {
 		return r.scratch.attemptDir(s, attempt)
@@ -51,7 +53,7 @@ func (r *renames) attemptDir(s staging, attempt string) (string, error) {
 	return dir, os.Mkdir(dir, 0o777)
 }
 
-// stage puts the files of all attempts in one directory, so that one sync of that serves many.
+// stage moves the files of every attempt into the same directory, so that one sync of that directory serves many attempts.
 func (r *renames) stage(_ context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error) {
 	files, err := scan(dir)
 	if err == nil {
@@ -86,7 +88,7 @@ func errStagingGone(cause error) error {
 	return UnfitError{fmt.Errorf("the staging directory is gone: %w", cause)}
 }
 
-// moveFile copies if the work directory is on another file system.
+// moveFile renames a file, or copies it if the work directory is on another file system.
 func moveFile(from, to string) error {
 	if err := os.Rename(from, to); !errors.Is(err, syscall.EXDEV) {
 		return err

@@ -18,29 +18,32 @@ import (
 type store interface {
 	tree
 
-	// open readies a writer's staging, and fails if the store cannot keep drivers apart.
+	// open readies a writer's staging. It fails if the store lacks the conditional requests that fence a deposed driver.
 	open(ctx context.Context, s staging) error
 	// attemptDir makes the empty local directory in which an attempt writes.
 	attemptDir(s staging, attempt string) (string, error)
-	// stage makes the files under that directory durable, where readers of the output do not see them, if they pass the check.
+	// stage passes the files under an attempt's directory to check, and then makes them durable where the output's readers
+	// do not see them.
 	stage(ctx context.Context, s staging, dir string, check func([]*gavelv1.StagedFile) error) ([]*gavelv1.StagedFile, error)
 	// isStaged tells whether a file is intact, and still to be placed.
 	isStaged(ctx context.Context, s staging, file *gavelv1.StagedFile, byContent bool) (bool, error)
-	// place makes a file appear, which can happen only once. It fails with ErrMissing unless the file is then there.
+	// place makes a staged file appear in the output, which can happen only once. It fails with ErrMissing unless the file
+	// is then there.
 	place(ctx context.Context, s staging, file *gavelv1.StagedFile) error
 
 	// checkWay fails if files could not be published under these names, or would replace others without permission.
 	checkWay(ctx context.Context, published names, removed map[string]bool, overwrite bool) error
-	// prepare adds to a publish, before it is logged, whatever makes its removals harmless once they are done.
+	// prepare runs before a publish is logged. It adds whatever makes a repeat of the removals harmless: a bin, or tombstones.
 	prepare(ctx context.Context, p publication) error
 	// apply removes the old SuccessFile and the old files, and places those of the new files that are still staged.
 	apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error
-	// giveUp makes sure that a publish which has lost a file can change nothing later. It may be an earlier run's of this job.
+	// giveUp makes sure that a publish which has lost a file can change nothing later. ownJob is set if the publish belongs
+	// to an earlier run of this driver's job.
 	giveUp(ctx context.Context, p publication, ownJob bool) error
 
-	// sweep discards what a writer staged under the claims before that number.
+	// sweep discards what a writer staged under its claims that are numbered below beforeClaim.
 	sweep(ctx context.Context, s staging, beforeClaim int64) error
-	// sweepRival is the same for another job's staging.
+	// sweepRival discards what another job has staged, as far as the store allows.
 	sweepRival(ctx context.Context, s staging) error
 	// close removes this driver's local scratch files.
 	close(s staging) error
@@ -58,13 +61,15 @@ type tree interface {
 	openFile(ctx context.Context, name string) (io.ReadCloser, error)
 	// write is durable, and makes any missing directory.
 	write(ctx context.Context, name string, data []byte) error
-	// create adds a file with a directory of its own, in one step, or fails with fs.ErrExist. It may use the directory draft.
+	// create adds a file together with its parent directory in one atomic step, or fails with fs.ErrExist. It may use draft
+	// as a temporary directory.
 	create(ctx context.Context, name string, data []byte, draft string) error
-	// children gives the first names in a directory, in order. It may give fewer than the limit, but none only if there is none.
+	// children gives the first names in a directory, in order. It may give fewer than limit, but gives at least one unless
+	// the directory is empty.
 	children(ctx context.Context, dir string, limit int) ([]string, error)
 	removeAll(ctx context.Context, dir string) error
 
-	// anyFile gives a name that is not Gavel's own, or "".
+	// anyFile gives the name of some file outside Gavel's private directory, or "" if there is none.
 	anyFile(ctx context.Context) (string, error)
 	hasFile(ctx context.Context, name string) (bool, error)
 	// holds tells whether the output has that file, by its size or by its whole content.
@@ -98,7 +103,8 @@ func stagingOf(w *gavelv1.Writer) staging {
 
 var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,63}$`)
 
-// pathSegment maps names to single file names, one to one even where the file system ignores case.
+// pathSegment turns any name into a single file name. Different names give different results, even where the file system
+// ignores case.
 func pathSegment(name string) string {
 	if plainName.MatchString(name) {
 		return name

@@ -35,7 +35,8 @@ func (f File) record() *gavelv1.StagedFile {
 type listing struct {
 	Format int    `json:"format"`
 	Files  []File `json:"files"`
-	// Nonce is set on S3. A rerun writes the same list, and its ETag must differ from the one that an old entry deletes.
+	// Nonce is set on S3. A rerun may write the same list, and the nonce keeps its ETag different from the one that an
+	// older entry deletes.
 	Nonce string `json:"nonce,omitempty"`
 	// Fingerprint is the stage's. Only the log's copy has it.
 	Fingerprint string `json:"fingerprint,omitempty"`
@@ -50,7 +51,7 @@ func (l listing) encode() ([]byte, error) {
 	return text.Bytes(), err
 }
 
-// result is what Gavel keeps of a published stage.
+// result is what the servers keep of a published stage.
 type result struct {
 	Format int `json:"format"`
 	Value  struct {

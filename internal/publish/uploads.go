@@ -27,7 +27,7 @@ import (
 const (
 	// partsInFlight bounds the parts that all of a driver's attempts send at once.
 	partsInFlight = 32
-	// completePatience is how long another driver's Complete may take.
+	// completePatience is how long to wait for another driver's CompleteMultipartUpload to finish.
 	completePatience = 5 * time.Minute
 	// recordPatience is how long a driver that is stopping waits to record an upload that it has begun.
 	recordPatience = 10 * time.Second
@@ -35,8 +35,9 @@ const (
 	recordsDir     = "uploads"
 )
 
-// uploads is the store on S3. A file is a pending upload at its final key, which can be completed only once.
-// An old file is removed by completing a tombstone over it, and deleting that by its ETag, which nothing else will have.
+// uploads is the store on S3. A staged file is a pending upload at its final key, which can be completed only once. An old
+// file is removed by completing a tombstone, an upload of random bytes, over it, and then deleting the object only if it
+// has the tombstone's ETag. No later file will have that ETag.
 type uploads struct {
 	bucket
 	steps
@@ -58,7 +59,7 @@ func (u *uploads) open(ctx context.Context, s staging) (err error) {
 	if err := u.makeWorkDir(); err != nil {
 		return err
 	}
-	// A late sweep can delete a probe's object, which looks like an ignored condition.
+	// A late sweep can delete the probe's object, which looks as if the server had ignored a condition. So try again.
 	for range probeTries {
 		if err = u.probe(ctx, path.Join(s.dir, "probe-"+newNonce())); !errors.Is(err, errUnsafeStore) {
 			break
@@ -106,7 +107,8 @@ func (u *uploads) upload(ctx context.Context, s staging, file *gavelv1.StagedFil
 	})
 }
 
-// beginRecorded notes the upload in staging before it has a part. Nothing else would tell a sweep whose it is.
+// beginRecorded begins an upload, and records it in staging before any part is sent. S3's listings do not say who began an
+// upload, so a sweep needs the record.
 func (u *uploads) beginRecorded(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -133,7 +135,7 @@ func (u *uploads) isStaged(ctx context.Context, _ staging, file *gavelv1.StagedF
 
 func (u *uploads) place(ctx context.Context, s staging, file *gavelv1.StagedFile) error {
 	_, err := backoff.Retry(ctx, func() (none struct{}, _ error) {
-		// After an error too, since the reply alone may have been lost.
+		// Look for the object even if complete fails, since only its reply may have been lost.
 		failed := u.complete(ctx, file)
 		if there, err := u.holds(ctx, file, false); there {
 			return none, nil
@@ -161,7 +163,8 @@ func (u *uploads) prepare(ctx context.Context, p publication) error {
 	} else if marker != nil {
 		p.MarkerEtag = unquoted(marker.ETag)
 	}
-	// The old file's own ETag will not do, since a later job may write the same bytes under the same name.
+	// A delete conditional on the old file's own ETag would not be safe: a later job may write the same bytes under the
+	// same name.
 	return inParallel(ctx, bucketWorkers, p.GetRemovals(), func(_ int, removal *gavelv1.Removal) error {
 		content := []byte(newNonce())
 		removal.Tombstone = &gavelv1.StagedFile{Name: removal.GetName(), Size: int64(len(content)), Sha256: hashBytes(content)}
@@ -169,7 +172,7 @@ func (u *uploads) prepare(ctx context.Context, p publication) error {
 	})
 }
 
-// apply removes last, so that the old files outlast an upload that turns out to be lost.
+// apply removes the old files last, so that they survive if one of the uploads turns out to be lost.
 func (u *uploads) apply(ctx context.Context, p publication, staged []*gavelv1.StagedFile) error {
 	if err := u.unmark(ctx, p); err != nil {
 		return err
@@ -209,7 +212,7 @@ func (u *uploads) remove(ctx context.Context, s staging, tombstone *gavelv1.Stag
 	if tombstone == nil {
 		return errors.New("the log has a removal with no tombstone, which only a writer with unique names may make")
 	}
-	// It is missing too if another driver has got as far as to delete it.
+	// ErrMissing may only mean that another driver has already placed the tombstone and deleted it.
 	if err := u.place(ctx, s, tombstone); err != nil && !errors.Is(err, ErrMissing) {
 		return err
 	}
@@ -223,7 +226,8 @@ func (u *uploads) remove(ctx context.Context, s staging, tombstone *gavelv1.Stag
 	return u.deleteIfMatch(ctx, tombstone.GetName(), unquoted(object.ETag))
 }
 
-// giveUp aborts no upload of another job's. It completes those, as the log allows.
+// giveUp aborts the uploads only if they are this job's. A driver never aborts another job's uploads, so it completes
+// those, as that job's entry allows.
 func (u *uploads) giveUp(ctx context.Context, p publication, ownJob bool) error {
 	if ownJob {
 		return u.sweep(ctx, p.staging, allClaims)
@@ -249,7 +253,8 @@ func (u *uploads) giveUp(ctx context.Context, p publication, ownJob bool) error 
 		}))
 }
 
-// sweep deletes only the records that it has listed, so one that a late attempt adds is left for that attempt's driver.
+// sweep deletes only the records that it has listed. A record that a late attempt adds is left for that attempt's driver to
+// sweep.
 func (u *uploads) sweep(ctx context.Context, s staging, beforeClaim int64) error {
 	found, err := u.list(ctx, s.dir, noLimit)
 	if err != nil {
@@ -294,5 +299,5 @@ func (u *uploads) abortRecorded(ctx context.Context, record string) error {
 	return u.abort(ctx, file)
 }
 
-// sweepRival leaves another job's uploads to that job. The log keeps it from completing them.
+// sweepRival leaves another job's uploads for that job to abort. The log keeps that job from completing them.
 func (*uploads) sweepRival(context.Context, staging) error { return nil }

@@ -13,13 +13,14 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// Stage is the writer's stage in Gavel. Each method fails if the driver has lost its job.
+// Stage is the writer's stage on the servers. Each method fails if the driver has lost its job.
 type Stage interface {
 	// Confirm only proves that the driver still has its job.
 	Confirm() error
-	// Seal gives the plan that counts, which is the first one given. It fails if the stage has stopped.
+	// Seal seals the stage, and gives the plan that the servers stored: the one from the first call. It fails if the stage
+	// has stopped.
 	Seal(plan []byte) ([]byte, error)
-	// Winners has one for each partition, in order.
+	// Winners gives the winner of each partition, in order.
 	Winners() ([]Winner, error)
 	End(result []byte) error
 }
@@ -51,7 +52,8 @@ func (o *Output) NewWrite(self *gavelv1.Writer, stage Stage) *Write {
 	return &Write{Output: o, stage: stage, self: self, staging: s, payloads: payloads{o.store, s.dir}, names: names{}}
 }
 
-// AttemptDir makes the empty local directory in which an attempt writes. The same path with any suffix is free too.
+// AttemptDir makes the empty local directory in which an attempt writes. The attempt may also use that path with any suffix
+// added.
 func (w *Write) AttemptDir(attempt string) (string, error) {
 	dir, err := w.store.attemptDir(w.staging, attempt)
 	if absent(err) {
@@ -102,10 +104,11 @@ func (w *Write) CheckWinners(ctx context.Context, winners []Winner, byContent bo
 		if manifests[i], lost[i] = w.payloads.decodeManifest(ctx, winner); lost[i] != nil && !errors.Is(lost[i], ErrMissing) {
 			return nil, lost[i]
 		}
-		// On S3, what another job has written since would win over the upload. On a file system, that job may yet sweep
-		// the files. The first release's manifests have no claim.
+		// A manifest from before the current claim means that another job has owned the output since. On S3, that job's
+		// writes would win over the upload. On a file system, that job may yet sweep the files. The first release's
+		// manifests have no claim.
 		if claim := manifests[i].GetClaim(); lost[i] == nil && claim != w.staging.claim && (claim != 0 || w.inBucket()) {
-			lost[i] = errors.New("another job has had the output since")
+			lost[i] = errors.New("another job has owned the output since the task committed")
 		}
 		for _, file := range manifests[i].GetFiles() {
 			files = append(files, winnersFile{i, file})
@@ -132,7 +135,7 @@ func (w *Write) CheckWinners(ctx context.Context, winners []Winner, byContent bo
 // Sweep discards all that the writer has staged. Its stage must have stopped.
 func (w *Write) Sweep(ctx context.Context, published bool) error {
 	if !published {
-		// The next job will carry out what is logged.
+		// If the log ends with this writer's publish or mark, the next job will carry it out, and needs the staged files.
 		if last, err := w.log.last(ctx); err != nil || proto.Equal(last.GetWriter(), w.self) && !last.is(kindClaim) {
 			return err
 		}
@@ -140,7 +143,8 @@ func (w *Write) Sweep(ctx context.Context, published bool) error {
 	return w.store.sweep(ctx, w.staging, allClaims)
 }
 
-// SweepIfEvicted discards what the writer staged before another job took the output, if one has, and then says so with ErrOccupied.
+// SweepIfEvicted checks whether another job has taken the output. If so, it discards what this writer staged before that,
+// and fails with ErrOccupied.
 func (w *Write) SweepIfEvicted(ctx context.Context) error {
 	last, err := w.log.last(ctx)
 	if err != nil || last.number == 0 || proto.Equal(last.GetWriter(), w.self) {
@@ -152,7 +156,7 @@ func (w *Write) SweepIfEvicted(ctx context.Context) error {
 	return w.checkOwner(last.GetWriter(), w.self)
 }
 
-// Claimed tells whether the output has been this writer's, as far as this driver has seen.
+// Claimed tells whether this driver has seen the writer's claim on the output. Another job may have taken the output since.
 func (w *Write) Claimed() bool { return w.staging.claim > 0 }
 
 // Close removes this driver's local scratch files.
