@@ -1,4 +1,4 @@
-// Command gavel-jepsen runs a Gavel cluster under faults, and checks that it keeps its promise.
+// Command gavel-jepsen runs a Gavel cluster under faults, and checks that what its clients saw is correct.
 package main
 
 import (
@@ -47,8 +47,8 @@ func newRoot() *cobra.Command {
 	options, flags := suite.Options{Progress: os.Stderr}, root.Flags()
 	flags.StringVar(&options.Dir, "out", "", "a new or empty `DIR`ectory (required)")
 	flags.DurationVar(&options.Time, "time", 30*time.Second, "how long to inject faults")
-	flags.Uint64Var(&options.Seed, "seed", 0, "fixes the order of the faults (default: a random one)")
-	flags.StringSliceVar(&options.Workloads, "workloads", suite.Workloads(), "the clients to run; there is also "+suite.S3Workload+", which needs SeaweedFS's weed")
+	flags.Uint64Var(&options.Seed, "seed", 0, "determines the order of the faults (default: a random one)")
+	flags.StringSliceVar(&options.Workloads, "workloads", suite.Workloads(), "the clients to run; there is also "+suite.S3Workload+", which needs SeaweedFS's weed program")
 	flags.StringSliceVar(&options.Faults, "faults", nil, "the faults to inject (default: all)")
 	flags.BoolVar(&options.Secure, "secure", false, "turn on TLS, tokens and encrypted gossip")
 	netns := flags.Bool("netns", false, "run in a new network namespace, and cut links with nftables; needs root, unshare, ip and nft")

@@ -18,18 +18,18 @@ func newAgentCommand() *cobra.Command {
 	var cloud, drainFile string
 	command := &cobra.Command{
 		Use:   "agent --join A,B,C [--host NAME] [--bind HOST:PORT] [flags]",
-		Short: "Speak for this host: announce that it is leaving, and let its death be noticed",
-		Long: `Speak for this host: announce that it is leaving, and let its death be noticed.
+		Short: "Run this host's agent, which tells the servers that the host is alive, or is leaving",
+		Long: `Run this host's agent, which tells the servers that the host is alive, or is leaving.
 
-If the agent dies, its host is lost. If it is stopped by a signal, a host that was decommissioning is
-decommissioned, and any other stays as it is.`,
+If the agent dies, its host is lost. If the agent is stopped by a signal, a host that was decommissioning
+becomes decommissioned, and a host in any other state stays as it is.`,
 		Example:               "  gavel agent --credentials /etc/gavel/agent --bind w1.example:7602 --join a.example:7600,b.example:7600,c.example:7600 --drain-file /run/gavel.drain",
 		Args:                  usage(cobra.NoArgs),
 		DisableFlagsInUseLine: true,
 	}
 	flags := command.Flags()
 	flags.Var((*nonEmpty)(&config.Host), "host", "the `NAME` by which drivers know this machine (default: its host name)")
-	flags.Var(&addressList{addresses: &config.Aliases}, "alias", "another `NAME` or address by which drivers may know it; repeat the flag, or separate several with commas")
+	flags.Var(&addressList{addresses: &config.Aliases}, "alias", "another `NAME` or address by which drivers may know this machine; repeat the flag, or separate several with commas")
 	flags.Var((*nonEmpty)(&config.Bind), "bind", "gossip's `HOST:PORT`, TCP and UDP (default: a free port on loopback)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this agent (default: the bound one)")
 	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers (required)")
@@ -37,7 +37,7 @@ decommissioned, and any other stays as it is.`,
 	flags.Var((*nonEmpty)(&cloud), "notice", "watch this `CLOUD`'s metadata service: ec2, gce or azure")
 	flags.Var((*nonEmpty)(&metadata.URL), "notice-url", "with --notice: the metadata service's `URL` (default: the cloud's own)")
 	flags.DurationVar(&metadata.Lead, "notice-lead", notice.DefaultLead, "with --notice: how long before a scheduled event its notice begins")
-	flags.BoolVar(&metadata.Rebalance, "notice-rebalance", false, "with --notice ec2: take a rebalance recommendation for a notice")
+	flags.BoolVar(&metadata.Rebalance, "notice-rebalance", false, "with --notice ec2: treat a rebalance recommendation as a notice")
 	flags.DurationVar(&metadata.PreemptionTimeout, "notice-preemption", notice.DefaultPreemptionTimeout, "with --notice gce: how long this machine has once it is preempted")
 	flags.Var((*nonEmpty)(&drainFile), "drain-file", "give notice for as long as a file is at `PATH`")
 	addCredentials(flags, &config.Credentials)

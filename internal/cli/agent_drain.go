@@ -21,15 +21,15 @@ func newDrainCommand() *cobra.Command {
 		Short: "Tell this host's agent that the host is leaving",
 		Long: `Tell this host's agent that the host is leaving, by writing the file that the agent watches.
 
-It suits a shutdown script or a preStop hook. Only --wait asks the servers.`,
+It suits a shutdown script or a preStop hook. It contacts the servers only with --wait.`,
 		Example:               "  gavel agent drain --drain-file /run/gavel.drain --timeout 5m --reason shutdown --wait --servers a.example:7600",
 		Args:                  usage(cobra.NoArgs),
 		DisableFlagsInUseLine: true,
 	}
 	flags := command.Flags()
 	flags.StringVar(&path, "drain-file", "", "the `PATH` that the agent watches (required)")
-	flags.Var(&timeout, "timeout", "how long running tasks may take: a duration, 0, or never (default: 1h)")
-	flags.StringVar(&reason, "reason", "", "`TEXT` for people who list the hosts")
+	flags.Var(&timeout, "timeout", "how long the drain may last: a duration, 0, or never (default: 1h)")
+	flags.StringVar(&reason, "reason", "", "`TEXT` to show in the list of hosts")
 	flags.BoolVar(&cancel, "cancel", false, "remove the file, which withdraws the notice")
 	flags.BoolVar(&wait, "wait", false, "block until the host is gone")
 	flags.Var((*nonEmpty)(&host), "host", "with --wait: the agent's --host `NAME` (default: this machine's host name)")
@@ -44,7 +44,7 @@ It suits a shutdown script or a preStop hook. Only --wait asks the servers.`,
 		case cancel:
 			return cancelDrain(command, path)
 		}
-		// The file comes first: the host is leaving even if the wait cannot begin.
+		// Write the file first: the host is leaving even if the servers cannot be reached for the wait.
 		if err := hostctl.WriteDrainFile(path, protocol.DurationOr(timeout.value, notice.DefaultTimeout), reason); err != nil {
 			return err
 		}

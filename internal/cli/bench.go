@@ -15,7 +15,7 @@ import (
 const (
 	maxBenchCallers = 16384
 	maxBenchClients = 1024
-	// benchPartitions keeps its share of the quota under 200 MB.
+	// benchPartitions keeps the benchmark job's share of the quota under 200 MB.
 	benchPartitions = 1_000_000
 	// maxBenchTime bounds the memory for latencies.
 	maxBenchTime = 5 * time.Minute
@@ -28,7 +28,7 @@ func newBenchCommand() *cobra.Command {
 		Long: `Measure how many commits a second a cluster decides, and how long each takes.
 
 Callers commit partitions of a new job, one call at a time each, with manifests of 100 bytes. A tenth of the partitions
-are contested. The winners are read back and checked, and the job is removed. It takes up to 200 MB of the quota, and
+get competing commits. The winners are read back and checked, and the job is removed. It takes up to 200 MB of the quota, and
 slows other jobs while it runs.`,
 		Example: "  gavel bench --servers a.example:7600,b.example:7600,c.example:7600 --callers 1024",
 		Args:    usage(cobra.NoArgs),

@@ -28,7 +28,7 @@ func newCleanCommand() *cobra.Command {
 		Use:   "clean LOCATION...",
 		Short: "List what jobs have left in directories or on S3, and remove what none needs",
 		Long: "Lists the staging, saved shuffles and pending uploads under each LOCATION, a directory or s3://BUCKET/PREFIX, and says whether a job needs them.\n" +
-			"It changes nothing without --remove. Spark's staging is beside its output, so give the directory above that.",
+			"It changes nothing without --remove. Spark's staging is beside its output, so give the output's parent directory.",
 		Example: "  gavel clean out\n  gavel clean --servers a:7600,b:7600,c:7600 --remove /warehouse s3://bucket/warehouse",
 		Args:    usage(cobra.MinimumNArgs(1)),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -37,9 +37,9 @@ func newCleanCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.BoolVar(&c.options.Remove, "remove", false, "remove what is unneeded; without it, this is a dry run")
-	flags.BoolVar(&c.options.GiveUp, "give-up", false, "give up the commits of each interrupted gavel run that had no servers, unless it has begun to publish")
-	flags.StringVar(&c.options.WorkDir, "work-dir", "", "for S3: the local `DIR` that the jobs were given (default: gavel in your cache directory)")
-	flags.Var(&addressList{addresses: &c.servers}, "servers", "the cluster that ran the jobs; without it, only those of gavel run with no servers are judged")
+	flags.BoolVar(&c.options.GiveUp, "give-up", false, "discard the commits of each interrupted gavel run that had no servers, unless that run has begun to publish")
+	flags.StringVar(&c.options.WorkDir, "work-dir", "", "the local `DIR` that the jobs were given as their --work-dir (default for S3: gavel in your cache directory)")
+	flags.Var(&addressList{addresses: &c.servers}, "servers", "the cluster that ran the jobs; without it, only the leftovers of a gavel run that had no servers are judged")
 	addCredentials(flags, &c.credentials)
 	flags.DurationVar(&c.timeout, "connect-timeout", 20*time.Second, "how long to wait for an answer")
 	flags.BoolVar(&c.json, "json", false, "print JSON")

@@ -14,8 +14,8 @@ const (
 	gcTuningPause = 100 * time.Millisecond
 )
 
-// tuneCollector lets garbage grow with what a collection has to scan, not with the whole heap. Most of a server's is
-// slots, which need no scanning, and Go would otherwise take twice their memory.
+// tuneCollector lets garbage grow in proportion to the memory that a collection has to scan, not to the whole heap. Most of
+// a server's heap is slots, which need no scanning, and by default Go would let the heap grow to twice their size.
 func tuneCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
@@ -25,7 +25,7 @@ func tuneCollector(ctx context.Context) {
 		metrics.Read(heap)
 		live, scanned := max(heap[0].Value.Uint64(), 1), heap[1].Value.Uint64()
 		percent := int(min(1+100*max(garbageBytes, scanned)/live, maxGCPercent))
-		if 4*percent < 3*inForce || 3*percent > 4*inForce { // Each change stops the world.
+		if 4*percent < 3*inForce || 3*percent > 4*inForce { // Skip small changes, since each one stops the world.
 			debug.SetGCPercent(percent)
 			inForce = percent
 		}

@@ -14,10 +14,10 @@ import (
 
 func newCredentialsCommand() *cobra.Command {
 	command := newGroup("credentials", "Make a secured cluster's certificates, keys and tokens")
-	command.Long = command.Short + ".\n\nEach holder gets a directory, which it names with --credentials. These commands ask no server."
+	command.Long = command.Short + ".\n\nEach holder gets a directory, which it names with --credentials. These commands contact no server."
 	command.AddCommand(newCredentialsInitCommand(), newCredentialsServerCommand(), newCredentialsTokenCommand(), &cobra.Command{
 		Use:   "show DIR",
-		Short: "Show a token's id, role and expiry, or a server's expiry",
+		Short: "Show a token's id, role and expiry, or when a server's certificate expires",
 		Args:  usage(cobra.ExactArgs(1)),
 		RunE: func(command *cobra.Command, args []string) error {
 			if server, err := credentials.Open(args[0], credentials.Server, nil); err == nil {
@@ -39,8 +39,8 @@ const hostsHelp = "Gavel's own clients accept the certificate at any address. Br
 func newCredentialsInitCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "init DIR [HOST...]",
-		Short:   "Make a cluster's authority, its servers' credentials and an administrator's",
-		Long:    "Make a cluster's authority, its servers' credentials and an administrator's, in a new directory.\n\n" + hostsHelp,
+		Short:   "Make a cluster's certificate authority, and credentials for its servers and an administrator",
+		Long:    "Make a cluster's certificate authority, and credentials for its servers and an administrator, in a new directory.\n\n" + hostsHelp,
 		Example: "  gavel credentials init keys a.example b.example c.example",
 		Args:    usage(cobra.MinimumNArgs(1)),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -49,7 +49,7 @@ func newCredentialsInitCommand() *cobra.Command {
 				return err
 			}
 			return printTable(command.OutOrStdout(), [][]any{
-				{filepath.Join(args[0], credentials.AuthorityDir), "issues all the others: keep it safe, and off the servers"},
+				{filepath.Join(args[0], credentials.AuthorityDir), "issues all other credentials: keep it safe, and off the servers"},
 				{filepath.Join(args[0], credentials.ServerDir), "is for each server's --credentials, and lasts a year"},
 				{filepath.Join(args[0], credentials.AdminDir), "is for your own --credentials; its token's id is " + admin.ID},
 			})
@@ -85,7 +85,7 @@ func newCredentialsServerCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "server --authority DIR --out DIR [HOST...]",
 		Short: "Make or renew a server's credentials",
-		Long:  "Make or renew a server's credentials. A renewal keeps the shared keys, and the hosts unless you give some.\nA running server picks it up by itself.\n\n" + hostsHelp,
+		Long:  "Make or renew a server's credentials. A renewal keeps the shared keys, and also the HOSTs unless you give new ones.\nA running server loads the renewed credentials by itself.\n\n" + hostsHelp,
 	}
 	flags := addIssuingFlags(command, credentials.ServerValidity, "how long the certificate lasts")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -108,7 +108,7 @@ func newCredentialsTokenCommand() *cobra.Command {
 		Short: "Make a client's or an agent's credentials",
 		Long: `Make a client's or an agent's credentials.
 
-  read    looks at everything, and changes nothing
+  read    reads everything, and changes nothing
   agent   gives and withdraws notices for any host, and gets the gossip key
   driver  runs jobs: any, or those whose names start with --prefix
   admin   does anything`,
@@ -130,7 +130,7 @@ func newCredentialsTokenCommand() *cobra.Command {
 			return err
 		}
 		if printGrant(command.OutOrStdout(), flags.out, grant); replaced != nil {
-			fmt.Fprintf(command.OutOrStdout(), "It replaces %s, which still works until it expires or is revoked.\n", cell(replaced.ID))
+			fmt.Fprintf(command.OutOrStdout(), "It replaces token %s, which still works until it expires or is revoked.\n", cell(replaced.ID))
 		}
 		return nil
 	}
@@ -138,7 +138,7 @@ func newCredentialsTokenCommand() *cobra.Command {
 }
 
 func printServer(to io.Writer, dir string, until time.Time) {
-	fmt.Fprintf(to, "%s is a server's, until %s.\n", cell(dir), until.UTC().Format(time.RFC3339))
+	fmt.Fprintf(to, "%s has a server's credentials, valid until %s.\n", cell(dir), until.UTC().Format(time.RFC3339))
 }
 
 func printGrant(to io.Writer, dir string, grant *credentials.Grant) {

@@ -64,7 +64,7 @@ func serveDev(command *cobra.Command, dataDir string, addresses []string, logger
 	defer stop()
 	var nodes []*cluster.Node
 	defer func() {
-		logger.SetLevel(hclog.Off) // Each would report the loss of the others.
+		logger.SetLevel(hclog.Off) // Each server would log the loss of the others.
 		for _, node := range nodes {
 			err = errors.Join(err, node.Close())
 		}

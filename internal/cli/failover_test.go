@@ -20,7 +20,7 @@ import (
 
 const sourceFiles = 200
 
-// sources is a job over files of Go's own source, and what a plain loop makes of them.
+// sources is the input of a job that sorts files of Go's own source, with the output that a plain loop gives.
 type sources struct {
 	inputs []string
 	want   map[string]string
@@ -104,7 +104,7 @@ func (j *sortJob) ran(name string) []string {
 	return strings.Fields(string(data))
 }
 
-// requireDone holds the output to the plain loop's.
+// requireDone waits for the run, and checks that its output equals the plain loop's.
 func (j *sortJob) requireDone(p *testcluster.Process) {
 	require.Zero(j.t, p.Wait(), p.Stderr())
 	got := testcluster.ReadFiles(j.t, filepath.Join(j.dir, "out"))
@@ -125,7 +125,8 @@ func (j *sortJob) requireResumed(first *testcluster.Process, holdAt string) {
 	}
 }
 
-// atEachHoldPoint keeps to one point among the tasks and one in publishing with -short, which is for the race detector.
+// atEachHoldPoint runs a test at every hold point. With -short, which is for the race detector, it uses only one point
+// among the tasks and one in publishing.
 func atEachHoldPoint(t *testing.T, test func(t *testing.T, holdAt string)) {
 	for _, holdAt := range holdPoints {
 		if testing.Short() && !strings.HasPrefix(holdAt, "100 ") {

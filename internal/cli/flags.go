@@ -32,7 +32,7 @@ func (l *addressList) Set(text string) error {
 	}
 	*l.addresses = append(*l.addresses, splitList(text)...)
 	if len(*l.addresses) == 0 {
-		// Most likely an unset shell variable. Taken as no flag, it would quietly make a cluster of one.
+		// The cause is most likely an unset shell variable. Treating that as no flag would quietly make a cluster of one.
 		return fmt.Errorf("no address was given")
 	}
 	return nil
@@ -42,7 +42,8 @@ func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-// nonEmpty is a string whose absence means something else, which an unset shell variable must not ask for.
+// nonEmpty is a string flag that refuses "". Leaving the flag out has a meaning of its own, which an unset shell variable
+// must not select by accident.
 type nonEmpty string
 
 func (s *nonEmpty) Type() string   { return "string" }
@@ -81,7 +82,7 @@ func (t *timeoutFlag) Set(text string) error {
 	return nil
 }
 
-// keepFlag refuses 0, which some would mean as "not at all" and some as "forever".
+// keepFlag is how long to remember something. It refuses 0, which some users would mean as "not at all" and some as "forever".
 type keepFlag time.Duration
 
 func (k *keepFlag) Type() string   { return "duration" }

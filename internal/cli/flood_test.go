@@ -41,7 +41,7 @@ func BenchmarkFlood(b *testing.B) {
 	defer stop()
 	var answered, refused atomic.Int64
 	var callers sync.WaitGroup
-	// It goes through the log, and leaves nothing in the state.
+	// This call goes through the Raft log, but leaves nothing in the state.
 	calls := []*gavelv1.Call{protocol.NewCall(&gavelv1.CommitRequest{Job: "none", Stage: "s", Attempt: &gavelv1.Attempt{Epoch: 1}, Manifest: make([]byte, floodManifest)})}
 	for range floodCallers {
 		callers.Go(func() {

@@ -47,7 +47,7 @@ func (r *remote) printHistory(ctx context.Context, c *client.Client, to io.Write
 	return err
 }
 
-// indented keeps a task's error from passing for an event, or driving the terminal.
+// indented keeps the lines of a task's error from looking like events, and escapes its control characters.
 func indented(text string) string {
 	return strings.ReplaceAll(printable(text), "\n", "\n    | ")
 }

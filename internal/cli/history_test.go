@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// failOnB is a task whose error has what could pass for an event, and a terminal's escape.
+// failOnB is a task whose error has a line that looks like an event, and a terminal's escape sequence.
 var failOnB = []string{"a", "b", "--", "sh", "-c", `[ "$1" = a ] || [ -e fixed ] || { printf 'bad row\n2026-01-01 00:00:00  \033[2J' >&2; exit 3; }`, "sh", "{}"}
 
 func withoutTimes(text string) string {

@@ -26,8 +26,8 @@ func newHostCommand() *cobra.Command {
 
 func (h hostCommands) list() *cobra.Command {
 	var job string
-	command := &cobra.Command{Use: "list", Short: "List the hosts, and all that bars them", Args: usage(cobra.NoArgs)}
-	command.Flags().Var((*nonEmpty)(&job), "job", "apply the settings and bars of the job of this `NAME`")
+	command := &cobra.Command{Use: "list", Short: "List the hosts, and why any are blacklisted", Args: usage(cobra.NoArgs)}
+	command.Flags().Var((*nonEmpty)(&job), "job", "show the hosts as the job of this `NAME` sees them, with its settings and exclusions")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		return h.withHosts(nil, func(c hostctl.Cluster) error {
 			list, err := c.List(command.Context(), job)
@@ -48,8 +48,8 @@ func (h hostCommands) decommission() *cobra.Command {
 	var wait bool
 	command := h.command("decommission HOST...", "Give notice that hosts are leaving: no new tasks, while running ones finish")
 	flags := command.Flags()
-	flags.Var(&timeout, "timeout", "how long running tasks may take, from this source's first notice: a duration, 0, or never (default: 1h)")
-	flags.StringVar(&request.Reason, "reason", "", "`TEXT` for people who list the hosts")
+	flags.Var(&timeout, "timeout", "how long the drain may last, from this source's first notice: a duration, 0, or never (default: 1h)")
+	flags.StringVar(&request.Reason, "reason", "", "`TEXT` to show in the list of hosts")
 	flags.Var((*nonEmpty)(&request.Source), "source", "the `NAME` of whoever gives the notice (default: operator)")
 	flags.BoolVar(&wait, "wait", false, "block until the hosts are gone")
 	command.RunE = h.change(func(ctx context.Context, c hostctl.Cluster, names []string) (hostctl.Outcome, error) {
@@ -58,7 +58,7 @@ func (h hostCommands) decommission() *cobra.Command {
 		if err != nil || !wait {
 			return outcome, err
 		}
-		explainNames(command.ErrOrStderr(), outcome) // Not only after the wait.
+		explainNames(command.ErrOrStderr(), outcome) // Warn now, since the wait may be long.
 		names = nil
 		for _, host := range outcome.Hosts { // Some may have been named by an alias.
 			names = append(names, host.GetHost())
@@ -86,10 +86,10 @@ func (h hostCommands) exclude() *cobra.Command {
 	var timeout timeoutFlag
 	command := h.command("exclude HOST...", "Keep new tasks off hosts that are not leaving. Their outputs stay")
 	flags := command.Flags()
-	flags.Var((*nonEmpty)(&request.Job), "job", "bar only the job of this `NAME` (default: every job)")
-	flags.Var((*nonEmpty)(&request.Executor), "executor", "bar only the executor of this `NAME` (default: the whole host)")
-	flags.Var(&timeout, "timeout", "how long the bar lasts: a duration, or never (default: never; with --job, 1h)")
-	flags.StringVar(&request.Reason, "reason", "", "`TEXT` for people who list the hosts")
+	flags.Var((*nonEmpty)(&request.Job), "job", "exclude the hosts only for the job of this `NAME` (default: every job)")
+	flags.Var((*nonEmpty)(&request.Executor), "executor", "exclude only the executor of this `NAME` (default: the whole host)")
+	flags.Var(&timeout, "timeout", "how long the exclusion lasts: a duration, or never (default: never; with --job, 1h)")
+	flags.StringVar(&request.Reason, "reason", "", "`TEXT` to show in the list of hosts")
 	command.RunE = h.change(func(ctx context.Context, c hostctl.Cluster, names []string) (hostctl.Outcome, error) {
 		request.Timeout = timeout.value
 		return c.Exclude(ctx, names, request)
@@ -99,9 +99,9 @@ func (h hostCommands) exclude() *cobra.Command {
 
 func (h hostCommands) include() *cobra.Command {
 	var job, executor string
-	command := h.command("include HOST...", "Lift the bar that has the same --job and --executor")
-	command.Flags().Var((*nonEmpty)(&job), "job", "lift the bar on the job of this `NAME` (default: the bar on every job)")
-	command.Flags().Var((*nonEmpty)(&executor), "executor", "lift the bar on the executor of this `NAME` (default: the bar on the whole host)")
+	command := h.command("include HOST...", "Lift the exclusion that has the same --job and --executor")
+	command.Flags().Var((*nonEmpty)(&job), "job", "lift the exclusion for the job of this `NAME` (default: the one for every job)")
+	command.Flags().Var((*nonEmpty)(&executor), "executor", "lift the exclusion of the executor of this `NAME` (default: that of the whole host)")
 	command.RunE = h.change(func(ctx context.Context, c hostctl.Cluster, names []string) (hostctl.Outcome, error) {
 		outcome, err := c.Include(ctx, names, job, executor)
 		warnOfBars(command.ErrOrStderr(), outcome.Hosts)
@@ -134,7 +134,8 @@ func (h hostCommands) change(do func(context.Context, hostctl.Cluster, []string)
 	}
 }
 
-// hostNames takes a,b as two hosts, as --servers does. As one name, it would drain nothing and report success.
+// hostNames reads a,b as two hosts, as --servers does. If it were read as one name, the command would drain nothing and
+// report success.
 func hostNames(args []string) (names []string) {
 	for _, name := range splitList(strings.Join(args, ",")) {
 		names = append(names, protocol.HostName(name))
@@ -159,7 +160,7 @@ func (h hostCommands) completeName(command *cobra.Command, args []string, prefix
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// warnings lets the client say that the servers are silent, during a wait that has no end of its own.
+// warnings gives the client a logger, so that it can report servers that do not answer during a wait that has no time limit.
 func warnings(command *cobra.Command) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, Output: command.ErrOrStderr()})
 }

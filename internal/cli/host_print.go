@@ -17,7 +17,7 @@ import (
 const waitsInTable = 3
 
 func printHosts(to io.Writer, hosts []*gavelv1.Host) error {
-	rows := [][]any{{"HOST", "STATE", "DEADLINE", "GENERATION", "AGENT", "SCHEDULABLE", "BARRED BY"}}
+	rows := [][]any{{"HOST", "STATE", "DEADLINE", "GENERATION", "AGENT", "SCHEDULABLE", "BLACKLISTED BY"}}
 	for _, host := range hosts {
 		agent := "-"
 		if host.GetAgentState() != gavelv1.AgentState_AGENT_STATE_UNSPECIFIED {
@@ -65,7 +65,8 @@ func countdown(host *gavelv1.Host) string {
 	return fmt.Sprintf("%s (in %v)", localTime(deadline), max(time.Until(deadline), 0).Round(time.Second))
 }
 
-// causes names each with what it takes to lift it: a notice's source, or a bar's job and executor.
+// causes lists why a host is blacklisted. It names what an operator needs to lift each cause: a notice's source, or a bar's
+// job and executor.
 func causes(host *gavelv1.Host) string {
 	var all []string
 	for _, e := range host.GetExclusions() {
@@ -112,7 +113,7 @@ func because(reason string) string {
 func warnOfBars(to io.Writer, hosts []*gavelv1.Host) {
 	for _, host := range hosts {
 		if len(host.GetExclusions()) > 0 {
-			fmt.Fprintf(to, "gavel: warning: %s is still barred by: %s\n", cell(host.GetHost()), causes(host))
+			fmt.Fprintf(to, "gavel: warning: %s is still blacklisted by: %s\n", cell(host.GetHost()), causes(host))
 		}
 	}
 }
@@ -131,11 +132,12 @@ func warnOfUnknown(to io.Writer, names []string) {
 		quoted = append(quoted, strconv.Quote(name))
 	}
 	if len(quoted) > 0 {
-		fmt.Fprintf(to, "gavel: warning: the cluster had never heard of %s. A name must be the one that drivers use.\n", brief.List(quoted, ", ", hostctl.ShownInWarning))
+		fmt.Fprintf(to, "gavel: warning: the cluster had never heard of %s. Name each host as drivers do.\n", brief.List(quoted, ", ", hostctl.ShownInWarning))
 	}
 }
 
-// showWaits prints a host's line only when it has changed, so it has a date and no countdown.
+// showWaits prints a host's line only when the line has changed. So the line gives the deadline as a date, and not as a
+// countdown.
 func showWaits(to io.Writer) func([]*gavelv1.Host) {
 	last := map[string]string{}
 	return func(hosts []*gavelv1.Host) {

@@ -55,7 +55,7 @@ Other sources' notices stay. If the file or the ResourceManager cannot be read, 
 		return h.withHosts(nil, func(c hostctl.Cluster) error {
 			if watch {
 				c.Follow(command.Context(), source, interval, logs.logger(command.ErrOrStderr()), func(outcome hostctl.Outcome) {
-					_ = h.printSync(command, source.Name, outcome) // Syncing matters more than telling of it.
+					_ = h.printSync(command, source.Name, outcome) // A failure to print must not stop the syncing.
 				})
 				return nil
 			}

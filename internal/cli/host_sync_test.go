@@ -15,7 +15,7 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// save replaces a file in one step. It is dated in the past, so that no sync waits for it to rest.
+// save replaces a file in one step. It dates the file in the past, so that "host sync" does not wait for it to stop changing.
 func (s *site) save(name, content string) {
 	syscall.ForkLock.RLock() // Another test's child would hold the file open for writing, until its exec.
 	defer syscall.ForkLock.RUnlock()

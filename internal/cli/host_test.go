@@ -50,7 +50,7 @@ func (s *site) run(wantStatus int, args ...string) string {
 	return p.Stderr() + p.Stdout()
 }
 
-// states is as in "a:active b:lost".
+// states gives every host's state, as in "a:active b:lost".
 func (s *site) states() string {
 	list, err := s.client.ListAllHosts(testcluster.Context(s.t), &gavelv1.ListHostsRequest{})
 	require.NoError(s.t, err)
@@ -103,10 +103,10 @@ func TestHostDecommissionAndRecommission(t *testing.T) {
 	require.Zero(t, completion.Wait())
 	require.Regexp(t, `^b\nc\n:\d+\n$`, completion.Stdout())
 
-	require.Contains(t, s.run(0, "host", "recommission", "b", "--source", "operator"), "b is still barred by: notice from scaler\n")
+	require.Contains(t, s.run(0, "host", "recommission", "b", "--source", "operator"), "b is still blacklisted by: notice from scaler\n")
 	require.NotContains(t, s.run(0, "host", "recommission", "a", "b", "d\x1b"), "warning")
 	require.Contains(t, s.run(0, "host", "recommission", "typo"), `never heard of "typo"`)
-	s.run(0, "host", "decommission", "a") // Under the withdrawn notice's id, it would do nothing.
+	s.run(0, "host", "decommission", "a") // If this reused the withdrawn notice's id, it would do nothing.
 	require.Equal(t, "a:decommissioning b:active c:decommissioning d\x1b:active", statesOf(hostsPrinted(t, s.start("host", "list", "--json"))))
 }
 
@@ -124,8 +124,8 @@ func TestHostExcludeAndInclude(t *testing.T) {
 	require.Regexp(t, `\nb +active .* no +exclusion for job etl `, s.run(0, "host", "list", "--job", "etl"))
 	require.Contains(t, s.run(exitFailure, "host", "exclude", "a", "--job", "elt"), `there is no job "elt"`)
 
-	require.Contains(t, s.run(0, "host", "recommission", "a"), "a is still barred by: exclusion (bad disk)")
-	require.Contains(t, s.run(0, "host", "include", "a"), "a is still barred by: exclusion for job etl")
+	require.Contains(t, s.run(0, "host", "recommission", "a"), "a is still blacklisted by: exclusion (bad disk)")
+	require.Contains(t, s.run(0, "host", "include", "a"), "a is still blacklisted by: exclusion for job etl")
 	require.NotContains(t, s.run(0, "host", "include", "a", "b", "--job", "etl"), "warning")
 	s.run(0, "host", "include", "c", "--executor", "7")
 	require.NotContains(t, s.run(0, "host", "list"), "exclusion")

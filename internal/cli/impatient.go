@@ -10,7 +10,7 @@ import (
 // writePatience is how long, after a signal, a write may wait for a reader.
 const writePatience = time.Second
 
-// untilDone leaves behind a call that nothing can interrupt.
+// untilDone waits for a call that cannot be interrupted. If the context ends first, it returns and leaves the call running.
 func untilDone[T any](ctx context.Context, call func() (T, error)) (none T, _ error) {
 	var value T
 	done := make(chan error, 1)
@@ -31,7 +31,7 @@ func untilDone[T any](ctx context.Context, call func() (T, error)) (none T, _ er
 type impatientWriter struct {
 	ctx context.Context
 	to  io.Writer
-	// stuck is set once a write has been left behind.
+	// stuck is set once a write has been abandoned while it was still blocked.
 	stuck error
 }
 

@@ -16,7 +16,7 @@ import (
 type jobCommands struct {
 	*remote
 	force bool
-	// ofRun is the output directory of a run with no servers.
+	// ofRun is the value of --of-run: the output directory of a "gavel run" that had no servers.
 	ofRun string
 }
 
@@ -24,7 +24,7 @@ func newJobCommand() *cobra.Command {
 	command := newGroup("job", "List, show and delete a cluster's jobs")
 	j := &jobCommands{remote: addRemoteFlags(command, 10*time.Second)}
 	remove := j.command("delete NAME", "Forget a job and free its name. No file is touched", cobra.ExactArgs(1), j.delete)
-	remove.Flags().BoolVar(&j.force, "force", false, "fence its driver and give up its publishing, if need be")
+	remove.Flags().BoolVar(&j.force, "force", false, "delete it even if it has a live driver, which is fenced, or is in the middle of publishing")
 	command.AddCommand(
 		j.command("list [PREFIX]", "List the jobs", cobra.MaximumNArgs(1), j.list),
 		j.withRunFlag(j.command("show NAME", "Show a job, what it waits for, and its stages", j.nameOrRun, j.show)),

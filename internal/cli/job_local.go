@@ -20,7 +20,8 @@ func (j *jobCommands) withRunFlag(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-// nameOrRun runs before the variables are read, and one of those may give --of-run.
+// nameOrRun checks the arguments. Cobra calls it before the GAVEL_ variables are read, so it reads them itself: one may
+// give --of-run.
 func (j *jobCommands) nameOrRun(command *cobra.Command, args []string) error {
 	if ReadEnvironment(command.Flags()) == nil && j.ofRun != "" {
 		return cobra.MaximumNArgs(1)(command, args)
@@ -28,7 +29,7 @@ func (j *jobCommands) nameOrRun(command *cobra.Command, args []string) error {
 	return cobra.ExactArgs(1)(command, args)
 }
 
-// withRun opens the node that "gavel run" keeps in its output directory. With no name, it takes that node's one job.
+// withRun opens the embedded node that "gavel run" keeps in its output directory. If name is empty, it uses that node's only job.
 func (j *jobCommands) withRun(ctx context.Context, name string, do func(ctx context.Context, c *client.Client, name string) error) (err error) {
 	dataDir := filepath.Join(j.ofRun, driver.PrivateDir, "node")
 	if _, err := os.Stat(dataDir); err != nil {

@@ -94,7 +94,7 @@ func (s *servers) start(i int) {
 		"server", "--data-dir", s.dirs[i], "--bind", s.addresses[i], "--join", s.String(), "--expect", "3")
 }
 
-// leader waits until all three follow one.
+// leader waits until all three servers agree on a leader, and gives its index.
 func (s *servers) leader() (index int) {
 	s.t.Helper()
 	testcluster.WaitFor(s.t, "a leader with two followers", func() bool {

@@ -18,7 +18,7 @@ import (
 const memberPollInterval = 200 * time.Millisecond
 
 func newMemberCommand() *cobra.Command {
-	command := newGroup("member", "List and remove servers, and move the lead")
+	command := newGroup("member", "List and remove servers, and transfer leadership")
 	command.Long = command.Short + ".\n\nTo add a server, start it with --join on an empty directory. It votes once it has caught up."
 	remote := addRemoteFlags(command, 30*time.Second)
 	command.AddCommand(newMemberListCommand(remote), &cobra.Command{
@@ -37,7 +37,7 @@ func newMemberCommand() *cobra.Command {
 		},
 	}, &cobra.Command{
 		Use:   "transfer-leader [ID|ADDRESS]",
-		Short: "Have the leader hand over to this voter, or to any",
+		Short: "Transfer leadership to this voter, or to any voter",
 		Args:  usage(cobra.MaximumNArgs(1)),
 		RunE: func(command *cobra.Command, args []string) error {
 			return remote.with(command.Context(), func(ctx context.Context, c *client.Client) (err error) {
@@ -55,7 +55,7 @@ func newMemberCommand() *cobra.Command {
 	return command
 }
 
-// findMember leaves an id for the cluster to judge.
+// findMember turns an address into a member's id. It returns an id as it is, for the cluster to check.
 func findMember(ctx context.Context, c *client.Client, name string) (id string, _ error) {
 	if name == "" {
 		return "", usagef("the member's name is empty")
@@ -99,7 +99,7 @@ func newMemberListCommand(remote *remote) *cobra.Command {
 	return command
 }
 
-// awaitVoters also gives the last list that it saw when it gives up.
+// awaitVoters waits for that many healthy voters. If it gives up, it returns the last list that it saw along with the error.
 func awaitVoters(ctx context.Context, c *client.Client, wanted int) (last *gavelv1.ListMembersResponse, _ error) {
 	for ; ; time.Sleep(memberPollInterval) {
 		list, err := c.ListMembers(ctx, &gavelv1.ListMembersRequest{Fresh: wanted > 0})
@@ -127,6 +127,6 @@ func printMembers(to io.Writer, list *gavelv1.ListMembersResponse) error {
 		rows = append(rows, []any{m.GetId(), cmp.Or(m.GetAddress(), "-"), role, cmp.Or(m.GetVersion(), "-"), m.GetLevel(), cmp.Or(m.GetProblem(), "healthy")})
 	}
 	err := printTable(to, rows)
-	fmt.Fprintf(to, "\nThe cluster outlasts %s. Feature level %d is in force.\n", count(int(list.GetFailureTolerance()), "more failure"), list.GetClusterLevel())
+	fmt.Fprintf(to, "\nThe cluster can survive %s. Feature level %d is in force.\n", count(int(list.GetFailureTolerance()), "more failure"), list.GetClusterLevel())
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// printable escapes what could drive a terminal, in a message that may span lines.
+// printable escapes the characters that could control a terminal, in a message that may span lines.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -27,7 +27,7 @@ func printable(text string) string {
 	return out.String()
 }
 
-// cell shows a name as it is, or quoted if it could break a table or drive a terminal.
+// cell shows a name as it is, or quoted if it could break a table or control a terminal.
 func cell(name string) string {
 	if !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return strconv.Quote(name)

@@ -27,14 +27,14 @@ const (
 	shownStderrBytes = 4 << 10
 )
 
-// progress prints a run: a bar on a terminal, plain lines elsewhere.
+// progress prints a run's progress: a progress bar on a terminal, and plain lines elsewhere.
 type progress struct {
 	to         io.Writer
 	toTerminal bool
 
 	mu  sync.Mutex
 	bar *progressbar.ProgressBar
-	// nextLine is set while lines are due.
+	// nextLine is the timer for the next plain line. It is nil when no more lines are to be printed.
 	nextLine *time.Timer
 	tally
 }
@@ -44,11 +44,11 @@ type tally struct {
 	// started is zero until the earlier commits are known.
 	started                  time.Time
 	committed, failed, total int
-	// commits counts those of this process.
+	// commits counts only the commits that this process made.
 	commits int
 }
 
-// line takes the tasks that are left to go at the pace of those so far.
+// line describes the progress. Its estimate assumes that the remaining tasks go at the pace of this process's tasks so far.
 func (t tally) line(now time.Time) string {
 	line := fmt.Sprintf("%d/%d tasks committed", t.committed, t.total)
 	if t.failed > 0 {
@@ -68,7 +68,7 @@ func newProgress(ctx context.Context, to io.Writer) *progress {
 	return &progress{to: newImpatientWriter(ctx, to)}
 }
 
-// Write prints above the bar.
+// Write prints above the progress bar.
 func (p *progress) Write(text []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -92,7 +92,7 @@ func (p *progress) Standby(job, current string) {
 }
 
 func (p *progress) Watching(paths []string) {
-	fmt.Fprintf(p, "A result is kept unless its input changes, or one of these: %s. Add others with --depends-on.\n", printable(brief.List(paths, ", ", 20)))
+	fmt.Fprintf(p, "A task runs again if its input changes, or one of these: %s. Add others with --depends-on.\n", printable(brief.List(paths, ", ", 20)))
 }
 
 func (p *progress) Restarting(flag, why string) {
@@ -131,7 +131,7 @@ func (p *progress) start(committed, total int) {
 		progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionSetRenderBlankState(true))
 }
 
-// printLineAfter goes by the clock and not by commits, so that a run which is stuck says so too.
+// printLineAfter prints on a timer and not at each commit, so that a run that is stuck still reports.
 func (p *progress) printLineAfter(interval time.Duration) {
 	var timer *time.Timer
 	timer = time.AfterFunc(interval, func() {

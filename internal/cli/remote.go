@@ -48,7 +48,7 @@ func (r *remote) with(ctx context.Context, do func(context.Context, *client.Clie
 	return do(ctx, c)
 }
 
-// withHosts bounds each answer instead of the whole command, which may wait for hours. The logger may be nil.
+// withHosts applies the timeout to each answer and not to the whole command, which may wait for hours. The logger may be nil.
 func (r *remote) withHosts(logger hclog.Logger, do func(hostctl.Cluster) error) error {
 	if r.timeout <= 0 {
 		return usagef("--connect-timeout must be positive")

@@ -1,4 +1,4 @@
-// Package cli is the gavel command's flags and printing. Package jepsen runs it too.
+// Package cli has the gavel command's flags and printing. Package jepsen also uses it, to run the command.
 package cli
 
 import (
@@ -29,14 +29,14 @@ const (
 // Program is the command, with what it takes from its surroundings.
 type Program struct {
 	Stdout, Stderr io.Writer
-	// Clock is a server's. Nil is the system's.
+	// Clock is the clock of "gavel server". Nil means the system's.
 	Clock func() time.Time
 }
 
 // Run returns the exit status.
 func (p Program) Run(args []string) int {
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // As under nohup.
+	if !signal.Ignored(syscall.SIGHUP) { // It is ignored under nohup.
 		signals = append(signals, syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
@@ -72,7 +72,7 @@ func (p Program) newRoot() *cobra.Command {
 		Use:   "gavel",
 		Short: "Exactly-once output for batch jobs",
 		Long: "Gavel decides which attempt of a batch task commits its output, and remembers it when drivers and servers die.\n\n" +
-			"Every flag can also be set by a variable: --data-dir by GAVEL_DATA_DIR, and so on.",
+			"Every flag can also be set by an environment variable: --data-dir by GAVEL_DATA_DIR, and so on.",
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -92,12 +92,13 @@ func (p Program) newRoot() *cobra.Command {
 	return root
 }
 
-// newGroup is a command that only has others.
+// newGroup makes a command that has only subcommands.
 func newGroup(use, short string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: usage(cobra.NoArgs), RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
 }
 
-// ownVariable annotates a flag with its variable, where the usual one means something else to another command.
+// ownVariable is the annotation that gives a flag an environment variable of its own. It is for a flag whose usual variable
+// means something else to another command.
 const ownVariable = "variable"
 
 // ReadEnvironment sets the flags that were not given from their GAVEL_ variables.
@@ -117,7 +118,7 @@ func ReadEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// errLogged is a failure that must not be printed again, among lines of JSON.
+// errLogged stands for a failure that was already logged as JSON. Printing it again would put plain text among the JSON lines.
 var errLogged = errors.New("the failure was logged")
 
 // usageError is a mistake on the command line.

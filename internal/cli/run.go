@@ -23,12 +23,12 @@ func newRunCommand() *cobra.Command {
 		Short: "Run a command once for each input, with exactly-once output",
 		Long: `Run COMMAND once for each INPUT, on this machine, and publish the results in DIR.
 
-{} in an argument is the input's path; without it, the input is standard input. No shell is involved.
+{} in an argument is the input's path; without {}, the input is on standard input. No shell is involved.
 Standard output becomes DIR/part-00000 and so on, in input order. Files written under $GAVEL_TASK_DIR are
 published too. DIR/_SUCCESS comes last, and lists every file.
 
-Killed at any moment, the same command resumes, and runs no committed task again. With --incremental,
-inputs may also be added, edited or dropped, and only the new and the edited ones run.`,
+If a run is killed at any moment, the same command resumes it, and runs no committed task again.
+With --incremental, inputs may also be added, edited or dropped, and only the new and the edited ones run.`,
 		Example: `  gavel run --out counts docs/*.md -- wc -w
   gavel run --out packed --name '{name}.gz' logs/*.log -- gzip -c {}
   gavel run --out s3://bucket/counts docs/*.md -- wc -w
@@ -37,23 +37,23 @@ inputs may also be added, edited or dropped, and only the new and the edited one
 	}
 	flags := command.Flags()
 	flags.StringVar(&spec.Out, "out", "", "the output `DIR`ectory, or s3://BUCKET/PREFIX (required)")
-	flags.StringVar(&spec.WorkDir, "work-dir", "", "the local `DIR` in which tasks write; for S3 without --servers, the commits are kept there too")
+	flags.StringVar(&spec.WorkDir, "work-dir", "", "the local `DIR` in which tasks write; for S3 without --servers, the record of commits is kept there too")
 	flags.StringArrayVar(&lists, "inputs", nil, "read more inputs from `FILE`, one to a line; - is standard input (repeatable)")
-	flags.StringVar(&spec.Name, "name", run.DefaultName, "`TEMPLATE` for the name of each standard output: {index}, {name}, {stem}, {path}")
+	flags.StringVar(&spec.Name, "name", run.DefaultName, "`TEMPLATE` for naming the file of each task's standard output, with the fields {index}, {name}, {stem}, {path}")
 	flags.IntVar(&spec.Parallel, "parallel", runtime.GOMAXPROCS(0), "tasks to run at once")
-	flags.IntVar(&spec.Attempts, "attempts", driver.DefaultMaxAttempts, "how often a task may fail before the run stops")
+	flags.IntVar(&spec.Attempts, "attempts", driver.DefaultMaxAttempts, "how many times a task may fail before the run stops")
 	flags.DurationVar(&spec.Timeout, "timeout", 0, "end an attempt that has run this long, and count it as failed (variable: GAVEL_ATTEMPT_TIMEOUT)")
 	_ = flags.SetAnnotation("timeout", ownVariable, []string{"GAVEL_ATTEMPT_TIMEOUT"})
 	flags.BoolVar(&spec.KeepGoing, "keep-going", false, "try every input even after a task has failed, and list the failures")
 	flags.BoolVar(&spec.Incremental, "incremental", false, "update an earlier run's output, and keep the results of unchanged inputs")
-	flags.StringArrayVar(&spec.DependsOn, "depends-on", nil, "a file or directory whose edit makes --incremental run tasks again; {} in the `PATH` is the input's (repeatable)")
-	flags.BoolVar(&spec.EmptySuccess, "empty-success", false, "leave _SUCCESS empty, for readers that take it for data")
+	flags.StringArrayVar(&spec.DependsOn, "depends-on", nil, "a file or directory whose edit makes --incremental run tasks again; {} in the `PATH` stands for the input's path (repeatable)")
+	flags.BoolVar(&spec.EmptySuccess, "empty-success", false, "leave _SUCCESS empty, for readers that would read it as data")
 	flags.BoolVar(&spec.Speculate, "speculate", false, "near the end, give slow tasks a second attempt")
 	flags.BoolVar(&spec.Overwrite, "overwrite", false, "discard an earlier run that differs, and allow a DIR with other files")
-	flags.Var(&addressList{addresses: &spec.Servers}, "servers", "keep the commits on these servers, not under DIR/_gavel")
+	flags.Var(&addressList{addresses: &spec.Servers}, "servers", "keep the record of commits on these servers, not under DIR/_gavel")
 	flags.StringVar(&spec.Job, "job", "", "the job's `NAME` (default: from DIR's path)")
 	flags.BoolVar(&spec.Takeover, "takeover", false, "with --servers: replace a running copy, instead of waiting as its standby")
-	flags.DurationVar(&spec.TTL, "ttl", fsm.DefaultTTL, "with --servers: how long after this copy dies a standby takes over")
+	flags.DurationVar(&spec.TTL, "ttl", fsm.DefaultTTL, "with --servers: the lease, which is how long a standby waits after this copy falls silent")
 	flags.DurationVar(&spec.ConnectTimeout, "connect-timeout", 20*time.Second, "with --servers: how long to wait for their first answer")
 	addCredentials(flags, &spec.Credentials)
 	logs := addLogFlags(command, hclog.Warn)
@@ -78,7 +78,7 @@ inputs may also be added, edited or dropped, and only the new and the edited one
 		}
 		spec.Inputs, spec.Command = args[:dash:dash], args[dash:]
 		for _, list := range lists {
-			// A pipe may never end, and a signal must.
+			// Reading a pipe may block for ever, and a signal must still end the command.
 			listed, err := untilDone(command.Context(), func() ([]string, error) { return readList(list) })
 			if err != nil {
 				return fmt.Errorf("--inputs: %w", err)
@@ -114,8 +114,8 @@ func runAndReport(command *cobra.Command, spec run.Spec, logs *logging) error {
 	return nil
 }
 
-// addProcessors allows for threads that hold one of Go's processors while they wait: each start of a command does until
-// the kernel has run the child, and so does each short wait for the disk.
+// addProcessors raises GOMAXPROCS, to make up for threads that hold one of Go's processors while they wait. Starting a
+// command holds one until the kernel has run the child, and so does each short wait for the disk.
 func addProcessors(parallel int) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + min(parallel, maxExtraProcs))

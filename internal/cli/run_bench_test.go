@@ -16,7 +16,7 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// cost includes that of the tasks.
+// cost is a run's time, including that of its tasks.
 type cost struct{ elapsed, cpu time.Duration }
 
 // BenchmarkRunAgainstXargs runs 2,000 tasks of 10 ms under "xargs -P" and under "gavel run", in turns. Each input is
@@ -43,7 +43,7 @@ func BenchmarkRunAgainstXargs(b *testing.B) {
 		total.elapsed += time.Since(started)
 		total.cpu += command.ProcessState.UserTime() + command.ProcessState.SystemTime()
 	}
-	// All are removed together at the end, since ext4 with no journal is slow to make files just after many were deleted.
+	// The outputs are removed together at the end, since ext4 with no journal is slow to make files just after many were deleted.
 	outputs := b.TempDir()
 	for _, parallel := range []int{2, 4, 8, 16} {
 		b.Run(fmt.Sprint("parallel=", parallel), func(b *testing.B) {

@@ -178,7 +178,7 @@ func TestFinishedJobIsDoneThoughItsCommitsAreOutOfReach(t *testing.T) {
 	require.NoError(t, os.Remove(dir+"/shared/part-00001"))
 	require.Contains(t, run(exitFailure, "--out shared --job j --empty-success --servers "+forgetful+" a b"), "--overwrite")
 
-	// Root may write anything but a directory in a file's place.
+	// Permissions do not stop root, so a directory in the database's place is what makes the node impossible to open.
 	run(0, "--out out a b")
 	require.NoError(t, os.Remove(dir+"/out/_gavel/node/gavel.db"))
 	require.NoError(t, os.Mkdir(dir+"/out/_gavel/node/gavel.db", 0o777))

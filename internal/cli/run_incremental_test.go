@@ -183,7 +183,7 @@ func (m *choreModel) change() {
 	case kind == 2:
 		m.write(map[string]string{name: fmt.Sprintf("edit %04d\n", m.made)})
 		delete(m.settled, name)
-	default: // Few contents, so that some inputs have the same.
+	default: // Only a few contents are used, so that some inputs are equal.
 		name = fmt.Sprint("new", m.made)
 		m.write(map[string]string{name: fmt.Sprintf("rows %04d\n", m.random.IntN(3))})
 		m.inputs = slices.Insert(m.inputs, at, name)
@@ -316,7 +316,7 @@ func TestIncrementalRunDiscardsNoCommitThatItCannotKeep(t *testing.T) {
 	c := newChore(t)
 	c.write(map[string]string{"b": "corrupt\n"})
 	c.run(exitFailure, "--keep-going a b", "a b")
-	require.NoError(t, os.RemoveAll(c.dir+"/out/_gavel/_results")) // The first release kept none.
+	require.NoError(t, os.RemoveAll(c.dir+"/out/_gavel/_results")) // The first release kept no journal.
 	require.Contains(t, c.run(exitFailure, "--incremental a", ""), "Pass --overwrite to discard that run")
 	c.run(0, "--incremental --overwrite a", "a")
 }

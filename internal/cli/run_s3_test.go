@@ -80,7 +80,7 @@ func TestRunOnS3(t *testing.T) {
 	t.Run("clean", func(t *testing.T) { testCleanOnS3(t, server, address) })
 
 	for name, flags := range map[string][]string{"embedded": nil, "with servers": {"--servers", address, "--takeover"}} {
-		// At these, no upload is between its start and its record.
+		// At these steps every upload that has begun is also recorded, so a sweep finds them all.
 		for _, holdAt := range []string{"2 committed: partition", "1 publishing: sealed", "1 publishing: moved:", "1 publishing: logged the mark", "1 publishing: ended"} {
 			t.Run(name+"/"+holdAt, func(t *testing.T) {
 				t.Parallel()

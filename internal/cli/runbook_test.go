@@ -71,7 +71,8 @@ func (r *runbook) log(host string) string {
 	return string(text)
 }
 
-// run gives other names in place of the first block, and changes nothing else.
+// run runs the commands under a heading. It replaces the runbook's first block, which names the machines, and changes
+// nothing else.
 func (r *runbook) run(heading string) string {
 	r.t.Helper()
 	require.Len(r.t, r.blocks[heading], 1)
@@ -85,7 +86,7 @@ func (r *runbook) run(heading string) string {
 	return string(printed)
 }
 
-// destroy leaves a new machine of the same name.
+// destroy kills a machine's server and deletes its files, which leaves a new machine of the same name.
 func (r *runbook) destroy(host string) {
 	text, _ := os.ReadFile(r.path("machines/" + host + "/pid"))
 	if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {

@@ -26,7 +26,7 @@ func newServerCommand(clock func() time.Time) *cobra.Command {
 		Long: `Run a server. Without --join it is a cluster of one.
 
 For three servers, give each the same --join and --expect, and start them in any order.
-Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before it stops.`,
+Beyond loopback it needs --credentials. On SIGTERM, a leader transfers leadership before it stops.`,
 		Example:               "  gavel server --data-dir /var/lib/gavel --credentials /etc/gavel/server --bind a.example:7600 --join a.example:7600,b.example:7600,c.example:7600 --expect 3",
 		Args:                  usage(cobra.NoArgs),
 		DisableFlagsInUseLine: true,
@@ -38,15 +38,15 @@ Beyond loopback it needs --credentials. On SIGTERM, a leader hands over before i
 	flags.StringVar(&config.GossipBind, "gossip-bind", "", "gossip's `HOST:PORT`, TCP and UDP (default: the API's port + 2)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST` at which others reach this server (default: the bound one)")
 	flags.Var(&addressList{addresses: &config.Join}, "join", "the API addresses of the cluster's servers")
-	flags.IntVar(&config.Expect, "expect", 0, "how many servers found a new cluster (default: only join one that exists)")
-	flags.Var((*byteSize)(&config.QuotaBytes), "quota", "refuse new jobs, stages, grants and jobs' bars once the state is this large")
+	flags.IntVar(&config.Expect, "expect", 0, "how many servers must meet to form a new cluster (default: only join one that exists)")
+	flags.Var((*byteSize)(&config.QuotaBytes), "quota", "refuse new jobs, stages, grants and jobs' own exclusions once the state is this large")
 	flags.Var((*keepFlag)(&config.KeepFinished), "keep-finished", "how long a finished job is remembered, or forever")
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", cluster.DefaultElectionTimeout, "how long a leader may be silent before it is replaced")
 	flags.Var((*byteSize)(&config.SnapshotBytes), "snapshot-after", "replace the log with a snapshot once it is this large, and as large as the state")
 	flags.DurationVar(&config.LostAfter, "lost-after", cluster.DefaultLostAfter, "how long an agent may be silent before its host is lost")
 	flags.Var(&silentLostAfter, "silent-lost-after", "when most agents fall silent together: how long the servers must agree on that before the hosts are lost, or never")
 	flags.Var((*keepFlag)(&config.KeepAbandoned), "keep-abandoned", "how long an unfinished job is remembered with no driver and no change, or forever")
-	flags.Var((*keepFlag)(&config.KeepHosts), "keep-hosts", "how long a host is remembered with no change, live agent, bar or output, or forever")
+	flags.Var((*keepFlag)(&config.KeepHosts), "keep-hosts", "how long a host is remembered while it has no change, live agent, exclusion or output, or forever")
 	addCredentials(flags, &config.Credentials)
 	addInsecure(flags, &config.Insecure)
 	profile := flags.Bool("pprof", false, "serve Go's profiles to administrators, under /debug/pprof/")

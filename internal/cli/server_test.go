@@ -108,7 +108,7 @@ func TestKillingAllServersUnderLoadLosesNoAnsweredDecision(t *testing.T) {
 		stop()
 		load.Wait()
 
-		// The followers must know it all without the leader's disk.
+		// The followers must have every decision without the leader's disk.
 		for i, p := range s.processes {
 			if p.Kill(); i != leader {
 				s.start(i)
@@ -139,7 +139,7 @@ func TestMinorityAnswersNothingAndStatusSaysWhy(t *testing.T) {
 	s.processes[(leader+1)%3].Kill()
 	s.processes[(leader+2)%3].Kill()
 
-	// The one that is left still believes that it leads, and has the answers in memory.
+	// The remaining server still believes that it leads, and has the answers in memory.
 	var asking sync.WaitGroup
 	for method, body := range map[string]string{
 		"Commit":    `{"job":"j","stage":"s","partition":1,"attempt":{"epoch":1}}`,

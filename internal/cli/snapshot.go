@@ -24,17 +24,17 @@ func newSnapshotCommand() *cobra.Command {
 func newSaveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "save FILE",
-		Short: "Write a backup with every decision answered so far",
-		Long:  "Write a backup with every decision answered so far. Only a backup is replaced, and only by one that is whole, checked and synced.",
+		Short: "Write a backup with every decision that the cluster has answered so far",
+		Long:  "Write a backup with every decision that the cluster has answered so far.\nAn existing FILE is replaced only if it is a backup, and only once the new backup is complete, checked and synced.",
 		Args:  usage(cobra.ExactArgs(1)),
 	}
 	remote := addServerFlags(command, 20*time.Second)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if args[0] == "-" {
-			return usagef("give a file: a backup is checked before it counts, so it cannot go to standard output")
+			return usagef("give a file: a backup is checked after it is written, so it cannot go to standard output")
 		}
 		return remote.with(command.Context(), func(first context.Context, c *client.Client) error {
-			// Only the first answer is timed, since a large state takes long.
+			// The timeout applies only to this first answer, since saving a large state takes long.
 			if _, err := c.ListMembers(first, &gavelv1.ListMembersRequest{}); err != nil && client.Reason(err) != gavelv1.ErrorReason_ERROR_REASON_PERMISSION_DENIED {
 				return err
 			}
@@ -104,7 +104,7 @@ func newRecoverCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "recover --data-dir DIR",
 		Short: "Start again from one surviving server, once the quorum is lost for good",
-		Long:  "Start again from one surviving server, which must be stopped. --dry-run helps to pick the best of several.\n\n" + rebuildHelp,
+		Long:  "Start again from one surviving server, which must be stopped. --dry-run shows where its data ends,\nwhich helps to pick the best of several survivors.\n\n" + rebuildHelp,
 		Args:  usage(cobra.NoArgs),
 	}
 	return asRebuild(command, func(_ []string, config cluster.RebuildConfig) (*cluster.Rebuilt, error) {
@@ -113,13 +113,13 @@ func newRecoverCommand() *cobra.Command {
 }
 
 const rebuildHelp = `Do this on one server only, with all the old ones stopped. It becomes a cluster of one, which the others
-join from empty directories. Every driver from before is fenced, and no epoch or token is given again.`
+join from empty directories. Every driver from before is fenced, and no epoch or fencing token is reused.`
 
 func asRebuild(command *cobra.Command, rebuild func([]string, cluster.RebuildConfig) (*cluster.Rebuilt, error)) *cobra.Command {
 	var config cluster.RebuildConfig
 	command.Flags().StringVar(&config.DataDir, "data-dir", "", "the server's data `DIR`ectory (required)")
 	command.Flags().BoolVar(&config.DryRun, "dry-run", false, "only say what would be kept and lost")
-	command.Flags().Uint64Var(&config.Floor, "floor", 0, "start epochs and tokens above `N` (default: the date in Unix nanoseconds)")
+	command.Flags().Uint64Var(&config.Floor, "floor", 0, "start epochs and fencing tokens above `N` (default: the current time in Unix nanoseconds)")
 	_ = command.MarkFlagDirname("data-dir")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if config.DataDir == "" {

@@ -17,8 +17,8 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// The tutorial's commands run in one shell, on another loopback address. Each line of a block that is no command must
-// be printed, in order.
+// The tutorial's commands run in one shell, on another loopback address. They must print each line of the tutorial's other
+// blocks, in order.
 func TestTutorialAsWritten(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has all of 127.0.0.0/8")

@@ -1,4 +1,5 @@
-// A follower's console in Chromium, which CHROMIUM names or PATH has. SCREENSHOT names a file for the README's picture.
+// Tests a follower's console in Chromium, which is taken from CHROMIUM or found in PATH. SCREENSHOT names a file for the
+// README's picture.
 
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
@@ -29,7 +30,7 @@ const filterOf = (list) => page.locator(`section:has(${list}) input[type=search]
 const range = (length) => [...Array(length).keys()];
 const batch = async (kind, requests) => (await servers.call("Batch", { calls: requests.map((r) => ({ [kind]: r })) })).results.map((r) => r[kind]);
 
-// refreshes returns once that many have begun and ended.
+// refreshes returns once that many refreshes of the page have begun and ended.
 async function refreshes(count) {
   for (let i = 0; i <= count; i++) {
     await page.waitForRequest(/GetStatus$/);
@@ -76,7 +77,7 @@ before(async () => {
   browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? execSync("command -v chromium", { encoding: "utf8" }).trim() });
   page = await browser.newPage({ ignoreHTTPSErrors: true, viewport: DESKTOP });
   page.setDefaultTimeout(PATIENCE_MILLIS);
-  // Most of the tests' time would go on waiting for the next refresh.
+  // Speed up the page's timers, or most of the tests' time would go on waiting for the next refresh.
   await page.addInitScript(() => {
     const wait = setTimeout;
     window.setTimeout = (then, millis) => wait(then, millis / 5);
@@ -104,10 +105,10 @@ test("nothing shows without a token that may read", async () => {
   await sees("#servers", /^leader$/);
 });
 
-test("hosts show why they are barred, and drains count down", async () => {
+test("hosts show why they are blacklisted, and drains count down", async () => {
   await sees("#hosts", "notice from autoscaler: scale-in");
-  await sees("#hosts", "barred by an operator: failing disk");
-  await sees("#hosts", `executor 7 barred by job ${JOB} for`);
+  await sees("#hosts", "excluded by an operator: failing disk");
+  await sees("#hosts", `executor 7 excluded by job ${JOB} for`);
   await sees("#hosts", `waits for ${JOB}`);
   const countdown = page.locator("#hosts td", { hasText: / s left/ });
   await countdown.filter({ hasNotText: (await countdown.innerText()).split("\n")[0] }).waitFor();
@@ -320,7 +321,7 @@ test("a tab in the background drops the hosts of a cluster that was replaced", a
   const tab = await browser.newPage();
   t.after(() => tab.close());
   tab.setDefaultTimeout(PATIENCE_MILLIS);
-  // A headless tab is never hidden. This one is from the start, so it refreshes only when told that this has changed.
+  // A headless tab is never hidden, so this one pretends to be. It then refreshes only at a visibilitychange event.
   await tab.addInitScript(() => Object.defineProperty(document, "hidden", { value: true }));
   for (const host of ["of-the-old", "of-the-new"]) {
     const dev = await servers.startDev();

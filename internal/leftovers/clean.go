@@ -18,29 +18,30 @@ import (
 
 // Options are the flags of "gavel clean". With none set, nothing is changed.
 type Options struct {
-	// Servers is nil if there are none. Then only the jobs of embedded nodes can be judged.
+	// Servers is nil if none were given. Then only the jobs of embedded nodes can be judged.
 	Servers *Cluster
 	Remove  bool
-	// GiveUp deletes the jobs that an embedded node holds for a rerun, so that their files can go.
+	// GiveUp deletes the jobs that an embedded node keeps for a rerun, so that their files can be removed.
 	GiveUp bool
-	// WorkDir is the one that drivers on this machine were given for outputs on S3.
+	// WorkDir is the work directory that drivers on this machine were given, if any.
 	WorkDir string
 	// S3 may be nil, for a client with the SDK's usual settings.
 	S3 *s3.Client
 }
 
-// cleaner is at work on one location.
+// cleaner cleans one location.
 type cleaner struct {
 	Options
 	store store
 	// uploads is nil on a file system.
 	uploads *pendingUploads
-	// jobs is first called once the location is listed.
+	// jobs lists the cluster's jobs, once. It must not be called until the location has been listed.
 	jobs func() (*roster, error)
 }
 
-// Clean judges all that is under a location from [Resolve], and with Options.Remove removes what is unneeded.
-// An error means that the items may not be all. One that concerns a single item makes that one Failed.
+// Clean judges every leftover under a location from [Resolve], and with Options.Remove removes the unneeded ones. An error
+// means that the list may be incomplete. A failure that concerns only one item is not an error: that item's state is
+// Failed.
 func Clean(ctx context.Context, location string, options Options) (items []Item, err error) {
 	c := &cleaner{Options: options, store: disk(location)}
 	c.jobs = sync.OnceValues(func() (*roster, error) { return newRoster(ctx, *c.Servers) })
@@ -74,7 +75,8 @@ func Clean(ctx context.Context, location string, options Options) (items []Item,
 	return items, unlisted
 }
 
-// carryOut stops at a part that it cannot remove, since the later ones tell whose that is.
+// carryOut removes an unneeded group's parts if asked to, and gives an item for each. It removes no more after a part
+// fails, since the later parts are what shows who owns that one.
 func (c *cleaner) carryOut(ctx context.Context, g *group, v verdict) (items []Item) {
 	if v.state == Unneeded && c.Remove {
 		v.state = Removed
@@ -147,7 +149,7 @@ func (c *cleaner) privateDir(g *group) (dir string, err error) {
 	return filepath.Join(dir, publish.PrivateDir), err
 }
 
-// askGavel finds the cluster that the group is of: the servers, or a node that is embedded in its output.
+// askGavel asks the cluster that ran the group's job: either the servers, or the node that is embedded in the group's output.
 func (c *cleaner) askGavel(ctx context.Context, g *group) verdict {
 	if c.Servers != nil {
 		jobs, err := c.jobs()
@@ -167,16 +169,16 @@ func (c *cleaner) askGavel(ctx context.Context, g *group) verdict {
 		case errors.Is(err, cluster.ErrLocked):
 			return verdict{state: Live, reason: "a gavel run is using its output"}
 		case !errors.Is(err, errNotItsNode):
-			return failure(fmt.Errorf("the node of gavel run: %w", err))
+			return failure(fmt.Errorf("the embedded node of gavel run: %w", err))
 		}
 	}
 	switch {
 	case c.Servers == nil:
-		return verdict{state: Unknown, reason: "only its cluster can tell: give --servers"}
+		return verdict{state: Unknown, reason: "only its cluster can tell whether it is needed: give --servers"}
 	case g.writer == nil:
 		return verdict{state: Unknown, reason: "it has no owner record, and no job that can be listed has its tag"}
 	}
-	return verdict{state: Unknown, reason: fmt.Sprintf("it is of another cluster, %q", g.writer.GetCluster())}
+	return verdict{state: Unknown, reason: fmt.Sprintf("it belongs to another cluster, %q", g.writer.GetCluster())}
 }
 
 func (c *cleaner) askNode(ctx context.Context, g *group) (verdict, error) {
@@ -195,7 +197,8 @@ func (c *cleaner) askNode(ctx context.Context, g *group) (verdict, error) {
 	return node.giveUp(ctx, g)
 }
 
-// askLog is for a staging whose drivers Gavel now refuses. The next job finishes their publish, if they had logged one.
+// askLog checks a staging whose drivers the servers now refuse. If they had logged a publish, the next job finishes it, and
+// needs the staged files.
 func (c *cleaner) askLog(ctx context.Context, dir *publish.Output, g *group, v verdict) verdict {
 	audit, stagingDir := dir.Audit(), g.id
 	if _, known := g.output(); !known {
@@ -211,7 +214,7 @@ func (c *cleaner) askLog(ctx context.Context, dir *publish.Output, g *group, v v
 	return v
 }
 
-var halfPublished = verdict{state: Publishing, reason: "its output may be half published: the next job that writes there finishes that"}
+var halfPublished = verdict{state: Publishing, reason: "its output may be half published: the next job that writes there finishes the publish"}
 
 // judgeWork needs no cluster, since the log alone tells which entries are done.
 func judgeWork(ctx context.Context, dir *publish.Output, g *group) (_ verdict, isLeftover bool) {
@@ -224,9 +227,9 @@ func judgeWork(ctx context.Context, dir *publish.Output, g *group) (_ verdict, i
 	case err != nil:
 		return failure(err), true
 	case state == publish.WorkSpent:
-		return verdict{state: Unneeded, reason: "the log has moved past it"}, true
+		return verdict{state: Unneeded, reason: "its entry in the output's log is done, or can never be appended"}, true
 	case state == publish.WorkUnlogged:
-		return verdict{state: Unknown, reason: "a driver may be about to log it"}, true
+		return verdict{state: Unknown, reason: "a driver may be about to append its entry to the output's log"}, true
 	}
 	return halfPublished, state == publish.WorkUnderWay
 }

@@ -113,7 +113,7 @@ func TestGoDriverThatWakesAfterItsFilesAreGoneCannotLogItsPublish(t *testing.T) 
 	}
 	require.NoError(t, write(acquire("earlier"), "old"))
 
-	// The seal with no plan is the driver's last word with Gavel before it appends.
+	// The seal with no plan is the driver's last call to the servers before it appends.
 	confirmed, wake, failed := make(chan struct{}), make(chan struct{}), make(chan error)
 	paused, err := driver.Acquire(s.ctx, s.afterEachCall(func(call *gavelv1.Call) {
 		if seal := call.GetSealStage(); seal != nil && len(seal.GetPlan()) == 0 {
@@ -208,7 +208,7 @@ func TestPublishedCopyOfALeftoverStays(t *testing.T) {
 	require.NotContains(t, s.files(), "backup/"+staging)
 }
 
-// stopsAfter is a context that is interrupted once it has been asked so many times.
+// stopsAfter is a context that reports cancellation once Err has been called a given number of times.
 type stopsAfter struct {
 	context.Context
 	left int

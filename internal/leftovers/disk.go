@@ -23,7 +23,7 @@ func (d disk) walk(ctx context.Context, visit func(name string, measure func() E
 	err := filepath.WalkDir(string(d), func(file string, entry fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(file[len(d):], "/")
 		switch {
-		case errors.Is(err, fs.ErrNotExist): // Jobs are at work here.
+		case errors.Is(err, fs.ErrNotExist): // A running job may have removed it during the walk.
 		case err != nil:
 			unread = append(unread, err)
 		case entry.IsDir():
@@ -59,7 +59,7 @@ func (d disk) remove(ctx context.Context, p *part) error {
 		return err
 	}
 	defer root.Close()
-	children, _ := os.ReadDir(d.locate(p.root)) // What this misses, the last removal takes or reports.
+	children, _ := os.ReadDir(d.locate(p.root)) // If this misses a child, the RemoveAll below removes it or reports the error.
 	for _, child := range children {
 		if child.Name() != ownerFile {
 			if err := errors.Join(root.RemoveAll(path.Join(p.root, child.Name())), ctx.Err()); err != nil {

@@ -24,13 +24,14 @@ const ownerFormat = 2
 // group is what one writer has in one place, or one of a log's work directories.
 type group struct {
 	groupKey
-	// parts are in the order of their removal. The one that tells whose the others are is last.
+	// parts are in the order of their removal. The part that identifies the group's owner comes last.
 	parts []*part
-	// writer is nil for a tag with no owner record. For a Go staging, it may have only its cluster and run.
+	// writer is nil for a Spark tag with no owner record. For a Go staging, only its cluster and run may be known.
 	writer *gavelv1.Writer
 	// sparkOutput is the output's name in dir, from the owner record.
 	sparkOutput string
-	// amongPublished is set inside another Go output. Its tasks may have published copies of leftovers, under any names.
+	// amongPublished is set if the group is inside another Go job's output. That job's tasks choose their own names, so
+	// they may have published files that look like leftovers.
 	amongPublished bool
 }
 
@@ -40,14 +41,14 @@ type part struct {
 	kind  Kind
 	store store
 	root  string
-	// ownParents is how many of the directories above it are Gavel's, and go once they are empty.
+	// ownParents is how many of the directories above root are Gavel's, and are removed once they are empty.
 	ownParents int
 	// On S3, these are exactly what is removed.
 	names   []string
 	uploads []upload
 }
 
-// findGroups gives what it found even if it could not list everything.
+// findGroups lists a location and groups its leftovers. It gives what it found even if it could not list everything.
 func findGroups(ctx context.Context, s store) ([]*group, error) {
 	groups, parts, outputs := map[groupKey]*group{}, map[string]*part{}, map[string]bool{}
 	_, inBucket := s.(bucket)
@@ -81,13 +82,13 @@ func findGroups(ctx context.Context, s store) ([]*group, error) {
 	for _, g := range groups {
 		g.amongPublished = g.isInside(outputs)
 	}
-	// A log's work directories come after the stagings, since a staging's fence can free one.
+	// A log's work directories sort after the stagings, since the fence entry appended for a staging can make one unneeded.
 	return slices.SortedFunc(maps.Values(groups), func(a, b *group) int {
 		return cmp.Or(cmp.Compare(a.dir, b.dir), cmp.Compare(a.family, b.family), cmp.Compare(a.id, b.id))
 	}), err
 }
 
-// isInside leaves out the output whose own staging or log the group is.
+// isInside tells whether the group is inside one of these Go outputs. An output's own staging and log do not count as inside it.
 func (g *group) isInside(outputs map[string]bool) bool {
 	inside := outputs[g.dir] && !strings.HasPrefix(g.id, publish.PrivateDir+"/")
 	for dir := g.dir; dir != "." && !inside; inside = outputs[dir] {
@@ -98,7 +99,7 @@ func (g *group) isInside(outputs map[string]bool) bool {
 
 func (g *group) addFirst(p *part) { g.parts = slices.Insert(g.parts, 0, p) }
 
-// home is the directory that tells whose the group is, by its name or by its owner record.
+// home is the directory that identifies the group's owner, by its name or by its owner record.
 func (g *group) home() string {
 	switch g.family {
 	case sparkStaging:
@@ -110,7 +111,7 @@ func (g *group) home() string {
 	}
 }
 
-// isOf tells whether the group's name is that of a writer's.
+// isOf tells whether the group's name is the one that this writer would use.
 func (g *group) isOf(w *gavelv1.Writer) bool {
 	if g.family == goStaging {
 		return publish.StagingDir(w) == g.id
@@ -123,7 +124,7 @@ func (g *group) output() (name string, known bool) {
 	return path.Join(g.dir, g.sparkOutput), g.family == goStaging || g.sparkOutput != ""
 }
 
-// identify finds out as much of the writer as the location itself tells.
+// identify fills in as much of the group's writer as the files in the location show.
 func (g *group) identify(ctx context.Context, s store) error {
 	switch g.family {
 	case logWork:
@@ -146,7 +147,7 @@ func (g *group) identify(ctx context.Context, s store) error {
 		Output string
 	}
 	writer := &gavelv1.Writer{}
-	// A record that is torn, newer or another directory's counts as none.
+	// A record that is truncated, has a newer format or was copied from another directory counts as no record.
 	if json.Unmarshal(data, &owner) == nil && owner.Format == ownerFormat && protojson.Unmarshal(owner.Writer, writer) == nil &&
 		g.isOf(writer) && !strings.Contains(owner.Output, "/") && owner.Output != "." && owner.Output != ".." {
 		g.writer, g.sparkOutput = writer, owner.Output

@@ -60,7 +60,7 @@ func (e *Extent) add(other Extent) {
 type verdict struct {
 	state  State
 	reason string
-	// published is set if Gavel saw the writer's publish to its end, so that the log has no more use for its files.
+	// published is set if the servers recorded the writer's stage as published, so the log has no more use for its files.
 	published bool
 }
 

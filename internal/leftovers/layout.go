@@ -10,7 +10,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// family is the rule by which some files are judged.
+// family selects the rule by which a leftover is judged.
 type family int
 
 const (
@@ -20,14 +20,15 @@ const (
 	logWork
 )
 
-// shape is the name of one kind of leftover. Its groups are all of that name, and the part that tells whose it is.
+// shape matches the path of one kind of leftover. The pattern's first group is the leftover's whole name, and the second is
+// the part that identifies its owner.
 type shape struct {
 	family  family
 	kind    Kind
 	pattern *regexp.Regexp
 }
 
-// The layouts of docs/publishing.md. A directory's name ends in a slash, so a link to one matches none.
+// shapes has the layouts of docs/publishing.md. A directory's name ends in a slash, so a link to a directory matches no shape.
 var shapes = []shape{
 	{goStaging, kindStaging, regexp.MustCompile(`(?:^|/)((_gavel/staging/[a-z0-9_][a-z0-9_.-]*/[1-9]\d{0,18}/[a-z0-9_][a-z0-9_.-]*))/`)},
 	{sparkStaging, kindStaging, regexp.MustCompile(`(?:^|/)((?:\.gavel-|__magic_job-|__magic/)([0-9a-f]{24}))/`)},
@@ -36,7 +37,7 @@ var shapes = []shape{
 	{logWork, kindLogWork, regexp.MustCompile(`(?:^|/)(((?:_gavel/log|\.gavel-log-[A-Za-z0-9_.-]+)/_work/_[1-9]\d{0,9}-[0-9a-f]+(?:\.draft)?))/`)},
 }
 
-// groupKey is the same for all that shares one verdict.
+// groupKey is the same for all the leftovers that share one verdict.
 type groupKey struct {
 	family family
 	// dir is a Go output, or the directory above a Spark output or saved shuffles. It is relative to the location.
@@ -64,7 +65,8 @@ func recognize(name string) (found match, ok bool) {
 			found = match{groupKey{s.family, path.Clean(name[:start]), name[at[4]:at[5]]}, s.kind, name[:at[3]]}
 		}
 	}
-	// A key may have "//" or ".." in it. No driver writes there, and its log would be looked for in another place.
+	// Skip a key with "//" or ".." in it. No driver writes to such a key, and cleaning the path would lead to another
+	// output's log.
 	return found, found.root != "" && path.Clean("/"+found.root) == "/"+found.root
 }
 
@@ -73,7 +75,7 @@ func tagOf(w *gavelv1.Writer) string {
 	return fmt.Sprintf("%x", sum[:12])
 }
 
-// goOutputOf gives the output whose log, or whose first release's claims, a name is in.
+// goOutputOf gives the Go output that a name belongs to, if the name is in its log or among the first release's claims.
 func goOutputOf(name string) (dir string, ok bool) {
 	dir, rest, _ := strings.Cut("/"+name, "/_gavel/")
 	return path.Clean("./" + dir), strings.HasPrefix(rest, "log/") || strings.HasPrefix(rest, "owners/")

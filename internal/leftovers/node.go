@@ -23,12 +23,12 @@ const (
 	nodePatience = 5 * time.Minute
 )
 
-var errNotItsNode = errors.New("the writer is of no node here")
+var errNotItsNode = errors.New("the writer belongs to no embedded node here")
 
 // embeddedNode is the real path of the data directory in which "gavel run" keeps its commits without servers.
 type embeddedNode string
 
-// judge asks a copy of the node, since opening it would write to it, upgrade it and keep a run out.
+// judge asks a copy of the node. Opening the node itself would write to it, upgrade its format, and lock out a "gavel run".
 func (n embeddedNode) judge(ctx context.Context, g *group) (verdict, error) {
 	copied, err := os.MkdirTemp("", "gavel-clean-")
 	if err != nil {
@@ -41,12 +41,12 @@ func (n embeddedNode) judge(ctx context.Context, g *group) (verdict, error) {
 	return embeddedNode(copied).ask(ctx, g, false)
 }
 
-// giveUp deletes the writer's job from the node itself, if it is still merely resumable.
+// giveUp deletes the writer's job from the node itself, unless the job has meanwhile begun to publish or stopped.
 func (n embeddedNode) giveUp(ctx context.Context, g *group) (verdict, error) {
 	return n.ask(ctx, g, true)
 }
 
-// copyTo shares the lock that a run would hold alone, so the copy is whole.
+// copyTo takes a shared lock on the database, which a run locks exclusively, so no run can change the node during the copy.
 func (n embeddedNode) copyTo(dir string) error {
 	name := filepath.Join(string(n), nodeDatabase)
 	if target, err := paths.Real(name); err != nil {

@@ -10,13 +10,14 @@ import (
 	"github.com/gavel/gavel/client"
 )
 
-// maxEpochs is more than a cluster gives. A run id that is further above its floor is from one that was rebuilt from it.
+// maxEpochs is more epochs than any cluster gives out. So a run id that is further than this above a cluster's floor comes
+// from another cluster, which was restored from this one.
 const maxEpochs = 1 << 32
 
-// Cluster is one that can be asked about its jobs.
+// Cluster is a cluster that can be asked about its jobs.
 type Cluster struct {
 	Client *client.Client
-	// JobPrefix is that to which the client's token is limited.
+	// JobPrefix is the prefix of job names that the client's token is limited to.
 	JobPrefix string
 	// Patience bounds the wait for each answer.
 	Patience time.Duration
@@ -30,7 +31,7 @@ type roster struct {
 	byRun map[uint64]*gavelv1.GetJobResponse
 	// stages is filled as it is needed. It has nil for a run that has gone since the jobs were listed.
 	stages map[uint64]map[string]gavelv1.StageState
-	// byTag is nil until a tag has no owner record.
+	// byTag is built only once a Spark tag with no owner record needs it.
 	byTag map[string]*gavelv1.Writer
 }
 
@@ -59,7 +60,7 @@ func (r *roster) stagesOf(ctx context.Context, runID uint64) (map[string]gavelv1
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
 	listed, err := r.Client.ListAllStages(ctx, job.GetJob())
-	if err == nil { // The name may have passed to a new run meanwhile.
+	if err == nil { // Read the job again, since its name may have passed to a new run meanwhile.
 		job, err = r.Client.GetJob(ctx, &gavelv1.GetJobRequest{Job: job.GetJob()})
 	}
 	if client.Reason(err) == gavelv1.ErrorReason_ERROR_REASON_JOB_NOT_FOUND || err == nil && job.GetRunId() != runID {
@@ -99,7 +100,7 @@ func (r *roster) writerOfTag(ctx context.Context, tag string) (*gavelv1.Writer, 
 	return r.byTag[tag], nil
 }
 
-// judge is for a group whose writer is of this cluster. It fills in the writer's names.
+// judge is for a group whose writer belongs to this cluster. It fills in the writer's job and stage.
 func (r *roster) judge(ctx context.Context, g *group) verdict {
 	runID := g.writer.GetRunId()
 	stages, err := r.stagesOf(ctx, runID)
@@ -124,7 +125,7 @@ func (r *roster) judgeAbsent(w *gavelv1.Writer) verdict {
 	case w.GetRunId() <= r.floor:
 		return verdict{state: Unknown, reason: "its run is from before the cluster was restored, and the former cluster may have it"}
 	case w.GetRunId()-r.floor > maxEpochs:
-		return verdict{state: Unknown, reason: "its run is of a cluster that was restored from this one"}
+		return verdict{state: Unknown, reason: "its run belongs to a cluster that was restored from this one"}
 	}
 	return verdict{state: Unneeded, reason: "its job was deleted or forgotten"}
 }

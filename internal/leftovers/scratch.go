@@ -12,7 +12,8 @@ import (
 	"github.com/gavel/gavel/internal/publish"
 )
 
-// addScratch adds to a Go staging the directories on this machine in which its attempts wrote. Their names have its hash.
+// addScratch adds to a Go staging's group the directories on this machine in which its attempts wrote. Their names contain
+// a hash of the staging's path.
 func addScratch(ctx context.Context, g *group, workDirs ...string) error {
 	var searched []string
 	for _, dir := range slices.DeleteFunc(workDirs, func(dir string) bool { return dir == "" }) {
@@ -30,7 +31,7 @@ func addScratch(ctx context.Context, g *group, workDirs ...string) error {
 		for _, entry := range entries {
 			if entry.IsDir() && publish.IsScratchOf(g.id, entry.Name()) {
 				p := &part{kind: kindScratch, store: disk(dir), root: entry.Name()}
-				// It is only measured. If it cannot be read, its removal says so.
+				// The walk only measures. If the directory cannot be read, its removal reports that.
 				_ = disk(filepath.Join(dir, p.root)).walk(ctx, func(_ string, measure func() Extent) { p.add(measure()) })
 				g.addFirst(p)
 			}

@@ -54,7 +54,8 @@ func (s *site) clean(remove bool) []Item {
 	return items
 }
 
-// requireStates checks a dry run, and then that a real one removes what that called unneeded. Each state is "KIND STATE".
+// requireStates checks the states in a dry run, and then checks that a real run removes exactly the unneeded items. Each
+// state is "KIND STATE".
 func (s *site) requireStates(want ...string) {
 	s.t.Helper()
 	for _, remove := range []bool{false, true} {

@@ -15,17 +15,17 @@ import (
 type store interface {
 	// locate gives the whole path or URL.
 	locate(name string) string
-	// walk visits each file, and each directory with a slash after its name. It follows no link. It goes on after an
-	// error if it can. A measure may be taken only during the visit.
+	// walk visits each file, and each directory with a slash after its name. It follows no link, and goes on after an error
+	// if it can. The measure function may be called only during the visit.
 	walk(ctx context.Context, visit func(name string, measure func() Extent)) error
 	read(ctx context.Context, name string) ([]byte, error)
-	// remove takes a part's owner record last, so that what a killed cleaner leaves can be judged again.
+	// remove deletes a part's owner record last, so that whatever a killed cleaner leaves can be judged again.
 	remove(ctx context.Context, p *part) error
 }
 
 var scheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*):/`)
 
-// Resolve gives a location's real path, or s3://BUCKET/PREFIX. It takes the URLs that Spark's settings have too.
+// Resolve gives a location's real path, or s3://BUCKET/PREFIX. It also accepts the s3a: and file: URLs of Spark's settings.
 func Resolve(location string) (string, error) {
 	parts := scheme.FindStringSubmatch(location)
 	if location == "" {

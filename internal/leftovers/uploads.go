@@ -14,7 +14,8 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 )
 
-// pendingUploads is a location's, by id. It must be listed after the objects, so that no record is deleted whose upload was missed.
+// pendingUploads has a location's pending uploads. They must be listed after the objects. Otherwise an upload that began in
+// between would be missed, and its record deleted.
 type pendingUploads struct {
 	bucket bucket
 	byID   map[string]upload
@@ -44,7 +45,7 @@ func (p *pendingUploads) assign(ctx context.Context, g *group) error {
 	}
 	output, known := g.output()
 	for _, u := range p.byTag[g.id] {
-		// Elsewhere, it may be another program's copy of a published file.
+		// Outside the output, an upload with this tag may be another program's copy of a published file.
 		if known && strings.HasPrefix(u.name, output+"/") {
 			ids = append(ids, u.id)
 		}
@@ -80,7 +81,7 @@ func (p *pendingUploads) recorded(ctx context.Context, g *group) ([]string, erro
 	return ids, inParallel(records, func(i int, record string) error {
 		data, err := p.bucket.read(ctx, record)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil // Another has swept it.
+			return nil // A driver or another cleaner has swept it.
 		} else if err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func (p *pendingUploads) recorded(ctx context.Context, g *group) ([]string, erro
 		if protojson.Unmarshal(data, file) != nil {
 			return fmt.Errorf("%q is damaged, or is from a newer version of Gavel", p.bucket.locate(record))
 		}
-		// A staging that was copied with its output has records of the original's uploads.
+		// Compare the keys, since a staging that was copied along with its output has records of the original's uploads.
 		if id := file.GetUpload().GetId(); p.byID[id].name == path.Join(output, file.GetName()) {
 			ids[i] = id
 		}
@@ -96,7 +97,8 @@ func (p *pendingUploads) recorded(ctx context.Context, g *group) ([]string, erro
 	})
 }
 
-// unassigned has an item for the uploads that are left, if any are. They are not measured, since they may not be Gavel's.
+// unassigned gives one item for the uploads that belong to no group, if there are any. They are not measured, since they
+// may not be Gavel's.
 func (p *pendingUploads) unassigned() []Item {
 	if len(p.byID) == 0 {
 		return nil

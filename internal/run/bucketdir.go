@@ -8,7 +8,8 @@ import (
 	"github.com/gavel/gavel/internal/paths"
 )
 
-// BucketDir is the local directory that stands in for an output on S3. The default workDir is in the user's cache directory.
+// BucketDir gives the local directory in which "gavel run" keeps its own files for an output on S3. The default workDir is
+// in the user's cache directory.
 func BucketDir(workDir, out string) (string, error) {
 	if workDir == "" {
 		cache, err := os.UserCacheDir()

@@ -40,21 +40,22 @@ func (r *runner) openNode() (closeNode func() error, err error) {
 			return nil, err
 		}
 	}
-	// The node would make it private, and other users' readers fail on a directory that they cannot search.
+	// Make the directory here, since the node would make it private, and other users' readers fail on a directory that they
+	// cannot search.
 	if err := durable.MkdirAll(r.nodeDir(), r.dirMode()); err != nil {
 		return nil, err
 	}
-	// It takes no snapshots, since a reader's **/*.json would match their files.
+	// The node takes no snapshots, since a reader's **/*.json would match their files.
 	node, err := cluster.Open(cluster.Config{DataDir: r.nodeDir(), SnapshotBytes: math.MaxInt64})
 	if err != nil {
 		return nil, err
 	}
 	r.client = node.Client()
-	r.Takeover = true // The last driver held the lock that this one now has, so it is dead.
+	r.Takeover = true // Any earlier driver is dead, since it held the node's lock that this one now has.
 	return node.Close, nil
 }
 
-// dropLargeNode bounds a log that is never compacted. The output itself shows that its job is done.
+// dropLargeNode removes a large embedded node, whose Raft log is never compacted. The output itself shows that the job is done.
 func (r *runner) dropLargeNode() error {
 	if info, err := os.Stat(filepath.Join(r.nodeDir(), "gavel.db")); err != nil || info.Size() <= maxNodeBytes {
 		return nil

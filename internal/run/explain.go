@@ -23,7 +23,7 @@ type conflict struct {
 
 func (c conflict) Error() string { return c.why }
 
-// diagnose makes a conflict of an error that is one.
+// diagnose turns an error into a conflict, if it comes from a clash with an earlier run.
 func (r *runner) diagnose(ctx context.Context, err error) error {
 	kinds := []error{driver.ErrChanged, driver.ErrOutputMissing, driver.ErrStageStopped, driver.ErrAlreadyFailed}
 	if !slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }) {
@@ -40,14 +40,14 @@ func (r *runner) diagnose(ctx context.Context, err error) error {
 	if errors.Is(err, driver.ErrChanged) {
 		found.why = r.work.changeSince(stage.GetFingerprint(), saved)
 	}
-	related := saved.Command != nil || then.command == hashOf(r.Command...) // Otherwise checkRelated had nothing to go by.
+	related := saved.Command != nil || then.command == hashOf(r.Command...) // With neither, checkRelated could not tell.
 	unpublished := stage.GetState() == gavelv1.StageState_STAGE_STATE_OPEN && stage.GetCommitted() > 0
 	found.updatable = then.out == hashOf(r.work.sharedOut) && related && (!unpublished || r.keptResults(then))
 	return found
 }
 
-// keptResults tells whether a run left what --incremental needs to keep its unpublished results. The first release did
-// not, and a pending upload cannot be read back.
+// keptResults tells whether a run left what --incremental needs to keep its unpublished results. The first release kept no
+// journal. On S3 only an incremental run keeps local copies, and a pending upload cannot be read back.
 func (r *runner) keptResults(f fingerprint) bool {
 	return exists(journalDir(r.privateDir())) && (f.scripts != "" || !publish.InBucket(r.Out))
 }
@@ -83,7 +83,7 @@ func (r *runner) explain(err error) error {
 	return err
 }
 
-const restartAdvice = "Pass --overwrite to discard that run and start again, or --incremental to keep the results that still hold"
+const restartAdvice = "Pass --overwrite to discard that run and start again, or --incremental to keep the results that are still valid"
 
 func (r *runner) explainFailure(failure *driver.TaskError) error {
 	advice := ""
@@ -104,7 +104,8 @@ func (r *runner) explainFailure(failure *driver.TaskError) error {
 	return fmt.Errorf("nothing is published, since the tasks for %d of %d inputs failed:%s%s", len(r.givenUp), len(r.work.Inputs), &list, advice)
 }
 
-// explainOccupied first looks for an earlier run whose commits are kept elsewhere.
+// explainOccupied adds advice to ErrOccupied. It first checks whether the earlier run kept its commits elsewhere: on
+// servers where this run has none, or the other way round.
 func (r *runner) explainOccupied(err error) error {
 	saved := loadWork(r.localDir)
 	switch then, unknown := parseFingerprint(saved.Fingerprint); {

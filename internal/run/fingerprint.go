@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// fingerprint has a hash for each thing that can change. Its text is stored by servers: keep it as it is.
+// fingerprint has a hash for each thing that can change between runs. Servers store its text, so the format must not change.
 type fingerprint struct {
 	command, inputs, names, out string
 	// scripts is set only in an incremental run.

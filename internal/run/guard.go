@@ -16,11 +16,12 @@ import (
 const (
 	// guardName has no "gavel" in it, so that a kill of Gavel by name spares the guard.
 	guardName = "task-guard"
-	// guardRest lets notes gather, so that the guard does not wake for each.
+	// guardRest lets notes collect in the pipe, so that the guard does not wake for each one.
 	guardRest = 20 * time.Millisecond
 )
 
-// The guard is this very program under another name. It starts here, since programs with other mains run tasks too.
+// The guard is this same program, started under another name. It is detected in init, since tasks are also run by programs
+// with other main functions, such as tests.
 func init() {
 	if len(os.Args) == 1 && os.Args[0] == guardName {
 		keepGuard(os.Stdin)
@@ -28,8 +29,8 @@ func init() {
 	}
 }
 
-// guard is a process that ends the running tasks, and removes their files, if this one is killed. The kernel would
-// end at most each task's first process.
+// guard is a second process that kills the running tasks, and removes their files, if the driver's process is killed. The
+// kernel would kill at most each task's first process.
 type guard struct {
 	process *exec.Cmd
 	notes   *gob.Encoder
@@ -47,7 +48,8 @@ func startGuard() (*guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	// If this run is another's task, that one's guard would know this one by its environment, and kill it.
+	// The guard gets an empty environment. If this run is itself a task of another run, that run's guard would otherwise
+	// recognize this guard by its variables, and kill it.
 	process := &exec.Cmd{Path: program, Args: []string{guardName}, Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	pipe, err := process.StdinPipe()
 	if err != nil {
@@ -60,12 +62,13 @@ func (g *guard) note(n guardNote) {
 	_ = g.notes.Encode(n) // If someone has killed the guard, the tasks can still run.
 }
 
-// dismiss comes after every task has ended.
+// dismiss stops the guard. Call it after every task has ended.
 func (g *guard) dismiss() {
 	_, _ = g.process.Process.Kill(), g.process.Wait()
 }
 
-// keepGuard acts when the notes end, which they do however the driver dies.
+// keepGuard reads notes until their pipe closes, which happens however the driver dies. It then kills the tasks that were
+// running, and removes their files.
 func keepGuard(from io.Reader) {
 	groups := map[string]int{}
 	buffered := bufio.NewReaderSize(from, 64<<10)

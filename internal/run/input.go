@@ -19,15 +19,16 @@ import (
 	"github.com/gavel/gavel/internal/paths"
 )
 
-// settleTime is the coarsest clock of a common file system. A file changed more recently than this could change again
-// and keep its times.
+// settleTime is the coarsest timestamp resolution of a common file system. A file that changed more recently than this
+// could change again and keep the same times.
 const settleTime = 2 * time.Second
 
 // input is a file or a directory, as it was when read.
 type input struct {
 	Path   string `json:"path"`
 	SHA256 string `json:"sha256"`
-	// Stamp stands for its sizes, times and inodes. It is empty if they cannot vouch for the content.
+	// Stamp is a hash of its files' sizes, times and inodes. It is empty if a file changed too recently for those to prove
+	// that the content is the same.
 	Stamp string `json:"stamp"`
 	// Modes is a hash of its files' permissions, which a task may copy.
 	Modes string `json:"modes,omitempty"`
@@ -42,8 +43,8 @@ func (in input) checkWhollyRead() error {
 	return nil
 }
 
-// errIsOutput marks an input that is the output directory, or Gavel's part of it. A pattern such as * matches those
-// from the second run on, and the command must still count as the same.
+// errIsOutput marks an input that is the output directory, or Gavel's part of it. Such an input is skipped: a pattern such
+// as * matches it from the second run on, and the list of inputs must still count as the same.
 var errIsOutput = errors.New("it is the output directory")
 
 func checkInput(path, out string, directoryAllowed bool) error {
@@ -69,7 +70,7 @@ func checkInput(path, out string, directoryAllowed bool) error {
 	return nil
 }
 
-// readInput hashes an input, unless it is untouched since it was known.
+// readInput hashes an input. If its stamp shows that it is untouched, it returns known without reading anything.
 func readInput(ctx context.Context, path string, known input) (input, error) {
 	stamp, err := stampOf(path)
 	if err != nil || stamp != "" && stamp == known.Stamp && known.Modes != "" {

@@ -22,7 +22,7 @@ func jobNotFound(err error) bool {
 }
 
 func (r *runner) runJob(ctx context.Context) (Summary, error) {
-	if _, err := r.client.GetJob(ctx, &gavelv1.GetJobRequest{Job: r.Job}); jobNotFound(err) { // It may have been forgotten.
+	if _, err := r.client.GetJob(ctx, &gavelv1.GetJobRequest{Job: r.Job}); jobNotFound(err) { // The servers may have forgotten it.
 		if summary := r.finishedEarlier(ctx); summary.AlreadyDone {
 			return summary, nil
 		}
@@ -30,7 +30,8 @@ func (r *runner) runJob(ctx context.Context) (Summary, error) {
 	if err := r.checkJobIsOurKind(ctx); err != nil {
 		return Summary{}, err
 	}
-	// A mistaken command must not wait as a standby, let alone take the job from a healthy driver.
+	// Check before acquiring: a run that is bound to fail must not wait as a standby, let alone take the job from a healthy
+	// driver.
 	_, _, err := r.output.Check(ctx, r.client, r.Job, r.stage)
 	if err = r.diagnose(ctx, err); err != nil && r.restartFlag(err) == "" {
 		return Summary{}, err
@@ -47,8 +48,8 @@ func (r *runner) runJob(ctx context.Context) (Summary, error) {
 	}
 }
 
-// drive takes the job to its end. After an error that a flag overrides, unless this is the last try, it still
-// holds the job, and discard frees its name.
+// drive acquires the job and takes it to its end. After an error that --overwrite or --incremental overrides, it still
+// holds the job unless this is the last try, and calling discard frees the job's name.
 func (r *runner) drive(ctx context.Context, last bool) (summary Summary, discard func() error, err error) {
 	host, _ := os.Hostname() // It is only for people to read.
 	job, err := driver.Acquire(ctx, r.client, r.Job, driver.Options{
@@ -115,7 +116,7 @@ func (r *runner) checkBeforeWriting(ctx context.Context) error {
 	if err := r.checkJobIsOurKind(ctx); err != nil {
 		return err
 	}
-	if r.Incremental { // A failed check discards the earlier run, and whoever sees that sweeps its staging.
+	if r.Incremental { // Save the staged files first: a failed check discards the earlier run, and its staging may then be swept.
 		staged, err := r.published.StagedFiles()
 		if err == nil {
 			err = keep(keptDir(r.privateDir()), staged)
@@ -136,7 +137,7 @@ func (r *runner) checkOutput(ctx context.Context) (files []driver.File, publishe
 }
 
 func (r *runner) checkFinished(ctx context.Context, last bool) (summary Summary, discard func() error, err error) {
-	// The run is named before it is judged, so that a later and better one is never the one deleted.
+	// Read the run's id before judging the run, so that discard can never delete a later run of the same name.
 	job, err := r.client.GetJob(ctx, &gavelv1.GetJobRequest{Job: r.Job})
 	if jobNotFound(err) || err == nil && job.GetOutcome() == gavelv1.Outcome_OUTCOME_UNSPECIFIED {
 		return r.drive(ctx, last) // It was deleted just now.

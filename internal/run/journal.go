@@ -16,8 +16,8 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// result says that a task once made these files. That stays true whatever becomes of the attempt, its driver and the
-// files, so the journal needs no fencing, and a line that is lost costs only a task.
+// result records that a task once made these files. That stays true whatever becomes of the attempt, its driver and the
+// files, so the journal needs no fencing. A line that is lost only makes a task run again.
 type result struct {
 	// Key is a hash of all that the task was given.
 	Key   string       `json:"key"`

@@ -13,7 +13,7 @@ import (
 	"github.com/gavel/gavel/fsm"
 )
 
-// maxListBytes ends the reading of a list that has no end.
+// maxListBytes stops the reading of an endless list, such as /dev/zero.
 const maxListBytes = 256 << 20
 
 // ReadList reads paths, one to a line or, as from find -print0, ended by NULs. It skips blank lines. Spaces and quotes

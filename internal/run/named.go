@@ -10,23 +10,23 @@ import (
 	"strings"
 )
 
-// No reading of a command can find all that it opens, so this finds only what its text names. The user is shown the
-// result, and adds the rest with --depends-on.
+// No analysis of a command can find every file that it opens, so this file finds only the files that its text names. The
+// user is shown the result, and adds the rest with --depends-on.
 
 var (
-	// redirection leaves alone a > that is escaped or quoted, as in grep's patterns.
+	// redirection matches a redirection of output, but not a > that is escaped or quoted, as in grep's patterns.
 	redirection = regexp.MustCompile(`(^|[^\\'">])>+\s*[^\s;&|()'][^\s;&|()]*`)
 	// word finds a path inside an argument, as in --config=a.yaml or sh -c './convert | gzip'.
 	word = regexp.MustCompile("[^\\s=;&|()<>'\"`,:@]+")
-	// quotedText finds one with spaces in it.
+	// quotedText finds a path with spaces in it.
 	quotedText = regexp.MustCompile(`"[^"]*"|'[^']*'`)
 	variable   = regexp.MustCompile(`\$(?:\{(\w+)\}|([A-Za-z_]\w*|\d))`)
-	// anyVariable also finds one that is changed as it is expanded, as in ${NAME%.txt}.
+	// anyVariable also finds a variable that is modified as it is expanded, as in ${NAME%.txt}.
 	anyVariable     = regexp.MustCompile(`\$\{?([A-Za-z_]\w*)`)
 	changeDirectory = regexp.MustCompile(`\bcd\s+["']?([^\s;&|()"']+)`)
 )
 
-// possibleNames are the parts of the arguments that could name a file, except to redirect output there.
+// possibleNames gives the parts of the arguments that could name a file. It leaves out the targets of output redirections.
 func possibleNames(args []string) (names []string) {
 	for i, arg := range args {
 		_, value, _ := strings.Cut(arg, "=")
@@ -75,7 +75,7 @@ func withHome(path string) string {
 	return path
 }
 
-// namedVariables gives NAME=VALUE for each variable in the arguments, but for those that Gavel sets for each task.
+// namedVariables gives NAME=VALUE for each variable in the arguments, except those that Gavel sets for each task.
 func namedVariables(args []string) (settings []string) {
 	for _, found := range anyVariable.FindAllStringSubmatch(strings.Join(args, " "), -1) {
 		if value, set := os.LookupEnv(found[1]); set && !strings.HasPrefix(found[1], "GAVEL_TASK_") {

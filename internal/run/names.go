@@ -18,7 +18,7 @@ const DefaultName = "part-{index}"
 
 var templateField = regexp.MustCompile(`\{[^{}]*\}`)
 
-// checkTemplate finds the mistakes that no input could make good.
+// checkTemplate finds the mistakes in --name that do not depend on the inputs.
 func checkTemplate(template string) error {
 	for _, field := range templateField.FindAllString(template, -1) {
 		if !slices.Contains([]string{"{index}", "{name}", "{stem}", "{path}", placeholder}, field) {

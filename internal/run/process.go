@@ -18,9 +18,9 @@ import (
 const (
 	// keptStderrBytes is how much of the end of an attempt's stderr is kept.
 	keptStderrBytes = 64 << 10
-	// killPatience is the time from SIGTERM to SIGKILL, and from that to giving up on the output.
+	// killPatience is the time from SIGTERM to SIGKILL, and then from SIGKILL to giving up on the command's output.
 	killPatience = 2 * time.Second
-	// lingerNotice is how long a command's leftover processes are waited for in silence.
+	// lingerNotice is how long to wait for a command's leftover processes before warning of them.
 	lingerNotice = 5 * time.Second
 )
 
@@ -29,7 +29,7 @@ var errTimedOut = errors.New("timed out")
 // processEvents are the moments in a command's life that its caller acts on.
 type processEvents struct {
 	started func(group int)
-	// lingering is called if the command has exited, and others keep its output open.
+	// lingering is called if the command has exited, but other processes still hold its output open.
 	lingering func()
 }
 
@@ -43,7 +43,7 @@ type CommandError struct {
 
 func (e *CommandError) Error() string { return e.Err.Error() }
 
-// Detail goes in the job's history.
+// Detail gives the end of stderr, which package driver adds to the job's history.
 func (e *CommandError) Detail() string { return string(e.Stderr) }
 
 // execute runs a command in a session of its own, and returns the end of its stderr. Like a shell's $(...), it waits
@@ -76,7 +76,7 @@ func execute(ctx context.Context, command *exec.Cmd, stdout io.Writer, events pr
 		}
 	})
 
-	// A failure stops the leftovers as a cancellation does.
+	// If the command fails, its leftover processes are stopped as they are after a cancellation.
 	ctx, stop := context.WithCancel(ctx)
 	ended, stopped := make(chan struct{}), make(chan struct{})
 	go func() {

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// maxKillPasses bounds the chase of processes that fork, or are slow to die.
+// maxKillPasses bounds the scans of /proc for processes that keep forking, or are slow to die.
 const maxKillPasses = 100
 
 // processAttributes gives a task its own session, in which a prompt for a password fails instead of hanging unseen.
@@ -18,10 +18,11 @@ func processAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 }
 
-// ownProgram holds even if the file has been replaced or removed.
+// ownProgram gives a path to this program that works even if its file has been replaced or removed.
 func ownProgram() (string, error) { return "/proc/self/exe", nil }
 
-// killHoldersOf kills the processes that began with one of these variables, though they have left their task's group.
+// killHoldersOf kills the processes that were started with one of these environment variables. That finds even those that
+// have left their task's process group.
 func killHoldersOf(variables map[string]bool) {
 	for pass, found := 0, len(variables) > 0; found && pass < maxKillPasses; pass++ {
 		found = false

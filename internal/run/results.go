@@ -18,14 +18,15 @@ import (
 	"github.com/gavel/gavel/internal/publish"
 )
 
-// results lets an attempt make its files by copying those of an earlier task that was given the very same things.
-// The attempt is then staged, committed and published like any other. No copy is trusted until its SHA-256 matches.
+// results lets an attempt make its files by copying those of an earlier task that had exactly the same command, input and
+// dependencies. The attempt is then staged, committed and published like any other. No copy is trusted until its SHA-256
+// matches.
 type results struct {
 	journal *journal
 	output  *publish.Output
 	// keptDir has, by content, the files that were committed but are not yet published.
 	keptDir string
-	// earlier is by key, latest first. It is empty unless the run is incremental.
+	// earlier has the journal's results by key, latest first. It is empty unless the run is incremental.
 	earlier map[string][]result
 	// reused has a key for each partition that did not have to run.
 	reused sync.Map
@@ -54,7 +55,7 @@ func keptPath(keptDir, sha256 string) string {
 	return filepath.Join(keptDir, fmt.Sprintf("_%.*s", publish.StagedDigits, sha256))
 }
 
-// keep saves files that are about to be deleted. They are given by their SHA-256, or its first digits.
+// keep saves files that are about to be deleted. The map has each file's path by its SHA-256, or by the first digits of that.
 func keep(keptDir string, files map[string]string) error {
 	if len(files) == 0 {
 		return nil
@@ -62,7 +63,7 @@ func keep(keptDir string, files map[string]string) error {
 		return err
 	}
 	for sha256, path := range files {
-		// A link is safe, since what is kept is only ever copied from.
+		// A hard link is safe, since a kept file is only ever read.
 		err := os.Link(path, keptPath(keptDir, sha256))
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			err = copyInOneStep(path, keptPath(keptDir, sha256))
@@ -90,7 +91,8 @@ func copyInOneStep(from, to string) error {
 	return errors.Join(err, draft.Cleanup())
 }
 
-// describeResult is not ok for files that cannot be read or published, which are the driver's to report.
+// describeResult lists an attempt's files. It returns false if they cannot be read or published, and leaves it to package
+// driver to report that.
 func describeResult(key, dir, stdoutName string) (r result, ok bool) {
 	r.Key, ok = key, true
 	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
@@ -112,7 +114,7 @@ func describeResult(key, dir, stdoutName string) (r result, ok bool) {
 	return r, ok && err == nil
 }
 
-// restore leaves an attempt's files as the command would have. If it fails, it leaves none.
+// restore gives an attempt the files that the command would have written. If it cannot restore them all, it leaves none.
 func (s *results) restore(ctx context.Context, r result, task driver.Task) (restored bool, _ error) {
 	for _, file := range r.Files {
 		to := filepath.Join(task.Dir, file.Name)
@@ -128,8 +130,8 @@ func (s *results) restore(ctx context.Context, r result, task driver.Task) (rest
 	return true, nil
 }
 
-// copyIntact checks the copy and not the source, which someone may be editing. It never links, or an edit of an old
-// file could reach the new output.
+// copyIntact copies a file and checks the copy, not the source, which someone may be editing. It never makes a hard link,
+// since an edit of the old file would then change the new output.
 func copyIntact(ctx context.Context, open func() (io.ReadCloser, error), to string, file resultFile) bool {
 	source, err := open()
 	if err != nil {
@@ -151,7 +153,8 @@ func copyIntact(ctx context.Context, open func() (io.ReadCloser, error), to stri
 	return err == nil && sum == file.SHA256 && (file.Stdout || os.Chmod(to, file.Mode) == nil)
 }
 
-// forgetAllBut drops what is of no use once these files are published: all but each task's result, under its present names.
+// forgetAllBut runs once these files are published. It removes the kept files, and drops from the journal every result but
+// the ones that match the published files.
 func (s *results) forgetAllBut(partitionsByKey map[string]int, files []driver.File) error {
 	published := make(map[string]driver.File, len(files))
 	for _, file := range files {

@@ -1,4 +1,4 @@
-// Package run is "gavel run": xargs with exactly-once output, and the reference for a driver.
+// Package run is "gavel run": xargs with exactly-once output. It is also the reference example of a driver.
 package run
 
 import (
@@ -20,20 +20,20 @@ const stageName = "tasks"
 // Reporter is told what happens. Only Stderr is called concurrently.
 type Reporter interface {
 	Standby(job, driver string)
-	// Restarting is told the flag that allows it.
+	// Restarting is told that the earlier run is being discarded, with the flag that allows it.
 	Restarting(flag, why string)
-	// Watching is told what an incremental run takes its results to depend on, beside each input.
+	// Watching is told which paths, besides each task's input, the results of an incremental run depend on.
 	Watching(paths []string)
 	Progress(committed, total int)
 	Failed(input string, failure *driver.TaskError)
-	// Stderr gets what a successful attempt wrote there.
+	// Stderr gets what a successful attempt wrote to its standard error.
 	Stderr(text []byte)
 }
 
-// Summary is how a run ended well.
+// Summary describes a run that succeeded.
 type Summary struct {
 	Tasks int
-	// Reused counts the commits of this invocation that needed no command.
+	// Reused counts the tasks that this invocation committed by copying an earlier result, without running the command.
 	Reused int
 	Files  []driver.File
 	// AlreadyDone is set if this invocation changed nothing.
@@ -45,7 +45,7 @@ type runner struct {
 	reporter Reporter
 	logger   hclog.Logger
 
-	// localDir is the output directory or, for S3, the local one that stands in for it.
+	// localDir is the output directory or, for S3, the local directory from BucketDir.
 	localDir string
 	work     *work
 	stage    driver.Stage
@@ -75,7 +75,7 @@ func Run(ctx context.Context, spec Spec, reporter Reporter, logger hclog.Logger)
 	return summary, err
 }
 
-// prepare changes nothing.
+// prepare reads the inputs and describes the stage. It changes nothing.
 func (r *runner) prepare(ctx context.Context) (err error) {
 	if r.Out, err = publish.Resolve(r.Out); err != nil {
 		return fmt.Errorf("the output directory: %w", err)
@@ -144,7 +144,8 @@ func (r *runner) runEmbedded(ctx context.Context) (summary Summary, err error) {
 	return summary, r.explain(cmp.Or(closeNode(), err)) // If the node failed, that is the cause.
 }
 
-// finishedEarlier goes by the output alone. Whatever keeps it from saying that the work is done is reported by the job.
+// finishedEarlier tells from the output alone whether the work is already done. It ignores errors, since running the job
+// then reports them.
 func (r *runner) finishedEarlier(ctx context.Context) Summary {
 	published, err := r.published.Finished(ctx, r.Job, r.work.Fingerprint)
 	files := make([]driver.File, len(published))
@@ -157,7 +158,7 @@ func (r *runner) finishedEarlier(ctx context.Context) Summary {
 	return Summary{Files: files, AlreadyDone: true}
 }
 
-// checkContent lets an incremental run mend a file that was edited and kept its size.
+// checkContent checks the files' hashes in an incremental run, so that the run repairs a file that was edited but kept its size.
 func (r *runner) checkContent(ctx context.Context, files []driver.File) error {
 	if !r.Incremental {
 		return nil

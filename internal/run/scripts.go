@@ -19,8 +19,8 @@ const (
 
 func isTemplate(name string) bool { return strings.Contains(name, placeholder) && name != placeholder }
 
-// readScripts hashes what every task depends on. Unless the run is incremental, an edit gets a warning and is not a
-// change, since fixing a script and resuming is the usual way on after a failure.
+// readScripts hashes the files that every task depends on. Unless the run is incremental, an edit to one only gets a
+// warning, since fixing a script and resuming is the usual way to go on after a failure.
 func (w *work) readScripts(ctx context.Context, spec Spec, saved *work) error {
 	known := byPath(saved.Scripts)
 	declared := slices.DeleteFunc(slices.Clone(spec.DependsOn), func(path string) bool { return strings.Contains(path, placeholder) })
@@ -39,7 +39,8 @@ func (w *work) readScripts(ctx context.Context, spec Spec, saved *work) error {
 	return nil
 }
 
-// readSidecars hashes what one input's task alone depends on, as {}.meta names. It need not exist.
+// readSidecars hashes the files that only one input's task depends on, such as the one that {}.meta names. Such a file need
+// not exist.
 func (w *work) readSidecars(ctx context.Context, spec Spec, saved *work) error {
 	notTemplate := func(name string) bool { return !isTemplate(name) }
 	named, declared := slices.DeleteFunc(possibleNames(w.Command), notTemplate), slices.DeleteFunc(slices.Clone(spec.DependsOn), notTemplate)
@@ -73,7 +74,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// readNamed is not ok for a file that a run which is not incremental does without. No later run keeps its results then.
+// readNamed hashes a file that tasks depend on. A run that is not incremental skips a file that is huge or unreadable, and
+// returns false. It then records no results, so no later run can reuse them.
 func (w *work) readNamed(ctx context.Context, spec Spec, path string, known input) (read input, ok bool, err error) {
 	if info, err := os.Stat(path); !spec.Incremental && err == nil && info.Size() > maxScriptBytes {
 		w.unverifiable = true
@@ -89,7 +91,7 @@ func (w *work) readNamed(ctx context.Context, spec Spec, path string, known inpu
 	return read, err == nil, nil
 }
 
-// watched names, for people, what makes a task run again beside its input.
+// watched lists, for the user, the paths besides its input whose change makes a task run again.
 func (w *work) watched(spec Spec) (names []string) {
 	for _, script := range w.Scripts {
 		names = append(names, script.Path)
@@ -102,7 +104,7 @@ func (w *work) watched(spec Spec) (names []string) {
 	return names
 }
 
-// checkIndexIsUnused refuses a command that would quietly find the variable empty.
+// checkIndexIsUnused refuses a command that uses GAVEL_TASK_INDEX, which it would silently find empty in an incremental run.
 func (w *work) checkIndexIsUnused() error {
 	refuse := func(user string) error {
 		return fmt.Errorf("%s uses %s, which --incremental does not set: a result is kept when its input moves in the list. "+
@@ -122,14 +124,14 @@ func (w *work) checkIndexIsUnused() error {
 	return nil
 }
 
-// scriptWatch notices an edit while tasks run, after which nobody can tell which version a task used.
+// scriptWatch notices a script that is edited while tasks run. After such an edit, nobody can tell which version a task used.
 type scriptWatch struct {
 	mu      sync.Mutex
 	scripts []input
 	edited  string
 }
 
-// editedScript gives "" if all are as they were when the run began.
+// editedScript gives the path of a script that has changed since the run began, or "" if none has.
 func (s *scriptWatch) editedScript(ctx context.Context) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -140,7 +142,7 @@ func (s *scriptWatch) editedScript(ctx context.Context) (string, error) {
 		} else if err != nil || now.SHA256 != s.scripts[i].SHA256 {
 			s.edited = s.scripts[i].Path
 		}
-		s.scripts[i] = now // Its stamp may have settled.
+		s.scripts[i] = now // It may have a stamp by now, which saves reading it next time.
 	}
 	return s.edited, nil
 }

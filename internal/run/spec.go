@@ -15,7 +15,7 @@ type Spec struct {
 	Out     string
 	Inputs  []string
 	Command []string
-	// DependsOn are files and directories whose content the results depend on. {} in one is an input's path.
+	// DependsOn are files and directories whose content the results depend on. In any of them, {} stands for the input's path.
 	DependsOn []string
 	// Name is the template for the names of the tasks' standard outputs.
 	Name string
@@ -37,7 +37,7 @@ type Spec struct {
 	Speculate, KeepGoing, Takeover, Overwrite, Incremental, EmptySuccess bool
 }
 
-// UsageError is a mistake in a Spec that no change to a file or a server would put right.
+// UsageError is a mistake in the Spec itself, which no change to a file or a server would put right.
 type UsageError struct{ error }
 
 func (s Spec) check() error {

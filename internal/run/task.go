@@ -80,7 +80,8 @@ func errEdited(path string) error {
 		"If the tasks write it, name it only after > or inside a script, where --incremental does not look", path))
 }
 
-// reuse gives the key of the result that it restored, or "". One whose task knew its index is good only at that index.
+// reuse restores an earlier result for the task, and gives its key, or "" if there is none. A result whose task could see
+// its index is valid only at the same index.
 func (t *tasks) reuse(ctx context.Context, task driver.Task) (key string, _ error) {
 	if !t.spec.Incremental {
 		return "", nil
@@ -97,7 +98,7 @@ func (t *tasks) reuse(ctx context.Context, task driver.Task) (key string, _ erro
 	return "", nil
 }
 
-// record notes a reused result too, since its standard output may have a new name.
+// record adds a result to the journal. It does so for a reused result too, since its standard output may have a new name.
 func (t *tasks) record(key string, task driver.Task, reused bool) error {
 	r, ok := describeResult(key, task.Dir, t.work.names[task.Partition])
 	if !ok {
@@ -105,7 +106,7 @@ func (t *tasks) record(key string, task driver.Task, reused bool) error {
 	}
 	if reused {
 		t.results.reused.Store(task.Partition, true)
-	} else if t.spec.Incremental && publish.InBucket(t.spec.Out) { // A pending upload cannot be read back.
+	} else if t.spec.Incremental && publish.InBucket(t.spec.Out) { // Keep local copies, since a pending upload cannot be read back.
 		files := map[string]string{}
 		for _, file := range r.Files {
 			files[file.SHA256] = filepath.Join(task.Dir, file.Name)
@@ -117,7 +118,7 @@ func (t *tasks) record(key string, task driver.Task, reused bool) error {
 	return t.results.journal.add(r)
 }
 
-// runCommand leaves standard output beside the task's directory, so that the command finds that empty.
+// runCommand writes standard output beside the task's directory and not in it, so that the command finds the directory empty.
 func (t *tasks) runCommand(ctx context.Context, task driver.Task) error {
 	path := t.work.Inputs[task.Partition].Path
 	command := t.commandFor(path, task)
@@ -169,10 +170,10 @@ func (t *tasks) commandFor(path string, task driver.Task) *exec.Cmd {
 	}
 	command := exec.Command(cmp.Or(t.work.program, args[0]))
 	command.Args = args
-	// This run may itself be another's task.
+	// Drop any inherited index, since this run may itself be a task of another run.
 	command.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, indexVariable+"=") })
 	attempt := task.String()
-	if t.spec.Incremental { // The usual name gives the index away, and a reused file could have it from an earlier run.
+	if t.spec.Incremental { // The usual name contains the index, and a reused file could then have an earlier run's index in it.
 		attempt = strings.ToLower(rand.Text())
 	} else {
 		command.Env = append(command.Env, indexVariable+"="+strconv.Itoa(task.Partition))

@@ -23,8 +23,9 @@ import (
 	"github.com/gavel/gavel/internal/durable"
 )
 
-// work is all that decides a run's output. Gavel holds its fingerprint. The copy in the output directory decides
-// nothing: it lets an error name what changed, and saves reading an untouched input again.
+// work is all that determines a run's output. The servers hold its fingerprint, which decides whether a run may resume. The
+// copy in the output directory lets an error name what changed, saves reading an untouched input again, and lets
+// checkRelated recognize another job's output.
 type work struct {
 	Fingerprint string   `json:"fingerprint"`
 	Command     []string `json:"command"`
@@ -41,9 +42,10 @@ type work struct {
 	surroundings string
 	// unverifiable is set if something that the tasks depend on was not read.
 	unverifiable bool
-	// taskKeys has a hash of all that each task is given, but for its index.
+	// taskKeys has, for each task, a hash of all that the task is given except its index.
 	taskKeys []string
-	// sharedOut is the output directory's real path, if servers are used. An embedded node moves with its directory.
+	// sharedOut is the output directory's real path, if servers are used. It is empty for an embedded node, which moves
+	// with its directory, so that the directory can be renamed.
 	sharedOut string
 }
 
@@ -70,7 +72,7 @@ func describeWork(ctx context.Context, spec Spec, localDir string) (_ *work, err
 	if err := w.readSidecars(ctx, spec, saved); err != nil {
 		return nil, err
 	}
-	dir, _ := os.Getwd() // If it has been removed, it is none of those that an earlier run had.
+	dir, _ := os.Getwd() // If the directory has been removed, "" matches no earlier run's.
 	w.surroundings = hashOf(append(namedVariables(w.Command), dir)...)
 	inputPaths := make([]string, len(w.Inputs))
 	for i, in := range w.Inputs {
@@ -159,7 +161,8 @@ func hashOfInputs(inputs []input) string {
 	return hashOf(identities...)
 }
 
-// makeKeys counts the repeats of an input, since a command that samples or shuffles gives each its own result.
+// makeKeys numbers the repeats of an input that is listed more than once, since a command that samples or shuffles gives
+// each repeat its own result.
 func (w *work) makeKeys() {
 	command, scripts, repeats := hashOf(w.Command...), hashOfInputs(w.Scripts), map[string]int{}
 	for _, in := range w.Inputs {
@@ -170,7 +173,7 @@ func (w *work) makeKeys() {
 	}
 }
 
-// keyOf is equal for two tasks only if they were given the same things.
+// keyOf gives the key of a task's result. Two tasks have the same key only if they were given the same things.
 func (w *work) keyOf(partition int, givenIndex bool) string {
 	if givenIndex {
 		return w.taskKeys[partition] + "@" + strconv.Itoa(partition)
@@ -216,7 +219,8 @@ func (w *work) defaultJob() string {
 }
 
 const (
-	// workFile has no extension for a reader's pattern to match, as the first release's had.
+	// workFile has no extension, so that no reader's pattern, such as **/*.json, matches it. The first release used
+	// firstWorkFile.
 	workFile      = driver.PrivateDir + "/_run"
 	firstWorkFile = driver.PrivateDir + "/run.json"
 )

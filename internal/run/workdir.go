@@ -16,7 +16,7 @@ import (
 
 func (r *runner) privateDir() string { return filepath.Join(r.localDir, driver.PrivateDir) }
 
-// dirMode leaves it to the umask who may read an output. What stands in for one on S3 is the user's alone.
+// dirMode leaves it to the umask who may read an output. The local directory for an output on S3 is private to the user.
 func (r *runner) dirMode() fs.FileMode {
 	if publish.InBucket(r.Out) {
 		return 0o700
@@ -33,8 +33,9 @@ func (r *runner) useBucket(ctx context.Context) (err error) {
 	return err
 }
 
-// findWorkDir gives the output's parent, where no reader's pattern finds the files of a running task, and a task that
-// reaches the output through a mount most likely reaches too. If that will not do, it gives "", and tasks write in staging.
+// findWorkDir prefers the output's parent as the place for tasks to write. There no reader's pattern finds the files of a
+// running task, and a task that reaches the output through a mount most likely reaches the parent too. If the parent is
+// unsuitable, findWorkDir gives "", and tasks write in staging.
 func (r *runner) findWorkDir() string {
 	if parent := filepath.Dir(r.Out); parent != r.Out && canStandIn(parent, r.privateDir()) {
 		return parent
@@ -42,7 +43,8 @@ func (r *runner) findWorkDir() string {
 	return ""
 }
 
-// canStandIn tells whether a file that is made in one directory can be renamed into another, and is then as if made there.
+// canStandIn tells whether a file that is made in dir can be renamed into target, and then has the same group and
+// permissions as a file made in target.
 func canStandIn(dir, target string) bool {
 	name := ".gavel-probe-" + rand.Text()
 	outside, inside := filepath.Join(dir, name), filepath.Join(target, name)

@@ -2,7 +2,7 @@
 
 const PATIENCE_MILLIS = 8000;
 const PACED_CHARACTERS_PER_MILLI = 100;
-const OLD_LEADER = "The leader is of an earlier release, and cannot give this. Until it is upgraded, use the console at the leader's address.";
+const OLD_LEADER = "The leader is of an earlier release, and cannot answer this request. Until it is upgraded, use the console at the leader's address.";
 
 class ApiError extends Error {
   constructor(code, message) {
@@ -42,7 +42,8 @@ export async function allPages(method, request) {
   return pages;
 }
 
-// paced repeats load's last reply to the same arguments for a time that grows with its size, so a long one is not fetched each second.
+// paced wraps load in a cache of its last reply. The larger the reply, the longer it is reused, so that a large one is not
+// fetched every second.
 export function paced(load) {
   let last = {};
   return async (...given) => {

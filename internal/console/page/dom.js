@@ -11,7 +11,7 @@ export function element(tag, attributes, ...children) {
   return made;
 }
 
-// visible spells out what would hide or reorder the text around it.
+// visible escapes the characters that would hide or reorder the text around them.
 export const visible = (text) => text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
 
 export const name = (text) => element("bdi", {}, visible(text));
@@ -48,11 +48,11 @@ export function facts(contents) {
 export const progress = (done, all) =>
   element("span", { class: "whole" }, element("progress", { value: done, max: Math.max(1, all) }), `${number(done)} of ${number(all)}`);
 
-// show changes only what differs, so that a selection or the focus outlasts a refresh.
+// show changes only the nodes that differ, so that a selection or the focus survives a refresh.
 export function show(id, ...children) {
   const focused = document.activeElement;
   updateChildren(byId(id), line(...children));
-  if (focused !== document.activeElement) { // Moving a row takes the focus from it.
+  if (focused !== document.activeElement) { // Moving a row makes it lose the focus.
     focused.focus({ preventScroll: true });
   }
 }
@@ -81,7 +81,7 @@ function update(old, next) {
     old.data = next.data;
     return old;
   }
-  // The reader opens a <details>, and it stays open.
+  // Keep the "open" attribute, so that a <details> that the reader has opened stays open.
   old.getAttributeNames().filter((key) => key !== "open" && !next.hasAttribute(key)).forEach((key) => old.removeAttribute(key));
   next.getAttributeNames().forEach((key) => old.setAttribute(key, next.getAttribute(key)));
   updateChildren(old, next);

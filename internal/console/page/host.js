@@ -1,4 +1,4 @@
-// One host: the words for its state, and the card of the host that the address names.
+// One host: the words for its state, and the card of the host that the URL names.
 
 import { coordinator, refusalOf, together } from "./api.js";
 import { because, byId, count, element, facts, line, name, note, show, tinted, word } from "./dom.js";
@@ -25,7 +25,7 @@ export function barsOf(host) {
   }
   for (const bar of host.exclusions.filter((e) => ["operator", "job"].includes(word(e.cause)))) {
     lines.push(line(
-      ...(bar.executor ? ["executor ", name(bar.executor), " "] : []), "barred by ", ...(bar.job ? ["job ", jobLink(bar.job)] : ["an operator"]),
+      ...(bar.executor ? ["executor ", name(bar.executor), " "] : []), "excluded by ", ...(bar.job ? ["job ", jobLink(bar.job)] : ["an operator"]),
       ...(bar.deadline ? [` for ${timeLeft(bar.deadline)}`] : []), ...because(bar.reason)));
   }
   return lines;
@@ -54,7 +54,7 @@ export async function showChosenHost() {
     }
     const unlisted = host.waitingFor.length === MAX_WAITS_LISTED ? [note(`These are the first ${MAX_WAITS_LISTED} by name.`)] : [];
     show("host", title(stateOf(host)), facts({
-      "Why barred": barsOf(host),
+      "Why blacklisted": barsOf(host),
       Drain: isDraining(host) && [deadlineOf(host), ...(host.deadline ? [", until ", clock(host.deadline)] : [])],
       "Waits for": [...host.waitingFor.map(describeWait), ...unlisted],
       Agent: agentOf(host),

@@ -11,7 +11,8 @@ const DRAINS_PER_REFRESH = 10;
 
 let known = {};
 
-// catchUp asks only for what has changed, since there may be many thousands. A revision means nothing to another cluster.
+// catchUp asks only for the hosts that have changed, since there may be many thousands. It starts over if the cluster was
+// replaced, since a revision means nothing to another cluster.
 async function catchUp(clusterId) {
   const pages = await allPages("ListHosts", { afterRevision: clusterId === known.clusterId ? known.revision : "0", ownWaitOnly: true });
   const hosts = pages[0].complete ? new Map() : known.hosts;
@@ -22,7 +23,8 @@ async function catchUp(clusterId) {
   known = { clusterId, revision: pages[0].revision, hosts };
 }
 
-// What a drain waits for changes with no new revision, and can be long. So the drains take turns to be listed again.
+// The list of jobs that a drain waits for can be long, and changes without a new revision. So each refresh fetches it for
+// only a few drains, in turn.
 async function listWaits(shown) {
   const stalest = shown.filter(isDraining).sort((a, b) => a.waitsListedAt - b.waitsListedAt).slice(0, DRAINS_PER_REFRESH);
   if (stalest.length > 0) {
@@ -56,7 +58,7 @@ export async function showHosts(clusterId) {
     const shown = hosts.sort((a, b) => urgency(a) - urgency(b) || byName(a.host, b.host)).slice(0, ROWS);
     await listWaits(shown);
     show("hosts",
-      shown.length ? table(["Host", "State", "Takes tasks", "Agent", "Drain", "Why barred"], shown.map(rowOf)) : note(filter ? "No host matches." : "No hosts yet."),
+      shown.length ? table(["Host", "State", "Takes tasks", "Agent", "Drain", "Why blacklisted"], shown.map(rowOf)) : note(filter ? "No host matches." : "No hosts yet."),
       ...(hosts.length > ROWS ? [note(`${ROWS} of ${number(hosts.length)}. Use the filter to see others.`)] : []));
   } catch (error) {
     show("hosts", note(name(refusalOf(error))));

@@ -1,4 +1,4 @@
-// The card of the job that the address names.
+// The card of the job that the URL names.
 
 import { coordinator, refusalOf, together } from "./api.js";
 import { byId, element, facts, name, note, prose, show, tinted } from "./dom.js";

@@ -1,4 +1,4 @@
-// A stage as a grid. The server counts each cell's partitions, so a million cost no more than a thousand.
+// A stage as a grid. The server counts the partitions in each cell, so a million partitions cost no more to show than a thousand.
 
 import { coordinator } from "./api.js";
 import { byId, element, name, note, number, show, word } from "./dom.js";
@@ -9,7 +9,7 @@ const MAX_INT32 = 2 ** 31 - 1;
 const canvas = byId("map");
 let drawn = null;
 
-// readNumbers takes the numbers in an address, which anyone may have typed, and says which ones it left out.
+// readNumbers parses the numbers in the URL, which a user may have typed, and gives a complaint for each bad one.
 function readNumbers(place) {
   const [numbers, complaints] = [{}, []];
   for (const key of ["start", "end", "partition"].filter((key) => place[key])) {
@@ -43,7 +43,7 @@ export async function showMap(place, stage) {
     show("slot", note(`The stage is ${word(map.summary.state)}, and keeps no slots.`));
   } else {
     draw(drawn);
-    const hint = note(map.cellSize > 1 ? "Click a square to zoom in." : "Click a partition to see who has it.");
+    const hint = note(map.cellSize > 1 ? "Click a square to zoom in." : "Click a partition to see which attempt has it.");
     show("slot", ...complaints, "partition" in at ? await describeSlot(at, map.summary.partitions) : hint);
   }
 }
@@ -65,7 +65,7 @@ function draw({ at, map, pitch, columns }) {
   map.held.forEach((held, cell) => {
     const { start, end } = rangeOf(map, cell);
     const [x, y] = [(cell % columns) * pitch, Math.floor(cell / columns) * pitch];
-    // A lone straggler or holder among thousands must still show.
+    // Give any count above zero at least 2 pixels, so that one free or held partition among thousands still shows.
     const share = (count) => (count === 0 ? 0 : count === end - start ? side : Math.min(side - 2, Math.max(2, (side * count) / (end - start))));
     const fill = (colour, top, tall) => {
       pen.fillStyle = colours.getPropertyValue(colour);

@@ -19,7 +19,7 @@ export const link = (text, fields, attributes) => element("a", { href: linkTo(fi
 export const jobLink = (job) => link(job, { job }, { class: "opens-card", "aria-current": job === place().job });
 export const hostLink = (host, text = host) => link(text, { host }, { class: "opens-card", "aria-current": host === place().host });
 
-// watchPlace keeps the filters' inputs and the address in step.
+// watchPlace keeps the filters' inputs and the URL in step.
 export function watchPlace(changed) {
   addEventListener("hashchange", changed);
   for (const [key, id] of Object.entries(FILTERS)) {

@@ -15,7 +15,7 @@ function showMembers(members, summary) {
   show("servers", table(["Address", "Id", "Role", "Version", "Health"], rows), note(summary));
 }
 
-// showServers needs no leader. Only the leader knows the alarms and the members' health, so it is asked if there is one.
+// showServers works without a leader. Only the leader knows the alarms and the members' health, so it is asked if there is one.
 export async function showServers() {
   const { clusterId, leader, problem, members } = await cluster("GetStatus");
   byId("cluster").textContent = visible(`cluster ${clusterId || "not formed"} · ${leader ? `leader ${leader}` : "no leader"} · times in ${zone()}`);
@@ -25,7 +25,7 @@ export async function showServers() {
     showMembers(members.map((m) => ({ ...m, healthy: m.alive, problem: m.alive ? "alive" : "not heard from" })), "This is one server's own view.");
     return { leaderAnswers: false, troubles: [leader ? `The leader at ${leader} does not answer.` : `No leader: ${problem}`] };
   }
-  const tolerance = `Further failures that the cluster outlasts: ${list.failureTolerance}.`;
+  const tolerance = `Further failures that the cluster can survive: ${list.failureTolerance}.`;
   showMembers(list.members, tolerance);
   const unhealthy = list.members.filter((m) => !m.healthy).map((m) => `Server ${m.address || m.id}: ${m.problem}.`);
   return { leaderAnswers: true, clusterId, troubles: [...list.alarms, ...(unhealthy.length ? [[...unhealthy, tolerance].join(" ")] : [])] };

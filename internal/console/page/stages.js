@@ -10,13 +10,13 @@ import { clock, elapsed } from "./time.js";
 const ROWS = 100;
 let lastChoice;
 
-// The server's pages go 1, 10, 2, so sorting needs them all.
+// The server orders stages as text (1, 10, 2), so sorting them by number needs every page.
 const stagesOf = paced(async (job) => (await allPages("ListStages", { job })).flatMap((page) => page.stages).sort((a, b) => byName(a.stage, b.stage)));
 
 async function choose(at, stages) {
   if (at.stage) {
     return at.stage;
-  } else if (at.stages) { // The first release's addresses have a page token here.
+  } else if (at.stages) { // The first release's URLs have a page token here.
     return (await coordinator("ListStages", { job: at.job, pageToken: at.stages, pageSize: 1 })).stages[0]?.stage;
   }
   return (stages.findLast((s) => s.state === "STAGE_STATE_OPEN") ?? stages.at(-1))?.stage;
@@ -44,7 +44,7 @@ function showTable(job, stages, chosen) {
     ...beyond("Later stages", stages[first + ROWS]));
 }
 
-// reveal scrolls only when the address changes, so the reader can scroll away.
+// reveal scrolls to the chosen stage only when the URL changes, so that the reader can scroll away from it.
 function reveal(at) {
   const choice = JSON.stringify([at.job, at.stage]);
   const [list, row] = [byId("stages"), byId("stages").querySelector('[aria-current="true"]')?.closest("tr")];

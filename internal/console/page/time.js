@@ -1,4 +1,4 @@
-// Times are in the browser's zone, and spans go by its clock.
+// Times are shown in the browser's time zone, and durations are measured by the browser's clock.
 
 import { element } from "./dom.js";
 
@@ -18,7 +18,7 @@ export const timeLeft = (deadline) => span(Date.parse(deadline) - Date.now());
 // elapsed runs to now if there is no end.
 export const elapsed = (start, end) => span((end ? Date.parse(end) : Date.now()) - Date.parse(start));
 
-// clock is empty for a time that was not recorded. Swedish writes a time as ISO 8601 does.
+// clock is empty for a time that was not recorded. It uses the Swedish locale, which writes a time as ISO 8601 does.
 export const clock = (time) => (time ? element("time", { datetime: time, title: time }, new Date(time).toLocaleString("sv")) : "");
 
 export const moment = (time) => (time ? [clock(time), ` (${elapsed(time)} ago)`] : []);
