@@ -13,13 +13,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} knows of no leader. "gavel status" says why.'
+          summary: '{{ $labels.instance }} knows of no leader. "gavel status" shows why.'
       - alert: GavelVoterUnhealthy
         expr: gavel_healthy_voters < gavel_voters
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: 'A voter is down or behind. "gavel member list" says which.'
+          summary: 'A voter is down or behind. "gavel member list" shows which one.'
       - alert: GavelFrequentElections
         expr: increase(gavel_leader_changes_total[15m]) > 5
         labels: {severity: warning}
@@ -36,13 +36,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: 'The state is past 80% of its quota. Finish or delete jobs, or raise --quota.'
+          summary: 'The replicated state is past 80% of its quota. Finish or delete jobs, or raise --quota.'
       - alert: GavelOverloaded
         expr: sum without (resource) (rate(gavel_overloaded_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.instance }} keeps refusing requests at a limit.'
+          summary: '{{ $labels.instance }} keeps refusing requests because it has reached one of its limits.'
       - alert: GavelAgentsSilent
         expr: gavel_alarms > 0
         for: 1m
@@ -54,12 +54,12 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: 'No server hears {{ $value }} agents. Their hosts take no tasks, and are lost after --silent-lost-after.'
+          summary: '{{ $value }} agents have fallen silent. Their hosts take no tasks, and will be declared lost after --silent-lost-after.'
       - alert: GavelCertificateExpiring
         expr: gavel_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}
         annotations:
-          summary: 'The certificate of {{ $labels.instance }} runs out within 30 days.'
+          summary: 'The certificate of {{ $labels.instance }} expires within 30 days.'
       - alert: GavelCredentialsStale
         expr: gavel_credentials_stale == 1
         for: 5m

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Gives each file here to its validator. Needs Go, npm, docker-compose, promtool and systemd-analyze.
+# Checks each file in this directory with its validator. Needs Go, npm, docker-compose, promtool and systemd-analyze.
 set -euo pipefail
 cd "$(dirname "$0")"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# The validator wants the unit's program to exist, and exits with 0 after most of its complaints.
+# systemd-analyze needs the unit's program to exist. It exits with 0 after most warnings, so any output counts as a failure.
 go build -o "$work/gavel" ../cmd/gavel
 sed "s|/usr/local/bin/|$work/|" gavel.service >"$work/gavel.service"
 complaints=$(systemd-analyze verify "$work/gavel.service" 2>&1) || true

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the release for this machine, installs its Debian package, and runs the README's job with that.
-# Needs root on Debian for amd64, systemd-analyze, and what .goreleaser.yaml does. It removes the package, but not its user.
+# Builds the release for this machine, installs its Debian package, and runs the README's job with the installed program.
+# Needs root on Debian for amd64, systemd-analyze, and the tools that .goreleaser.yaml needs. It removes the package
+# afterwards, but not the user that the package made.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -17,7 +18,7 @@ complaints=$(systemd-analyze verify gavel.service 2>&1)
 [ -z "$complaints" ]
 grep -q __start_gavel /usr/share/bash-completion/completions/gavel
 
-# From the archive, since slim systems leave out what a package has under /usr/share/doc.
+# Take the docs from the archive, since slim systems leave out what a package has under /usr/share/doc.
 tar -C "$work" --strip-components 1 --wildcards -xf dist/gavel_*_linux_amd64.tar.gz '*/docs'
 cd "$work"
 env -i PATH=/usr/bin:/bin sh -c "$job"

@@ -20,7 +20,7 @@ import (
 	"github.com/gavel/gavel/driver"
 )
 
-// count is the driver. Of all that concerns hosts that leave, it only says how to copy an output. Package driver does the rest.
+// count is the driver. To cope with hosts that leave, it only has to say how to copy an output: package driver does the rest.
 type count struct {
 	job, out  string
 	texts     [][]byte
@@ -74,7 +74,7 @@ func (c *count) mapTask(ctx context.Context, task driver.Task) ([]byte, error) {
 	return c.send(ctx, task, "map", c.texts[task.Partition])
 }
 
-// copyOutput has a worker that stays fetch a map task's files from one that is leaving.
+// copyOutput makes a worker that is staying fetch a map task's files from a worker that is leaving.
 func (c *count) copyOutput(ctx context.Context, to driver.Copy) ([]byte, error) {
 	return c.send(ctx, driver.Task{Attempt: to.Attempt, Executor: to.Executor}, "copy", to.Original.GetManifest())
 }

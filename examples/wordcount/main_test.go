@@ -22,7 +22,8 @@ const (
 	decommissioned = gavelv1.HostState_HOST_STATE_DECOMMISSIONED
 )
 
-// beside runs a scenario twice, with the same driver. Without agents, it can react only to failed fetches.
+// beside runs a scenario twice with the same driver program: with agents, and without. Without agents, the driver can react
+// only to failed fetches.
 func beside(t *testing.T, scenario func(t *testing.T, agents bool)) {
 	t.Parallel()
 	for name, agents := range map[string]bool{"with agents": true, "without": false} {

@@ -123,7 +123,7 @@ func (r *rig) held(t task) bool {
 	return r.holds != nil && r.holds(t)
 }
 
-// hold lets all other tasks go on.
+// hold holds the tasks that match, and lets all others go on.
 func (r *rig) hold(which func(task) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

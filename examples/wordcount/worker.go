@@ -42,7 +42,7 @@ func (w *worker) run(servers []string) (err error) {
 		return nil
 	}
 
-	// The shuffle files go with this process, so each start counts as a reboot.
+	// The shuffle files are deleted when this process ends, so each start has a new boot id and counts as a reboot.
 	agent, err := cluster.OpenAgent(cluster.AgentConfig{Host: w.host, Join: servers, BootID: rand.Text()})
 	if err != nil {
 		return err
@@ -57,5 +57,5 @@ func (w *worker) run(servers []string) (err error) {
 	if err := agent.AwaitRelease(timeLeft); timeLeft.Err() == nil {
 		return err
 	}
-	return nil // Its time is up, whether or not a job still needs it.
+	return nil // The notice has run out, so the worker leaves even if a job still needs it.
 }

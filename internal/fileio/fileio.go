@@ -1,4 +1,5 @@
-// Package fileio is the few calls of os and io that cost too much when each of thousands of small files needs several.
+// Package fileio has cheaper forms of a few calls of os and io. The usual ones cost too much when each of thousands of
+// small files needs several.
 package fileio
 
 import (
@@ -8,7 +9,8 @@ import (
 	"syscall"
 )
 
-// Open is for a regular file or a directory. The flag means nothing for those, and saves Go four calls to set and clear it.
+// Open is for a regular file or a directory. O_NONBLOCK has no effect on those, but passing it saves Go the four system
+// calls with which it would set and clear the flag.
 func Open(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
@@ -17,10 +19,10 @@ type buffer [64 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Copy makes no garbage.
+// Copy is io.Copy with a pooled buffer, so it makes no garbage.
 func Copy(to io.Writer, from io.Reader) (int64, error) {
 	b := buffers.Get().(*buffer)
 	defer buffers.Put(b)
-	// A file's own WriteTo and ReadFrom would make another buffer.
+	// Hide a file's own WriteTo and ReadFrom, which would allocate another buffer.
 	return io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, b[:])
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Real is absolute and free of links. The path's end need not exist yet.
+// Real gives an absolute path with no links in it. The end of the path need not exist yet.
 func Real(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		workingDir, err := os.Getwd()
@@ -27,7 +27,7 @@ func Real(path string) (string, error) {
 	return resolved, err
 }
 
-// Within tells whether a real path is a real directory, or is under it.
+// Within tells whether path is dir, or is under it. Both must come from [Real].
 func Within(path, dir string) bool {
 	relative, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(relative)

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Bucket sets up and inspects a bucket, a Server's or a real one. Its client must not go through a Proxy, so a Proxy
-// neither counts these requests nor applies the precedence rule to them.
+// Bucket sets up and inspects a bucket, either a Server's or a real one. Its client must not go through a Proxy, so that
+// the Proxy neither counts these requests nor applies the precedence rule to them.
 type Bucket struct {
 	Name   string
 	Client *s3.Client

@@ -35,7 +35,8 @@ func dropConditions(c *call, settings Settings) bool {
 	return false
 }
 
-// sign sends the bare payload with new checksums, because each chunk of an aws-chunked body is tied to the old signature.
+// sign signs a changed request again. It sends the bare payload with new checksums, because each chunk of an aws-chunked
+// body is tied to the old signature.
 func sign(c *call, options s3.Options) error {
 	ctx, header := c.http.Context(), c.http.Header
 	keys, err := options.Credentials.Retrieve(ctx)

@@ -19,13 +19,13 @@ type call struct {
 	Request
 	// http is the proxy's own copy, which it may change.
 	http *http.Request
-	// payload is the body without its aws-chunked framing. A part is streamed, and has none.
+	// payload is the body without its aws-chunked framing. It is nil for UploadPart, whose body is streamed.
 	payload []byte
 	// keys holds Key, or the keys of a batch delete.
 	keys []string
 }
 
-// readCall takes in the whole body, so that a client that is paused while sending never holds a key's lock.
+// readCall reads the whole body first, so that a client that is paused while sending never holds a key's lock.
 func readCall(r *http.Request, bucket string) (*call, error) {
 	c := &call{Request: Classify(r, bucket), http: r.Clone(r.Context())}
 	c.keys = []string{c.Key}

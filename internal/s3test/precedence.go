@@ -44,7 +44,7 @@ func (p *precedence) history(key string) *history {
 	return h.(*history)
 }
 
-// lock goes in sorted order, so that two batch deletes cannot deadlock.
+// lock takes the keys' locks in sorted order, so that two batch deletes cannot deadlock.
 func (p *precedence) lock(keys []string) (unlock func()) {
 	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	for _, key := range keys {
@@ -57,7 +57,7 @@ func (p *precedence) lock(keys []string) (unlock func()) {
 	}
 }
 
-// superseded needs the key's lock.
+// superseded tells whether a Complete has lost to a later write or delete. The caller holds the key's lock.
 func (p *precedence) superseded(c *call) bool {
 	if c.Operation != opComplete {
 		return false
@@ -67,7 +67,7 @@ func (p *precedence) superseded(c *call) bool {
 	return known && h.changed > began
 }
 
-// record needs the keys' locks.
+// record notes a successful request in its keys' histories. The caller holds the keys' locks.
 func (p *precedence) record(c *call, response *http.Response) error {
 	body, err := peek(response)
 	if err != nil {

@@ -44,7 +44,7 @@ func NewProxy(bucket *Bucket) *Proxy {
 func newTransport() *http.Transport {
 	return &http.Transport{
 		MaxIdleConnsPerHost:   1024,
-		IdleConnTimeout:       15 * time.Second, // Less than a server's, which could close one just as it is reused.
+		IdleConnTimeout:       15 * time.Second, // Less than a server's, which could close a connection just as it is reused.
 		ResponseHeaderTimeout: 2 * time.Minute,
 		DisableCompression:    true,
 	}
@@ -71,14 +71,14 @@ func (p *Proxy) Counts() Counts {
 	return Counts{maps.Clone(p.counts.Operations), maps.Clone(p.counts.Faults), p.counts.Superseded}
 }
 
-// ResetCounts leaves the settings alone.
+// ResetCounts sets the counts to zero, and leaves the settings alone.
 func (p *Proxy) ResetCounts() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.counts = Counts{Operations: map[string]int{}, Faults: map[Fault]int{}}
 }
 
-// CloseIdleConnections closes those to the server.
+// CloseIdleConnections closes the idle connections to the server.
 func (p *Proxy) CloseIdleConnections() {
 	p.transport.CloseIdleConnections()
 }
@@ -154,7 +154,7 @@ func (p *Proxy) forward(c *call, settings Settings) (*http.Response, error) {
 	if settings.NoPrecedence || !ordered(c.Operation) {
 		return p.send(c)
 	}
-	// The server may carry out a write whose client has gone, so the proxy stays to learn the outcome.
+	// The server may carry out a write whose client has gone, so the proxy waits for the outcome even then.
 	c.http = c.http.WithContext(context.WithoutCancel(c.http.Context()))
 	defer p.precedence.lock(c.keys)()
 	if p.precedence.superseded(c) {

@@ -86,7 +86,7 @@ func TestIgnoredConditions(t *testing.T) {
 
 func TestPrecedence(t *testing.T) {
 	for name, test := range map[string]struct {
-		// meanwhile runs after the upload has begun. The earlier upload began before it.
+		// meanwhile runs after the upload under test has begun. The upload called earlier began before that one.
 		meanwhile func(f *fixture, earlier *completion)
 		want      string
 	}{

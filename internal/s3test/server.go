@@ -32,8 +32,8 @@ const (
 const identities = `{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List", "Tagging"],
 	"credentials": [{"accessKey": "` + AccessKey + `", "secretKey": "` + SecretKey + `"}]}]}`
 
-// watchdog replaces the shell with its arguments, and kills them once standard input closes, as it does when the parent
-// dies. It first removes the sockets that SeaweedFS makes in /tmp, which no flag can move.
+// watchdog is a shell script that execs its arguments, and kills them once standard input closes, as it does when the
+// parent dies. Before the kill it removes the sockets that SeaweedFS makes in /tmp, which no flag can move.
 const watchdog = `exec 3<&0; (read -r _ <&3; rm -f $SOCKETS; kill -s KILL 0) & exec "$@"`
 
 // Server is a SeaweedFS process with one bucket. It ends with its parent.
@@ -132,8 +132,8 @@ func (s *Server) awaitWrite() error {
 	if err != nil {
 		return err
 	}
-	// Once the first write has made a volume, SeaweedFS holds all others until it is 15 seconds old, and no flag
-	// shortens that. Waiting here keeps the stall out of tests' deadlines and benchmarks' times.
+	// Once the first write has made a volume, SeaweedFS holds all other writes until the volume is 15 seconds old, and no
+	// flag shortens that. Waiting here keeps the stall out of tests' deadlines and benchmarks' times.
 	if err := write(); err != nil {
 		return err
 	}
