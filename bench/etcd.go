@@ -127,8 +127,8 @@ type keys struct {
 	prefix string
 }
 
-func (k *keys) Commit(ctx context.Context, caller int, claim bench.Claim) (bool, error) {
-	key, manifest := string(binary.BigEndian.AppendUint32([]byte(k.prefix), uint32(claim.Partition))), claim.Manifest()
+func (k *keys) Commit(ctx context.Context, caller int, request bench.Request) (bool, error) {
+	key, manifest := string(binary.BigEndian.AppendUint32([]byte(k.prefix), uint32(request.Partition))), request.Manifest()
 	absent := clientv3.Compare(clientv3.CreateRevision(key), "=", 0)
 	response, err := k.send(ctx, caller, clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{clientv3.OpPut(key, string(manifest))}, []clientv3.Op{clientv3.OpGet(key)}))
 	if err != nil || response.Succeeded {

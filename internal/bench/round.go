@@ -25,9 +25,6 @@ type Request struct {
 	Partition, Attempt int32
 }
 
-// Claim is another name for Request.
-type Claim = Request
-
 // Manifest is different for each request.
 func (r Request) Manifest() []byte {
 	manifest := make([]byte, ManifestBytes)

@@ -46,13 +46,17 @@ func testCleanOnS3(t *testing.T, server *s3test.Server, address string) {
 		t.Parallel()
 		r := newBucketRun(t, server)
 		kill(r, "1 publishing: planned")
+		scratch := func() []string {
+			dirs, err := fs.Glob(os.DirFS(r.dir), "work/*/.gavel-tasks-*")
+			require.NoError(t, err)
+			return dirs
+		}
+		require.NotEmpty(t, scratch())
 		require.Equal(t, leftovers.Removed, clean(r, "--give-up"))
 		uploads, err := server.Bucket.Uploads(t.Context(), r.prefix)
 		require.NoError(t, err)
 		require.Empty(t, uploads)
-		scratch, err := fs.Glob(os.DirFS(r.dir), "work/*/_gavel/gavel-*")
-		require.NoError(t, err)
-		require.Empty(t, scratch)
+		require.Empty(t, scratch())
 		r.run(0, "a b")
 		r.requireOutput(want)
 	})

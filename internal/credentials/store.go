@@ -166,17 +166,17 @@ func IsServer(state *tls.ConnectionState) bool {
 	return state != nil && len(state.VerifiedChains) > 0 && state.VerifiedChains[0][0].VerifyHostname(ServerName) == nil
 }
 
-// Seal gives an HMAC that proves that a server wrote a message. Encryption does not prove that, since agents have the
+// Sign gives an HMAC that proves that a server wrote a message. Encryption does not prove that, since agents have the
 // gossip key too.
-func (s *Store) Seal(message []byte) []byte {
+func (s *Store) Sign(message []byte) []byte {
 	if s == nil {
 		return nil
 	}
 	return hmacOf(s.current().peerKeys[0], message)
 }
 
-// Sealed checks what Seal gave.
-func (s *Store) Sealed(message, given []byte) bool {
+// Signed tells whether given is what Sign gives for the message.
+func (s *Store) Signed(message, given []byte) bool {
 	return s == nil || slices.ContainsFunc(s.current().peerKeys, func(key []byte) bool { return hmac.Equal(hmacOf(key, message), given) })
 }
 

@@ -674,7 +674,7 @@ type LogEntry struct {
 	PreviousFailed bool `protobuf:"varint,5,opt,name=previous_failed,json=previousFailed,proto3" json:"previous_failed,omitempty"`
 	// For a publish.
 	Scope *Scope `protobuf:"bytes,6,opt,name=scope,proto3" json:"scope,omitempty"`
-	// For a publish: the SHA-256 of changes.json, in the entry's work directory.
+	// For a publish: the SHA-256 of the file _changes, in the entry's work directory.
 	ChangesSha256 string `protobuf:"bytes,7,opt,name=changes_sha256,json=changesSha256,proto3" json:"changes_sha256,omitempty"`
 	// For a mark.
 	Marker        *StagedFile `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`

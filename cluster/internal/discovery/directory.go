@@ -62,7 +62,7 @@ func (d *Directory) enterPool(clusterID string) error {
 	}
 	d.LeavePool()
 	self := proto.CloneOf(d.Self)
-	self.Seal = d.Credentials.Seal(signedPart(clusterID, self))
+	self.Seal = d.Credentials.Sign(signedPart(clusterID, self))
 	meta, err := proto.Marshal(self)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func signedPart(clusterID string, p *storedv1.Peer) []byte {
 func (d *Directory) HeardOf(clusterID string, member gossip.Member) {
 	if strings.HasPrefix(member.Name, gossip.AgentPrefix) {
 		d.Agents.Hear(member.Meta)
-	} else if peer := member.Server(); peer != nil && peer.GetId() != d.Self.GetId() && d.Credentials.Sealed(signedPart(clusterID, peer), peer.GetSeal()) {
+	} else if peer := member.Server(); peer != nil && peer.GetId() != d.Self.GetId() && d.Credentials.Signed(signedPart(clusterID, peer), peer.GetSeal()) {
 		d.learn(peer)
 	}
 }
