@@ -52,7 +52,16 @@ Commit {"job":"a","stage":"out","partition":300,"attempt":{"epoch":2},"manifest"
 Commit {"job":"a","stage":"out","partition":301,"attempt":{"epoch":2}}
 DiscardOutput {"job":"a","epoch":2,"stage":"out","partition":301,"attempt":{"epoch":2}}
 ExcludeHost {"host":"leaving"}
-IncludeHost {"host":"leaving"}`
+IncludeHost {"host":"leaving"}
+ReportJob {"job":"a","epoch":2,"sequence":1,"output":"/out","notes":["note"],"failures":[{"stage":"out","partition":5,"attempt":{"epoch":2},"input":"in","error":"why"}]}
+AcquireJob {"job":"driverless","driver":"d","ttl":"3000000000s","settings":{"drainGrace":"3000000000s"}}
+StartStage {"job":"driverless","epoch":5,"stage":"map","partitions":2,"shuffle":true}
+Commit {"job":"driverless","stage":"map","attempt":{"epoch":5},"host":"in-grace"}
+Commit {"job":"driverless","stage":"map","partition":1,"attempt":{"epoch":5},"host":"in-grace"}
+DecommissionHost {"host":"in-grace","timeout":"-1s"}
+MoveOutput {"job":"driverless","stage":"map","original":{"epoch":5},"attempt":{"epoch":5,"number":1},"host":"elsewhere"}
+ReportJob {"job":"driverless","epoch":5,"sequence":1,"failure":"gave up"}
+ReleaseJob {"job":"driverless","epoch":5}`
 
 // questions end with calls that show what no read does. Those above the blank line have the same answers after a restore.
 const questions = `GetJob {"job":"done"}
@@ -65,6 +74,10 @@ ListJobs {}
 ListHosts {}
 ListHosts {"job":"a"}
 GetStage {"job":"a","stage":"map"}
+GetStage {"job":"driverless","stage":"map"}
+GetHistory {"job":"a"}
+GetHistory {"job":"driverless"}
+GetHistory {"host":"in-grace"}
 AcquireJob {"job":"a","driver":"first","replaceEpoch":2}
 Commit {"job":"a","stage":"out","partition":5,"attempt":{"epoch":2}}
 Commit {"job":"a","stage":"out","partition":6,"attempt":{"epoch":2}}
@@ -119,7 +132,7 @@ func requireWithin(t *testing.T, want, got any, where string) {
 		for key, value := range want {
 			if answer := got.(map[string]any)[key]; key == "revision" { // A rise of the feature level counts as a change of each drain.
 				require.GreaterOrEqual(t, revisionOf(t, answer), revisionOf(t, value), where)
-			} else {
+			} else if key != "message" || want["kind"] == nil { // An event's wording may change.
 				requireWithin(t, value, answer, where+" "+key)
 			}
 		}

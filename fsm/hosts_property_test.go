@@ -34,11 +34,7 @@ func TestHostProperties(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(50) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &hostWorld{
-				world:        &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), steady: newMachineAtFirstLevel(t), restarting: newMachineAtFirstLevel(t), seen: seen},
-				hostWatchers: map[string]*hostWatcher{"": {}, "a": {}, "b": {}}, ended: map[string]bool{}, slots: map[slotKey]*gavelv1.Slot{},
-			}
-			for w.upgradeAt = int(seed%4) * 40; len(w.history) < 400; {
+			for w := newHostWorld(t, seed, seen); len(w.history) < 400; {
 				w.step()
 			}
 		})
@@ -73,6 +69,8 @@ type hostWorld struct {
 	hostWatchers map[string]*hostWatcher
 	// upgradeAt is the step at which the feature level rises.
 	upgradeAt int
+	// applied, if set, is called after each entry.
+	applied func(entry []byte)
 
 	// These are as the last step left them.
 	hosts map[string]*gavelv1.Host
@@ -80,6 +78,14 @@ type hostWorld struct {
 	saved []byte
 	// ended holds the notices and the shuffle outputs that may never come back.
 	ended map[string]bool
+}
+
+func newHostWorld(t *testing.T, seed uint64, seen map[string]int) *hostWorld {
+	return &hostWorld{
+		world:        &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), steady: newMachineAtFirstLevel(t), restarting: newMachineAtFirstLevel(t), seen: seen},
+		hostWatchers: map[string]*hostWatcher{"": {}, "a": {}, "b": {}}, ended: map[string]bool{}, slots: map[slotKey]*gavelv1.Slot{},
+		upgradeAt: int(seed%4) * 40,
+	}
 }
 
 func (w *hostWorld) step() {
@@ -159,6 +165,9 @@ func (w *hostWorld) onBoth(event proto.Message) *gavelv1.Result {
 		}
 	}
 	require.True(w.t, proto.Equal(results[0], results[1]), "replicas disagree on %v", event)
+	if w.applied != nil {
+		w.applied(data)
+	}
 	return results[0]
 }
 

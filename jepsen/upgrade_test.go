@@ -5,7 +5,6 @@ package jepsen_test
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -15,26 +14,41 @@ import (
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
+	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/protocol"
 	"github.com/gavel/gavel/internal/testcluster"
 	"github.com/gavel/gavel/internal/wire"
 )
 
-// TestUpgradeFromTheReleaseUnderLoad follows the runbook, one server at a time. While the cluster is mixed, each
-// version leads the other, and sends it a snapshot. The feature level rises only with the last server.
-func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
-	release, current := buildGavel(t, releaseSource(t)), buildGavel(t, "..")
+func TestUpgradeFromEachReleaseUnderLoad(t *testing.T) {
+	current := buildGavel(t, "..")
+	for _, commit := range testcluster.Releases(t) {
+		t.Run(commit, func(t *testing.T) { testUpgrade(t, buildGavel(t, testcluster.ReleaseSource(t, commit)), current) })
+	}
+}
+
+// testUpgrade follows the runbook, one server at a time. While the cluster is mixed, each version leads the other, and
+// sends it a snapshot. The feature level rises only with the last server.
+func testUpgrade(t *testing.T, release, current string) {
 	c := startMixedCluster(t, release)
 	first, second, third := c.servers[0], c.servers[1], c.servers[2]
 	load := startUpgradeLoad(t, c.client)
 	underWay := startHeldDrain(t, c.client, "under-way", map[string]uint64{"j": load.epoch})
 	live, probes := map[string]uint64{"j": load.epoch, underWay.name: underWay.epoch}, 0
-	requireFirstLevel := func() {
+	releaseLevel := c.status(first).GetLevel()
+	requireReleaseRules := func() {
 		probes++
-		startHeldDrain(t, c.client, fmt.Sprint("probe-", probes), live).requireFirstRules()
+		if probe := startHeldDrain(t, c.client, fmt.Sprint("probe-", probes), live); releaseLevel == 1 {
+			probe.requireFirstRules()
+		} else {
+			probe.requireSecondRules()
+			probe.loseDriver() // Or the next probe's drain would wait for this job too.
+		}
 	}
-	requireUpgradePending := func(leader *mixedServer) {
-		c.lead(leader)
+	leadWithNewVersion := func(leader *mixedServer) {
+		if c.lead(leader); releaseLevel > 1 {
+			return
+		}
 		_, err := underWay.move(testcluster.Client(t, leader.address))
 		require.Equal(t, gavelv1.ErrorReason_ERROR_REASON_UPGRADE_PENDING, protocol.Refusal(err).GetReason(), "%v", err)
 	}
@@ -43,14 +57,14 @@ func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
 		do()
 		c.awaitVoters()
 		load.awaitMore()
-		requireFirstLevel()
+		requireReleaseRules()
 		c.awaitFollowers()
 		load.whilePaused(c.requireEqualHashes)
 	}
 
 	step("the release leads itself", func() { c.lead(second) })
 	step("the release sends a snapshot to the new version", func() { c.restartBehind(first, current, second) })
-	step("the new version leads two servers of the release", func() { requireUpgradePending(first) })
+	step("the new version leads two servers of the release", func() { leadWithNewVersion(first) })
 	step("the new version sends a snapshot to the release", func() { c.restartBehind(third, release, first) })
 	step("a leader of the release is upgraded", func() {
 		c.lead(second)
@@ -59,15 +73,15 @@ func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
 	step("the release leads two servers of the new version", func() { c.lead(third) })
 	step("the last server of the release is down for a while", func() {
 		c.stop(third)
-		requireUpgradePending(first)
-		requireFirstLevel()
+		leadWithNewVersion(first)
+		requireReleaseRules()
 		c.start(third, release)
 	})
 
 	t.Log("the last server is upgraded")
 	c.restart(third, current)
 	for _, s := range c.servers {
-		testcluster.WaitFor(t, s.address+" to reach level 2", func() bool { return c.status(s).GetClusterLevel() == 2 })
+		testcluster.WaitFor(t, s.address+" to reach this version's level", func() bool { return c.status(s).GetClusterLevel() == fsm.Built().Level })
 	}
 	c.awaitVoters()
 	load.awaitMore()
@@ -76,27 +90,10 @@ func TestUpgradeFromTheReleaseUnderLoad(t *testing.T) {
 	c.requireEqualHashes()
 }
 
-// releaseSource unpacks the release that .ci/compatible holds the API to.
-func releaseSource(t *testing.T) (dir string) {
-	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "release.tar")
-	runIn(t, "..", "git", "archive", "--output", archive, runIn(t, "..", "git", "log", "-1", "--format=%H", "--", ".ci/release"))
-	runIn(t, dir, "tar", "-xf", archive)
-	return dir
-}
-
 func buildGavel(t *testing.T, source string) (binary string) {
 	binary = filepath.Join(t.TempDir(), "gavel")
-	runIn(t, source, "go", "build", "-buildvcs=false", "-o", binary, "./cmd/gavel")
+	testcluster.RunIn(t, source, "go", "build", "-buildvcs=false", "-o", binary, "./cmd/gavel")
 	return binary
-}
-
-func runIn(t *testing.T, dir, program string, args ...string) (stdout string) {
-	var stderr strings.Builder
-	command := exec.CommandContext(t.Context(), program, args...)
-	command.Dir, command.Stderr = dir, &stderr
-	printed, err := command.Output()
-	require.NoError(t, err, "%s: %s", command, &stderr)
-	return strings.TrimSpace(string(printed))
 }
 
 // mixedCluster is three servers, each of which may run another binary. Package jepsen's all run the test's own.

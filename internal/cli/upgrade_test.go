@@ -4,7 +4,6 @@ package cli
 
 import (
 	"maps"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,26 +16,21 @@ import (
 	"github.com/gavel/gavel/internal/testcluster"
 )
 
-// firstRelease is the last commit that published without a log.
-const firstRelease = "65a62c2"
-
+// firstReleaseSteps are those of the only release that published without a log.
 var firstReleaseSteps = []string{
 	"1 committed: partition", "1 publishing: planned", "1 publishing: sealed", "1 publishing: drafted", "1 publishing: removed",
 	"1 publishing: cleared", "1 publishing: moved:", "1 publishing: moved all", "2 publishing: drafted", "1 publishing: marked",
 	"1 publishing: ended",
 }
 
-// buildFirstRelease gives that release's test binary, which is its gavel command with a way to hold it at a step.
-func buildFirstRelease(t *testing.T) (binary string) {
-	dir := t.TempDir()
-	build := exec.CommandContext(t.Context(), "sh", "-ec",
-		`git -C ../.. archive --output "$1/source.tar" "$2"; cd "$1"; tar -xf source.tar; go test -c -vet=off -o gavel ./internal/cli`, "sh", dir, firstRelease)
-	printed, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", printed)
+// buildRelease gives a release's test binary, which is its gavel command with a way to hold it at a step.
+func buildRelease(t *testing.T, commit string) (binary string) {
+	dir := testcluster.ReleaseSource(t, commit)
+	testcluster.RunIn(t, dir, "go", "test", "-c", "-vet=off", "-o", "gavel", "./internal/cli")
 	return filepath.Join(dir, "gavel")
 }
 
-// upgraded is a directory in which both the first release and this version run jobs that copy their inputs.
+// upgraded is a directory in which both a release and this version run jobs that copy their inputs.
 type upgraded struct {
 	t            *testing.T
 	release, dir string
@@ -76,8 +70,28 @@ func (u upgraded) requireNoLeftovers() {
 	}
 }
 
+func TestUpgradeFromEachStepOfLaterReleasesPublishing(t *testing.T) {
+	for _, commit := range testcluster.Releases(t)[1:] {
+		release := buildRelease(t, commit)
+		for _, holdAt := range holdPoints {
+			holdAt = strings.Replace(holdAt, "100 ", "1 ", 1) // These jobs have two tasks.
+			t.Run(commit+"/"+holdAt, func(t *testing.T) {
+				t.Parallel()
+				u := upgraded{t: t, release: release, dir: testcluster.MemoryDir(t)}
+				testcluster.WriteFiles(t, u.dir, map[string]string{"a": "input a", "b": "input b", "c": "input c"})
+				u.startRelease("", "--incremental a c")
+				u.startRelease(holdAt, "--incremental a b").Kill()
+				u.run("--incremental a b")
+				u.requireOutput("a", "b")
+				require.Contains(t, u.run("--incremental a b c"), " 1 task ran now")
+				u.requireOutput("a", "b", "c")
+			})
+		}
+	}
+}
+
 func TestUpgradeFromEachStepOfTheFirstReleasesPublishing(t *testing.T) {
-	release, address := buildFirstRelease(t), testcluster.Addresses(t, 1)[0]
+	release, address := buildRelease(t, testcluster.Releases(t)[0]), testcluster.Addresses(t, 1)[0]
 	testcluster.Open(t, cluster.Config{DataDir: testcluster.MemoryDir(t), Bind: address})
 	t.Run("clean", func(t *testing.T) { testCleanAfterTheFirstRelease(t, release, address) })
 	atEachStep := func(name string, servers bool, test func(u upgraded, holdAt string)) {
