@@ -47,7 +47,7 @@ func testCleanOnS3(t *testing.T, server *s3test.Server, address string) {
 		r := newBucketRun(t, server)
 		kill(r, "1 publishing: planned")
 		scratch := func() []string {
-			dirs, err := fs.Glob(os.DirFS(r.dir), "work/*/.gavel-tasks-*")
+			dirs, err := fs.Glob(os.DirFS(r.dir), "work/*/_gavel/.gavel-tasks-*")
 			require.NoError(t, err)
 			return dirs
 		}
