@@ -21,7 +21,7 @@ import (
 // ownerFormat is the version of the jar's owner records.
 const ownerFormat = 2
 
-// group is what one writer has in one place, or one of a log's work directories.
+// group is what one writer has in one place, or one of a log's entry directories.
 type group struct {
 	groupKey
 	// parts are in the order of their removal. The part that identifies the group's owner comes last.
@@ -82,7 +82,7 @@ func findGroups(ctx context.Context, s store) ([]*group, error) {
 	for _, g := range groups {
 		g.amongPublished = g.isInside(outputs)
 	}
-	// A log's work directories sort after the stagings, since the fence entry appended for a staging can make one unneeded.
+	// A log's entry directories sort after the stagings, since the fence entry appended for a staging can make one unneeded.
 	return slices.SortedFunc(maps.Values(groups), func(a, b *group) int {
 		return cmp.Or(cmp.Compare(a.dir, b.dir), cmp.Compare(a.family, b.family), cmp.Compare(a.id, b.id))
 	}), err

@@ -146,7 +146,7 @@ func (a Audit) checkCarriedOut(ctx context.Context, s staging, e entry) error {
 	return err
 }
 
-// isPrepared tells whether a driver has made the work directory for an entry. A driver makes it before it confirms its
+// isPrepared tells whether a driver has made the directory for an entry. A driver makes it before it confirms its
 // epoch and appends a publish.
 func (a Audit) isPrepared(ctx context.Context, number int64) (bool, error) {
 	children, err := a.store.children(ctx, path.Join(a.log.dir, workRoot), noLimit)
@@ -155,7 +155,7 @@ func (a Audit) isPrepared(ctx context.Context, number int64) (bool, error) {
 	} else if slices.ContainsFunc(children, func(name string) bool { return workNumber(name) == number }) {
 		return true, nil
 	}
-	// A work directory is swept once its number is taken, so its absence proves something only if the log has not grown.
+	// An entry directory is swept once its number is taken, so its absence proves something only if the log has not grown.
 	last, err := a.log.last(ctx)
 	if err == nil && last.number >= number {
 		err = errors.New("the log keeps growing")
@@ -169,7 +169,7 @@ func workNumber(name string) int64 {
 	return number
 }
 
-// WorkState is what a log says of one of its work directories.
+// WorkState is what a log says of one of its entry directories.
 type WorkState int
 
 const (
@@ -177,13 +177,13 @@ const (
 	WorkUnlogged WorkState = iota
 	// WorkUnderWay is for a publish that is the log's last entry.
 	WorkUnderWay
-	// WorkRecord is for a finished Go publish. Its work directory is kept to tell the next writer what to remove.
+	// WorkRecord is for a finished Go publish. Its entry directory is kept to tell the next writer what to remove.
 	WorkRecord
 	// WorkSpent is for a publish that is done, or for an entry whose number another entry has taken.
 	WorkSpent
 )
 
-// JudgeWork gives the state of a work directory, by its base name. If its entry was appended, it gives the writer too.
+// JudgeWork gives the state of an entry directory, by its base name. If its entry was appended, it gives the writer too.
 func (a Audit) JudgeWork(ctx context.Context, name string) (WorkState, *gavelv1.Writer, error) {
 	last, err := a.log.last(ctx)
 	if err != nil {
@@ -194,7 +194,7 @@ func (a Audit) JudgeWork(ctx context.Context, name string) (WorkState, *gavelv1.
 		return WorkUnlogged, nil, nil
 	case err != nil:
 		return WorkUnlogged, nil, err
-	case path.Base(a.log.workDir(e)) != name:
+	case path.Base(a.log.entryDir(e)) != name:
 		return WorkSpent, nil, nil
 	case e.number >= last.number:
 		return WorkUnderWay, e.GetWriter(), nil

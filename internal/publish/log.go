@@ -58,12 +58,12 @@ func (l log) entryFile(number int64) string {
 	return path.Join(l.dir, entriesDir, fmt.Sprint("_", entryNameBase-number), "_entry")
 }
 
-func (l log) workDir(e entry) string {
+func (l log) entryDir(e entry) string {
 	return path.Join(l.dir, workRoot, fmt.Sprintf("_%d-%s", e.number, e.GetNonce()))
 }
 
 func (l log) changesFile(e entry) string {
-	return path.Join(l.workDir(e), "_changes")
+	return path.Join(l.entryDir(e), "_changes")
 }
 
 func (l log) last(ctx context.Context) (entry, error) {
@@ -95,7 +95,7 @@ func (l log) append(ctx context.Context, e entry) error {
 	if err != nil {
 		return err
 	}
-	return l.files.create(ctx, l.entryFile(e.number), data, l.workDir(e)+".draft")
+	return l.files.create(ctx, l.entryFile(e.number), data, l.entryDir(e)+".draft")
 }
 
 // writeChanges must come before a publish is appended. The changes have a file of their own to keep the entry small, since
@@ -109,9 +109,9 @@ func (l log) writeChanges(ctx context.Context, e entry, changes *gavelv1.Changes
 	return l.files.write(ctx, l.changesFile(e), data)
 }
 
-// publication fails with ErrMissing once the entry's work directory has been swept.
+// publication fails with ErrMissing once the entry's directory has been swept.
 func (l log) publication(ctx context.Context, e entry) (publication, error) {
-	p := publication{Changes: &gavelv1.Changes{}, staging: stagingOf(e.GetWriter()), workDir: l.workDir(e)}
+	p := publication{Changes: &gavelv1.Changes{}, staging: stagingOf(e.GetWriter()), entryDir: l.entryDir(e)}
 	data, err := readChecked(ctx, l.files, l.changesFile(e), e.GetChangesSha256())
 	if err != nil {
 		return p, err
@@ -130,7 +130,7 @@ func (l log) publication(ctx context.Context, e entry) (publication, error) {
 }
 
 func (l log) listingFile(e entry) string {
-	return path.Join(l.workDir(e), "_listing")
+	return path.Join(l.entryDir(e), "_listing")
 }
 
 // writeListing must come before a publish is appended. The listing names the files even if SuccessFile is to be empty.
@@ -176,14 +176,14 @@ func (l log) walkBack(ctx context.Context, e entry, visit func(entry) (more bool
 	return nil
 }
 
-// sweepWork removes the work directories numbered up to upTo, except that of kept. Their entries are either carried out, or
+// sweepWork removes the entry directories numbered up to upTo, except that of kept. Their entries are either carried out, or
 // were never appended.
 func (l log) sweepWork(ctx context.Context, upTo, kept entry) error {
 	root := path.Join(l.dir, workRoot)
 	children, err := l.files.children(ctx, root, noLimit)
 	for _, name := range children {
 		text, _, _ := strings.Cut(strings.TrimPrefix(name, "_"), "-")
-		if number, notNumber := strconv.ParseInt(text, 10, 64); notNumber == nil && number <= upTo.number && path.Join(root, name) != l.workDir(kept) {
+		if number, notNumber := strconv.ParseInt(text, 10, 64); notNumber == nil && number <= upTo.number && path.Join(root, name) != l.entryDir(kept) {
 			err = errors.Join(err, l.files.removeAll(ctx, path.Join(root, name)))
 		}
 	}

@@ -123,7 +123,7 @@ func (p *publisher) publish(ctx context.Context, last entry) (_ entry, err error
 
 	e := last.next(kindPublish, p.self)
 	e.Scope = wholeOutput
-	work := publication{Changes: &gavelv1.Changes{Files: p.files}, staging: p.staging, workDir: p.log.workDir(e)}
+	work := publication{Changes: &gavelv1.Changes{Files: p.files}, staging: p.staging, entryDir: p.log.entryDir(e)}
 	for _, name := range p.plan.GetRemovals() {
 		work.Removals = append(work.Removals, &gavelv1.Removal{Name: name})
 	}
@@ -222,7 +222,7 @@ func (p *publisher) append(ctx context.Context, e entry) error {
 	return p.log.append(ctx, e)
 }
 
-// forgetEarlierPublishes removes the work directories of earlier publishes. It keeps this publish's, whose changes tell the
+// forgetEarlierPublishes removes the entry directories of earlier publishes. It keeps this publish's, whose changes tell the
 // next job what to remove.
 func (p *publisher) forgetEarlierPublishes(ctx context.Context, mark entry) error {
 	own, err := p.log.lastPublish(ctx, mark)

@@ -30,7 +30,7 @@ type renames struct {
 	stagedNames durable.SharedSync
 }
 
-func binOf(p publication) string { return path.Join(p.workDir, "_bin") }
+func binOf(p publication) string { return path.Join(p.entryDir, "_bin") }
 
 // open makes the staging directory, and syncs every directory above it. Any of them may be new, since a late sweep may have
 // removed it.

@@ -84,8 +84,8 @@ const (
 // publication is a publish entry of the log, with all that is needed to carry it out.
 type publication struct {
 	*gavelv1.Changes
-	staging staging
-	workDir string
+	staging  staging
+	entryDir string
 }
 
 // staging is one writer's directory, _gavel/staging/CLUSTER/RUN/STAGE.

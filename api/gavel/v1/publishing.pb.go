@@ -668,13 +668,13 @@ type LogEntry struct {
 	Format uint32       `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Kind   LogEntryKind `protobuf:"varint,2,opt,name=kind,proto3,enum=gavel.v1.LogEntryKind" json:"kind,omitempty"`
 	Writer *Writer      `protobuf:"bytes,3,opt,name=writer,proto3" json:"writer,omitempty"`
-	// Random, in hex. With the entry's number, it names the entry's work directory.
+	// Random, in hex. With the entry's number, it names the entry's directory.
 	Nonce string `protobuf:"bytes,4,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// The entry before this one is a publish that had lost a file, and was given up.
 	PreviousFailed bool `protobuf:"varint,5,opt,name=previous_failed,json=previousFailed,proto3" json:"previous_failed,omitempty"`
 	// For a publish.
 	Scope *Scope `protobuf:"bytes,6,opt,name=scope,proto3" json:"scope,omitempty"`
-	// For a publish: the SHA-256 of the file _changes, in the entry's work directory.
+	// For a publish: the SHA-256 of the file _changes, in the entry's directory.
 	ChangesSha256 string `protobuf:"bytes,7,opt,name=changes_sha256,json=changesSha256,proto3" json:"changes_sha256,omitempty"`
 	// For a mark.
 	Marker        *StagedFile `protobuf:"bytes,8,opt,name=marker,proto3" json:"marker,omitempty"`

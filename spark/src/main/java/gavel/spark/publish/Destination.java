@@ -78,7 +78,7 @@ public abstract class Destination {
   abstract boolean isPlaced(Layout layout, StagedFile file) throws IOException;
 
   /** Runs before a publish is logged. It makes whatever is needed so that repeating a finished removal is harmless. */
-  abstract Changes prepare(Layout layout, String workDirectory, List<StagedFile> files, List<String> removals)
+  abstract Changes prepare(Layout layout, String entryDirectory, List<StagedFile> files, List<String> removals)
       throws IOException;
 
   /** Removes the old _SUCCESS and the old files, and places those of the new files that are still staged. */

@@ -64,7 +64,7 @@ record Log(Store store, String directory) {
 
   /** Fails if another entry has the number. */
   Numbered append(long number, LogEntry entry) throws IOException {
-    store.createIfAbsent(file(number), Codec.plain(entry, true), workDirectory(number, entry.nonce()) + ".draft");
+    store.createIfAbsent(file(number), Codec.plain(entry, true), entryDirectory(number, entry.nonce()) + ".draft");
     // Read the entry back. If the request was sent twice, as after a lost reply, the store's own answer is wrong.
     Numbered found = at(number);
     if (found == null || !found.entry().nonce().equals(entry.nonce())) {
@@ -73,7 +73,7 @@ record Log(Store store, String directory) {
     return found;
   }
 
-  String workDirectory(long number, String nonce) {
+  String entryDirectory(long number, String nonce) {
     return work() + "/_" + number + "-" + nonce;
   }
 
@@ -82,12 +82,12 @@ record Log(Store store, String directory) {
    */
   String writeChanges(Publication publication) throws IOException {
     byte[] content = Codec.plain(publication.changes(), false);
-    store.writeDurably(publication.workDirectory() + "/_changes", content, Paths.parent(directory));
+    store.writeDurably(publication.entryDirectory() + "/_changes", content, Paths.parent(directory));
     return DigestUtils.sha256Hex(content);
   }
 
   Publication publication(Numbered publish, String output) throws IOException {
-    String work = workDirectory(publish.number(), publish.entry().nonce());
+    String work = entryDirectory(publish.number(), publish.entry().nonce());
     byte[] content = store.readIfExists(work + "/_changes");
     if (content == null || !DigestUtils.sha256Hex(content).equals(publish.entry().changesSha256())) {
       throw damaged(work + "/_changes", null);
@@ -95,7 +95,7 @@ record Log(Store store, String directory) {
     return new Publication(new Layout(output, publish.entry().writer().tag()), work, Codec.decode(content, Changes.class));
   }
 
-  /** Deletes the work directories up to that number. Their entries are done, or lost the number to another entry. */
+  /** Deletes the entry directories up to that number. Their entries are done, or lost the number to another entry. */
   void sweepWork(long upTo) throws IOException {
     for (String name : store.firstNames(work(), Integer.MAX_VALUE)) {
       if (name.matches("_\\d{1,10}-.*") && Long.parseLong(name.substring(1, name.indexOf('-'))) <= upTo) {

@@ -1,4 +1,4 @@
 package gavel.spark.publish;
 
 /** A publish entry of the log, with all that is needed to carry it out. */
-record Publication(Layout layout, String workDirectory, Changes changes) {}
+record Publication(Layout layout, String entryDirectory, Changes changes) {}

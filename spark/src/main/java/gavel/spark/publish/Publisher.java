@@ -197,7 +197,7 @@ public final class Publisher {
       throw withdraw(last, files, "job " + last.entry().writer().job() + " has published there since this one was planned");
     }
     String nonce = Nonces.next();
-    String work = log.workDirectory(last.number() + 1, nonce);
+    String work = log.entryDirectory(last.number() + 1, nonce);
     Publication publication = new Publication(layout, work, destination.prepare(layout, work, files, List.copyOf(removals)));
     Numbered logged = append(last,
         new LogEntry(Kind.PUBLISH, self, nonce, strays != null, plan.scope(), log.writeChanges(publication), null));

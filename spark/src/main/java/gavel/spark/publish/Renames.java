@@ -41,7 +41,7 @@ final class Renames extends Destination {
 
   @Override
   public void probe(Layout layout) throws IOException {
-    String probe = log().workDirectory(0, Nonces.next());
+    String probe = log().entryDirectory(0, Nonces.next());
     try {
       if (store.exists(log().directory())) {
         store.makeDirectories(probe);
@@ -106,14 +106,14 @@ final class Renames extends Destination {
   }
 
   @Override
-  Changes prepare(Layout layout, String workDirectory, List<StagedFile> files, List<String> removals) throws IOException {
+  Changes prepare(Layout layout, String entryDirectory, List<StagedFile> files, List<String> removals) throws IOException {
     if (store.exists(layout.staging())) {
       store.sync(layout.staging());
     }
     if (!store.exists(log().directory()) && store.exists(layout.output())) {
       shareLog(layout);
     }
-    store.makeDirectories(workDirectory + "/_bin");
+    store.makeDirectories(entryDirectory + "/_bin");
     return new Changes(files, removals.stream().map(name -> new Removal(name, null)).toList(), null, addWitness(layout));
   }
 
@@ -147,7 +147,7 @@ final class Renames extends Destination {
   /** Moves the old output into the bin, _SUCCESS first, and then deletes the bin. */
   private void clear(Publication publication) throws IOException {
     Layout layout = publication.layout();
-    String bin = publication.workDirectory() + "/_bin";
+    String bin = publication.entryDirectory() + "/_bin";
     if (!store.exists(bin)) {
       return;
     }
@@ -204,7 +204,7 @@ final class Renames extends Destination {
   @Override
   void giveUp(Publication publication) throws IOException {
     store.deleteTree(publication.layout().staging());
-    store.deleteTree(publication.workDirectory() + "/_bin");
+    store.deleteTree(publication.entryDirectory() + "/_bin");
   }
 
   @Override

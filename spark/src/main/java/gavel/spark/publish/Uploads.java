@@ -189,7 +189,7 @@ final class Uploads extends Destination {
   }
 
   @Override
-  Changes prepare(Layout layout, String workDirectory, List<StagedFile> files, List<String> removals) throws IOException {
+  Changes prepare(Layout layout, String entryDirectory, List<StagedFile> files, List<String> removals) throws IOException {
     Head marker = bucket.head(key(layout, Layout.SUCCESS));
     return new Changes(files, Parallel.map(WORKERS, removals, name -> {
       boolean unique = !DataFile.tagOf(name).isEmpty() || UUID_IN_NAME.matcher(name).find();

@@ -21,7 +21,7 @@ public final class Decision {
   private final Timeline timeline;
   private final Listing listing;
   private final Choices choices;
-  private final Doubts doubts;
+  private final OnConflict onConflict;
 
   private Decision(Write write, Computed computed, History history, Listing listing, Choices choices) {
     this.write = write;
@@ -30,7 +30,7 @@ public final class Decision {
     this.timeline = timeline(write.session(), history, choices);
     this.listing = listing;
     this.choices = choices;
-    this.doubts = new Doubts(write.target(), choices);
+    this.onConflict = new OnConflict(write.target(), choices);
   }
 
   /** Call this first with {@code computed} null. If the verdict is to run, run the tasks and call it again before publishing. */
@@ -65,7 +65,7 @@ public final class Decision {
       Optional<Finished> twin = history.timeline(write.session(), false).pending().stream().filter(history::ofEarlierContext)
           .filter(earlier -> couldBe(earlier, write.place(), write.target()) && alike(earlier)).findFirst();
       if (twin.isPresent()) {
-        return Doubts.newContext(twin.get());
+        return OnConflict.newContext(twin.get());
       }
     }
     List<Difference> differences = new ArrayList<>();
@@ -100,7 +100,7 @@ public final class Decision {
     }
     Optional<Difference> fedBack = related.stream().filter(Difference::fedBack).findFirst();
     if (fedBack.isPresent()) {
-      return doubts.changed(fedBack.get(), "Running it could apply the same change twice");
+      return onConflict.changed(fedBack.get(), "Running it could apply the same change twice");
     }
     Difference closest = Stream.of(related.stream().filter(Difference::onlyGained),
         related.stream().filter(Difference::sameStatement), related.stream()).flatMap(some -> some).findFirst().orElseThrow();
@@ -115,7 +115,7 @@ public final class Decision {
     }
     // Running the write is safe if it is a changed form of the closest candidate. It must be safe for the others too.
     return related.stream().filter(other -> other != closest && wouldLeaveRowsOf(other, closest)).findFirst()
-        .map(other -> doubts.changed(other, Doubts.COULD_DOUBLE)).orElse(verdict);
+        .map(other -> onConflict.changed(other, OnConflict.COULD_DOUBLE)).orElse(verdict);
   }
 
   private boolean wouldLeaveRowsOf(Difference other, Difference closest) {
@@ -128,7 +128,7 @@ public final class Decision {
     for (Difference other : others) {
       if (computed != null && !write.target().overwrites() && computed.rows().count() > 0
           && computed.rows().equalWhereHashed(other.earlier.evidence().rows())) {
-        return doubts.changed(other, "It has the same rows, so its files may be a copy of those that were read");
+        return onConflict.changed(other, "It has the same rows, so its files may be a copy of those that were read");
       }
     }
     return Verdict.run(null, Role.FIRST, "it is not " + others.get(0).earlier.describe() + ", which read other files");
@@ -147,13 +147,13 @@ public final class Decision {
     if (write.target().mode() == Mode.OVERWRITE && !fedBack && (same || !remains.holdsRows()) && remains.movedTo().isEmpty()) {
       return Verdict.run(earlier, Role.CHANGED, "its output is not as it was left");
     }
-    return remains.inPlace() ? doubts.noEvidence(earlier) : doubts.missing(earlier, remains, "");
+    return remains.inPlace() ? onConflict.noEvidence(earlier) : onConflict.missing(earlier, remains, "");
   }
 
   /** A user who chooses to keep the earlier rows has not yet said what to do if they are gone. */
   private Verdict ifStillThere(Verdict skip) {
     Remains remains = new Remains(skip.earlier(), write.target(), timeline, listing);
-    return remains.inPlace() ? skip : doubts.missing(skip.earlier(), remains, "");
+    return remains.inPlace() ? skip : onConflict.missing(skip.earlier(), remains, "");
   }
 
   /** Stops a write, whichever earlier one it matches, if it could publish rows that no undisturbed run could have. */
@@ -165,15 +165,15 @@ public final class Decision {
         history.standIns().stream().filter(this::addsTo))
         .findFirst();
     if (standIn.isPresent()) {
-      return Doubts.readsStandIn(timeline.latest(standIn.get()));
+      return OnConflict.readsStandIn(timeline.latest(standIn.get()));
     }
     Optional<Finished> early = makers().filter(maker -> write.reads().listedEarly().contains(maker.tag())).findFirst();
     if (early.isPresent()) {
-      return Doubts.listedEarly(early.get());
+      return OnConflict.listedEarly(early.get());
     }
     Finished skipped = history.skippedWithDrawsOf(write.query());
     if (skipped != null) {
-      return Doubts.sharedDraws(skipped);
+      return OnConflict.sharedDraws(skipped);
     }
     if (verdict.role() == Role.REDONE) {
       return verdict; // Its constants and its rows from the driver are the same as when it first ran.
@@ -181,8 +181,8 @@ public final class Decision {
     // Stop only if the write has rows from the driver. Any constant could come from an early read too, but stopping every write
     // would make it fatal just to log a count.
     return write.reads().early().stream().sorted().map(history::byTag).findFirst()
-        .map(source -> write.query().hasDriverRows() ? Doubts.carriesEarlyRead(source) : Verdict.run(verdict.earlier(),
-            verdict.role(), (verdict.reason().isEmpty() ? "" : verdict.reason() + "; ") + Doubts.readEarly(source)))
+        .map(source -> write.query().hasDriverRows() ? OnConflict.carriesEarlyRead(source) : Verdict.run(verdict.earlier(),
+            verdict.role(), (verdict.reason().isEmpty() ? "" : verdict.reason() + "; ") + OnConflict.readEarly(source)))
         .orElse(verdict);
   }
 
@@ -199,6 +199,6 @@ public final class Decision {
   private Repetition repetition(Finished earlier) {
     boolean drawAgain = history.publishedDrawsOf(write.query()) || history.skippedWithDrawsOf(write.query()) == null
         && (write.sharesDraws() || (choices.redoRandomWrites() && !write.query().draws().isEmpty()));
-    return new Repetition(write, computed, earlier, drawAgain, timeline, listing, doubts);
+    return new Repetition(write, computed, earlier, drawAgain, timeline, listing, onConflict);
   }
 }

@@ -17,18 +17,18 @@ final class Repetition {
   private final boolean drawAgain;
   private final Timeline timeline;
   private final Listing listing;
-  private final Doubts doubts;
+  private final OnConflict onConflict;
   private final Remains remains;
 
   Repetition(Write write, Computed computed, Finished earlier, boolean drawAgain, Timeline timeline, Listing listing,
-      Doubts doubts) {
+      OnConflict onConflict) {
     this.write = write;
     this.computed = computed;
     this.earlier = earlier;
     this.drawAgain = drawAgain;
     this.timeline = timeline;
     this.listing = listing;
-    this.doubts = doubts;
+    this.onConflict = onConflict;
     this.remains = new Remains(earlier, write.target(), timeline, listing);
   }
 
@@ -58,13 +58,13 @@ final class Repetition {
 
   Verdict changed(Difference difference, boolean onlyGained) {
     if (difference.lostInput()) {
-      return doubts.changed(difference, "If the application deleted that input after reading it, running the write "
+      return onConflict.changed(difference, "If the application deleted that input after reading it, running the write "
           + "could lose those rows. To avoid this stop, put the files back with their original times");
     }
     // A write in ignore mode that published no rows has still kept later ones out.
     boolean counts = remains.holdsRows() || (write.target().mode() == Mode.IGNORE && remains.inPlace());
     if (!onlyGained && !write.target().overwrites() && counts) {
-      return doubts.changed(difference, Doubts.COULD_DOUBLE);
+      return onConflict.changed(difference, OnConflict.COULD_DOUBLE);
     }
     Verdict redo = redo(difference, onlyGained ? Role.REDONE : Role.CHANGED, difference.describe());
     return redo.action() == Action.RUN ? ifNotMoved(redo) : redo;
@@ -77,13 +77,13 @@ final class Repetition {
   private Verdict fedBack(Difference difference) {
     if (remains.inPlace()) {
       boolean stale = remains.intruders(write.target()).stream().anyMatch(file -> timeline.maker(file) != null);
-      return stale ? doubts.changed(difference, "Its output also has files that this run of the application has written")
+      return stale ? onConflict.changed(difference, "Its output also has files that this run of the application has written")
           : Verdict.skip(earlier, "its effect must not be applied twice, and " + difference.describe());
     }
     if (!difference.clearedByApplication() && mayStandIn()) {
       return standIn();
     }
-    return doubts.missing(earlier, remains, "It cannot be made as it was, since " + difference.describe() + ". ");
+    return onConflict.missing(earlier, remains, "It cannot be made as it was, since " + difference.describe() + ". ");
   }
 
   private Verdict redoOrStandIn(Difference difference) {
@@ -92,7 +92,7 @@ final class Repetition {
   }
 
   private boolean mayStandIn() {
-    return !doubts.settledMissing() && remains.newerFile().isEmpty() && remains.movedTo().isEmpty() && isDeletedCopy(earlier);
+    return !onConflict.settledMissing() && remains.newerFile().isEmpty() && remains.movedTo().isEmpty() && isDeletedCopy(earlier);
   }
 
   /**
@@ -129,7 +129,7 @@ final class Repetition {
     boolean rebuildsTable = write.target().createsTable() && write.target().mode() != Mode.APPEND;
     boolean unsure = (!write.target().overwrites() && remains.mayBeElsewhere())
         || (!rebuildsTable && remains.movedTo().isPresent());
-    return unsure || doubts.settledMissing() ? doubts.missing(earlier, remains, "") : redo;
+    return unsure || onConflict.settledMissing() ? onConflict.missing(earlier, remains, "") : redo;
   }
 
   private Verdict redo(Difference difference, Role role, String reason) {
@@ -141,9 +141,9 @@ final class Repetition {
         .map(later -> "If it ran again, " + later.describe()
             + " would have to run again too, but this job has since changed that write's input");
     if (blocked.isPresent() && role == Role.REDONE) {
-      return doubts.unrepeatable(difference, remains, reason, blocked.get());
+      return onConflict.unrepeatable(difference, remains, reason, blocked.get());
     }
-    return blocked.or(() -> obstacle(role, downstream)).map(obstacle -> doubts.changed(difference, obstacle))
+    return blocked.or(() -> obstacle(role, downstream)).map(obstacle -> onConflict.changed(difference, obstacle))
         .orElse(Verdict.run(earlier, role, reason));
   }
 

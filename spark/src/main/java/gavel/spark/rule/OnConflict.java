@@ -5,7 +5,7 @@ import gavel.spark.rule.Evidence.Role;
 import gavel.spark.rule.Target.Mode;
 
 /** The verdicts for cases that only the user can decide: what a setting says to do, or else a stop that names the setting. */
-record Doubts(Target target, Choices choices) {
+record OnConflict(Target target, Choices choices) {
   static final String COULD_DOUBLE = "Skipping it could lose rows, and running it could double them";
   private static final String CHOSEN = Choices.CHANGED_WRITE + " says so";
 
