@@ -103,7 +103,7 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 		record(t, filepath.Join("testdata/formats", *recordFormat))
 	}
 	dirs, _ := filepath.Glob("testdata/formats/*")
-	require.Contains(t, dirs, "testdata/formats/1")
+	require.Subset(t, dirs, []string{"testdata/formats/1", "testdata/formats/2"})
 	for _, dir := range dirs {
 		var recorded []exchange
 		text, err := os.ReadFile(filepath.Join(dir, "answers.json"))

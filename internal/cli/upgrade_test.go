@@ -71,21 +71,25 @@ func (u upgraded) requireNoLeftovers() {
 }
 
 func TestUpgradeFromEachStepOfLaterReleasesPublishing(t *testing.T) {
-	for _, commit := range testcluster.Releases(t)[1:] {
+	later := testcluster.Releases(t)[1:]
+	require.NotEmpty(t, later)
+	for _, commit := range later {
 		release := buildRelease(t, commit)
-		for _, holdAt := range holdPoints {
+		for _, holdAt := range holdPoints[1:] { // At the first, there is no work to keep.
 			holdAt = strings.Replace(holdAt, "100 ", "1 ", 1) // These jobs have two tasks.
-			t.Run(commit+"/"+holdAt, func(t *testing.T) {
-				t.Parallel()
-				u := upgraded{t: t, release: release, dir: testcluster.MemoryDir(t)}
-				testcluster.WriteFiles(t, u.dir, map[string]string{"a": "input a", "b": "input b", "c": "input c"})
-				u.startRelease("", "--incremental a c")
-				u.startRelease(holdAt, "--incremental a b").Kill()
-				u.run("--incremental a b")
-				u.requireOutput("a", "b")
-				require.Contains(t, u.run("--incremental a b c"), " 1 task ran now")
-				u.requireOutput("a", "b", "c")
-			})
+			for _, flag := range []string{"--overwrite", "--incremental"} {
+				t.Run(commit+"/"+flag+"/"+holdAt, func(t *testing.T) {
+					t.Parallel()
+					u := upgraded{t: t, release: release, dir: testcluster.MemoryDir(t)}
+					testcluster.WriteFiles(t, u.dir, map[string]string{"a": "input a", "b": "input b", "c": "input c"})
+					u.startRelease("", "a c")
+					u.startRelease(holdAt, flag+" a b").Kill()
+					require.NotContains(t, u.run(flag+" a b"), " 0 earlier")
+					u.requireOutput("a", "b")
+					require.Contains(t, u.run("--incremental a b c"), " 1 task ran now")
+					u.requireOutput("a", "b", "c")
+				})
+			}
 		}
 	}
 }

@@ -36,7 +36,7 @@ class GeneratedIT extends OneJvm {
   @Tag("slow")
   void findsTheFaultsOfTheFirstRelease() throws Exception {
     Map<End, Integer> ends = new EnumMap<>(End.class);
-    try (Driver released = new Driver(Spark.LOCAL, FirstRelease.properties())) {
+    try (Driver released = new Driver(Spark.LOCAL, Release.all().get(0).properties())) {
       for (long seed = FIRST; seed < FIRST + APPLICATIONS; seed++) {
         ends.merge(Scenario.generate(seed).play(new SparkMachine(gavel, released), Map.of()).end(), 1, Integer::sum);
       }

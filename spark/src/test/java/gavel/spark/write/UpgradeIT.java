@@ -14,14 +14,17 @@ import java.io.ByteArrayOutputStream;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.util.Map;
+import java.util.stream.Stream;
 import java.util.zip.GZIPOutputStream;
 import org.apache.commons.io.FileUtils;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
 
-/** A job that the first release's jar began, and this one takes over. */
+/** A job that a release's jar began, and this one takes over. */
 class UpgradeIT extends OneJvm {
   @Test
-  void itsWritesEndRightOrStop() throws Exception {
+  void theFirstReleasesWritesEndRightOrStop() throws Exception {
     Files.writeString(Files.createDirectory(root.resolve("in")).resolve("a.json"), "{\"id\":1}");
     Write unchanged = Write.of("append", path("unchanged"), rows(0));
     Write loaded = Write.of("append", path("loaded"), "SELECT * FROM json.`" + path("in") + "`");
@@ -31,7 +34,7 @@ class UpgradeIT extends OneJvm {
     Write publishing = Write.of("overwrite", path("publishing"), rows(0)).partitioned();
     String table = "CREATE TABLE t USING json LOCATION '" + path("t") + "' AS " + rows(0);
     driver.submit(Map.of()).succeeds();
-    try (Driver released = new Driver(Spark.LOCAL, FirstRelease.properties())) {
+    try (Driver released = new Driver(Spark.LOCAL, Release.all().get(0).properties())) {
       released.submit(gavel.settings(job)).succeeds();
       for (Write write : new Write[] {unchanged, loaded, random, deleted}) {
         released.write(write).succeeds();
@@ -65,6 +68,33 @@ class UpgradeIT extends OneJvm {
     assertEquals(3, driver.sql(random.output()).size());
     assertEquals(3, driver.sql(deleted.output()).size());
     assertEquals(driver.sql(rows(0)), driver.sql("SELECT * FROM json.`" + path("t") + "`"));
+  }
+
+  static Stream<Release> laterReleases() throws Exception {
+    return Release.all().stream().skip(1);
+  }
+
+  @ParameterizedTest
+  @MethodSource("laterReleases")
+  void aLaterReleasesWritesAreKept(Release release) throws Exception {
+    Write finished = Write.of("append", path("finished"), rows(0));
+    Write computing = Write.of("append", path("computing"), rows(0));
+    Write publishing = Write.of("overwrite", path("publishing"), rows(0)).partitioned();
+    driver.submit(Map.of()).succeeds();
+    try (Driver released = new Driver(Spark.LOCAL, release.properties())) {
+      released.submit(gavel.settings(job)).succeeds();
+      released.write(finished).succeeds();
+      released.write(computing, FAIL, 4).fails("stopped by the gate");
+      released.write(publishing, FAIL, "Moving part-00004").fails("stopped by the gate");
+    }
+
+    submit();
+    driver.write(finished).succeeds().logs("Gavel skips");
+    assertFalse(driver.write(computing).succeeds().logs("Gavel resumes").computed().contains(0));
+    driver.write(publishing).succeeds().logs("Gavel skips");
+    for (Write write : new Write[] {finished, computing, publishing}) {
+      driver.assertHolds(write, write.query());
+    }
   }
 
   @Test
