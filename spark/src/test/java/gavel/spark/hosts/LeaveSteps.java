@@ -89,7 +89,7 @@ final class LeaveSteps extends Application {
     midReduce.awaitTasksOn(A);
   }
 
-  void stopShuffleServices() {
+  void stopShuffleServices() throws Exception {
     shuffleServices.stop(B);
     shuffleServices.stop(C);
   }

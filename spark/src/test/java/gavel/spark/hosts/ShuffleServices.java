@@ -1,5 +1,6 @@
 package gavel.spark.hosts;
 
+import gavel.spark.harness.Await;
 import java.io.IOException;
 import java.util.HashMap;
 import java.util.List;
@@ -28,7 +29,9 @@ final class ShuffleServices {
     }
   }
 
-  void stop(String host) {
+  void stop(String host) throws Exception {
     servers.remove(host).close();
+    // Java closes the socket only at its selector's next turn. Until then, a new service could not bind the port.
+    Await.until("the shuffle service of " + host + " to stop", () -> !Standalone.listening(host, port));
   }
 }

@@ -26,14 +26,14 @@ final class Standalone implements AutoCloseable {
   Standalone() throws Exception {
     master = Spark.java("org.apache.spark.deploy.master.Master", Map.of(), Map.of(),
         "--host", DRIVER, "--port", "" + port, "--webui-port", "0");
-    master.await("the Master's port", this::listening);
+    master.await("the Master's port", () -> listening(DRIVER, port));
     for (String host : HOSTS) {
       start(host);
     }
   }
 
-  private boolean listening() {
-    try (Socket socket = new Socket(DRIVER, port)) {
+  static boolean listening(String host, int port) {
+    try (Socket socket = new Socket(host, port)) {
       return true;
     } catch (IOException refused) {
       return false;

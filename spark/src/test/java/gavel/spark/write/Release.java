@@ -29,8 +29,9 @@ record Release(String commit) {
     if (!CLASSES.containsKey(this)) {
       Path work = Scratch.directory("release");
       String line = System.getProperty("gavel.scala").equals("2.12") ? "3" : "4";
+      // javac cannot compile the package exchange. It stores nothing, so this version's classes stand in for it.
       String script = "git -C \"$1\" archive $2 spark/src/main | tar -x && \"$3/bin/javac\" -proc:none -nowarn -d classes"
-          + " $(find spark/src/main/java spark/src/main/spark$4 -name '*.java')";
+          + " $(find spark/src/main/java spark/src/main/spark$4 -name '*.java' ! -path '*/exchange/*')";
       try (Child build = new Child(work.resolve("log"), work, Map.of("CLASSPATH", classPath), List.of("sh", "-c", script, "sh",
           System.getProperty("gavel.repo"), commit, System.getProperty("java.home"), line))) {
         build.awaitSuccess();
