@@ -72,6 +72,8 @@ class Drivers:
                 "spark.driver.memory": "3g",
                 "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={scratch}",
                 "spark.local.dir": scratch,
+                # No query calls a user's function, so shipping a file must not keep one from resuming.
+                "spark.files": JOB,
                 "spark.gavel.shuffleDir": self.shuffles,
                 "spark.gavel.ttl": "2s",
             }

@@ -8,6 +8,7 @@ import gavel.spark.rule.Digest;
 import java.time.ZoneId;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
@@ -162,6 +163,8 @@ final class PlanDigest {
       addAll(map.values().toArray());
     } else if (value instanceof scala.collection.Iterable<?> items) {
       addAll(Scala.list(items).toArray());
+    } else if (value instanceof List<?> items && UserCode.isSparks(value.getClass())) {
+      addAll(items.toArray());
     } else if (value instanceof Object[] items) {
       addAll(items);
     } else if (value instanceof Product product && UserCode.isSparks(value.getClass())) {
@@ -276,11 +279,17 @@ final class PlanDigest {
     } else if (expression instanceof ExecSubqueryExpression subquery) {
       addAll(subquery.nodeName(), inputs.ofSubquery(subquery.plan()), subquery.children());
     } else {
-      if (!UserCode.isSparks(expression.getClass()) || expression instanceof CallMethodViaReflection) {
+      if (!UserCode.isSparks(expression.getClass()) || loadsClassByName(expression)) {
         addAll(expression.getClass(), codeVersion());
       }
       addFields(expression);
     }
+  }
+
+  /** Such an expression is Spark's own, and yet its result may depend on a user's class. */
+  private static boolean loadsClassByName(Expression expression) {
+    return expression instanceof CallMethodViaReflection
+        || expression.getClass().getName().startsWith("org.apache.spark.sql.protobuf.");
   }
 
   private void addValue(Object value, DataType type) {

@@ -3,6 +3,8 @@ package gavel.spark.write;
 import gavel.spark.harness.GavelCluster;
 import gavel.spark.harness.Scratch;
 import gavel.spark.harness.Spark;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.TestInfo;
@@ -37,6 +39,11 @@ abstract class OneJvm {
 
   void submit(String... settings) throws Exception {
     driver.submit(gavel.settings(job), settings).succeeds();
+  }
+
+  /** A value for spark.files. Shipping a file keeps a write from resuming only if the write calls a user's function. */
+  String shippedFile() throws IOException {
+    return Files.writeString(root.resolve("shipped.txt"), "text").toString();
   }
 
   String path(String name) {

@@ -74,7 +74,7 @@ class ResumeIT extends OneJvm {
     for (Write write : writes) {
       committed.put(write, interrupt(write));
     }
-    submit(COALESCE, "false", "spark.sql.files.minPartitionNum", "8");
+    submit(COALESCE, "false", "spark.sql.files.minPartitionNum", "8", "spark.files", shippedFile());
     for (Write write : writes) {
       assertResumes(write, committed.get(write));
     }

@@ -18,6 +18,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import org.apache.commons.lang3.ArrayUtils;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
@@ -51,14 +52,17 @@ class ShufflesIT extends Interruptions {
         "SELECT a.id FROM " + rows + " a LEFT JOIN (SELECT id + 1 id FROM range(9) WHERE id * id < 0) b USING (id) ORDER BY s");
     List<Write> writes = IntStream.range(0, queries.size()).mapToObj(i -> Write.of("append", path("out" + i), queries.get(i)))
         .collect(Collectors.toCollection(ArrayList::new));
-    writes.add(program("typed"));
+    Write typed = program("typed");
+    writes.add(typed);
     writes.add(Write.of("append", path("sample"), "unseededSample").as(Programs.FORMAT));
     submit(SMALL_THRESHOLDS);
     for (Write write : writes) {
+      driver.sql("SET spark.gavel.codeVersion=" + (write == typed ? "1" : ""));
       driver.write(write, FAIL, 2).fails("stopped by the gate");
     }
-    submit(SMALL_THRESHOLDS);
+    submit(ArrayUtils.addAll(SMALL_THRESHOLDS, "spark.files", shippedFile()));
     for (Write write : writes) {
+      driver.sql("SET spark.gavel.codeVersion=" + (write == typed ? "1" : ""));
       int before = progress().committedTasks();
       Call call = driver.write(write).succeeds().logs("Gavel resumes");
       assertEquals(before - progress().committedTasks(), call.kept(), write.query());
