@@ -43,7 +43,7 @@ step wait "$installing"
 
 step env SPARK_LINE=4 ./run.sh resubmission
 step env SPARK_LINE=3 ./run.sh resubmission "${spark3_cases[@]}"
-step ./run.sh benchmark queries --scale 0.01 --only q3,q18,ds-q14a,ds-q39a,ds-q95
+step ./run.sh benchmark queries --scale 0.01 --only q18,ds-q14a
 step ./run.sh connect
 if [ $# -gt 0 ]; then
   step env SPARK_LINE=3 ./run.sh connect

@@ -291,7 +291,10 @@
           <argLine>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC</argLine>
           <excludedGroups>${skipped.tags}</excludedGroups>
           <trimStackTrace>false</trimStackTrace>
+          <!-- One JVM would leave a core idle while its tests wait out leases and timeouts. -->
+          <forkCount>2</forkCount>
           <systemPropertyVariables>
+            <gavel.fork>${surefire.forkNumber}</gavel.fork>
             <gavel.repo>${project.basedir}/..</gavel.repo>
             <gavel.build>${project.build.directory}</gavel.build>
             <gavel.scala>${scala.line}</gavel.scala>

@@ -84,8 +84,8 @@ public final class GavelCluster implements AutoCloseable {
   /** The gavel command, built once for each test JVM. */
   public static synchronized Path binary() throws Exception {
     if (binary == null) {
-      Path built = Scratch.build().resolve("gavel");
-      try (Child go = new Child(Scratch.directory("go").resolve("log"), Path.of(System.getProperty("gavel.repo")),
+      Path built = Scratch.directory("go").resolve("gavel");
+      try (Child go = new Child(built.resolveSibling("log"), Path.of(System.getProperty("gavel.repo")),
           Map.of(), List.of("go", "build", "-buildvcs=false", "-o", built.toString(), "./cmd/gavel"))) {
         go.awaitSuccess();
       }
@@ -96,8 +96,10 @@ public final class GavelCluster implements AutoCloseable {
 
   /** The first of some free loopback ports in a row, below the range that the kernel hands out. */
   public static int freePorts(int count) {
+    // The two test JVMs have separate ranges, since a port stays free until the test's process binds it.
+    int lowest = 12_000 + 3_500 * (Integer.getInteger("gavel.fork", 0) % 2);
     for (int tries = 0; tries < 100; tries++) {
-      int base = ThreadLocalRandom.current().nextInt(12_000, 19_000);
+      int base = ThreadLocalRandom.current().nextInt(lowest, lowest + 3_400);
       try {
         for (int port = base; port < base + count; port++) {
           new ServerSocket(port, 1, InetAddress.getLoopbackAddress()).close();

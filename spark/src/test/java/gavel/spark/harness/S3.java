@@ -33,8 +33,8 @@ public final class S3 {
   public record Rule(String fault, String operation, String key, int every, int times) {}
 
   private S3() throws Exception {
-    Path binary = Scratch.build().resolve("s3serve");
     Path directory = Scratch.directory("s3");
+    Path binary = directory.resolve("s3serve");
     try (Child go = new Child(directory.resolve("build.log"), Path.of(System.getProperty("gavel.repo")), Map.of(),
         List.of("go", "build", "-buildvcs=false", "-o", binary.toString(), "./internal/s3test/serve"))) {
       go.awaitSuccess();
