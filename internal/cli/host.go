@@ -47,6 +47,7 @@ func (h hostCommands) decommission() *cobra.Command {
 	var timeout timeoutFlag
 	var wait bool
 	command := h.command("decommission HOST...", "Give notice that hosts are leaving: no new tasks, while running ones finish")
+	command.Long = command.Short + ".\nA reboot ends the notice. To keep work off a bad machine, use \"gavel host exclude\"."
 	flags := command.Flags()
 	flags.Var(&timeout, "timeout", "how long the drain may last, from this source's first notice: a duration, 0, or never (default: 1h)")
 	flags.StringVar(&request.Reason, "reason", "", "`TEXT` to show in the list of hosts")
@@ -85,6 +86,7 @@ func (h hostCommands) exclude() *cobra.Command {
 	request := &gavelv1.ExcludeHostRequest{}
 	var timeout timeoutFlag
 	command := h.command("exclude HOST...", "Keep new tasks off hosts that are not leaving. Their outputs stay")
+	command.Long = command.Short + ".\nUse this for a bad machine: unlike a notice, an exclusion lasts through a reboot."
 	flags := command.Flags()
 	flags.Var((*nonEmpty)(&request.Job), "job", "exclude the hosts only for the job of this `NAME` (default: every job)")
 	flags.Var((*nonEmpty)(&request.Executor), "executor", "exclude only the executor of this `NAME` (default: the whole host)")
