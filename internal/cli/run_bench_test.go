@@ -32,7 +32,7 @@ func BenchmarkRunAgainstXargs(b *testing.B) {
 	files["list"] = list.String()
 	testcluster.WriteFiles(b, dir, files)
 	binary := filepath.Join(b.TempDir(), "gavel")
-	require.NoError(b, exec.Command("go", "build", "-o", binary, "../../cmd/gavel").Run())
+	testcluster.RunIn(b, "../..", "go", "build", "-o", binary, "./cmd/gavel")
 
 	timed := func(total *cost, args ...string) {
 		var stderr bytes.Buffer
