@@ -20,6 +20,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/liveness"
 	"github.com/gavel/gavel/cluster/internal/replica"
 	"github.com/gavel/gavel/internal/credentials"
+	"github.com/gavel/gavel/internal/datacopy"
 	storedv1 "github.com/gavel/gavel/internal/stored/v1"
 	"github.com/gavel/gavel/internal/version"
 	"github.com/gavel/gavel/transport"
@@ -29,7 +30,7 @@ import (
 const drainTimeout = 250 * time.Millisecond
 
 // ErrLocked means that another node has the data directory open.
-var ErrLocked = datadir.ErrLocked
+var ErrLocked = datacopy.ErrLocked
 
 // DamageError has the File in a data directory that cannot be used, and the Cause. Its text advises a server's operator.
 type DamageError = datadir.DamageError

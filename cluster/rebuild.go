@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -14,6 +15,7 @@ import (
 	"github.com/gavel/gavel/cluster/internal/datadir"
 	"github.com/gavel/gavel/fsm"
 	"github.com/gavel/gavel/internal/backup"
+	"github.com/gavel/gavel/internal/datacopy"
 	"github.com/gavel/gavel/internal/protocol"
 )
 
@@ -34,7 +36,7 @@ type RebuildConfig struct {
 	// nanoseconds, since no cluster gives out numbers faster than one a nanosecond. Set it only if the clock was ahead at an earlier
 	// rebuild.
 	Floor uint64
-	// DryRun reports what would be kept, and does not rebuild.
+	// DryRun reports what would be kept, and changes nothing in DataDir. Recover then needs room for a temporary copy of it.
 	DryRun bool
 }
 
@@ -64,7 +66,7 @@ func Restore(snapshotPath string, config RebuildConfig) (*Rebuilt, error) {
 	if err := done.supersede(file.State, file.Header.GetClusterId(), config.Floor); err != nil || config.DryRun {
 		return done, err
 	}
-	return done, withDataDir(config.DataDir, func(d *datadir.Dir) error {
+	return done, config.withDataDir(func(d *datadir.Dir) error {
 		d.Identity.FormerAddresses = file.Header.GetAddresses()
 		return d.Rebuild(file.State, datadir.LastEntry{}, done.ClusterID)
 	})
@@ -77,7 +79,7 @@ func Recover(config RebuildConfig) (*Rebuilt, error) {
 		return nil, err
 	}
 	done := &Rebuilt{}
-	return done, withDataDir(config.DataDir, func(d *datadir.Dir) error {
+	return done, config.withDataDir(func(d *datadir.Dir) error {
 		state, last, err := d.Replay()
 		if done.Term, done.Index, done.AsOf = last.Term, last.Index, last.Date; err != nil {
 			return err
@@ -88,13 +90,22 @@ func Recover(config RebuildConfig) (*Rebuilt, error) {
 	})
 }
 
-func withDataDir(path string, do func(*datadir.Dir) error) error {
-	d, err := datadir.Open(path, hclog.NewNullLogger())
-	if err == nil {
-		err = errors.Join(do(d), d.Close())
+// withDataDir opens the data directory, or for a dry run a copy of it.
+func (c RebuildConfig) withDataDir(do func(*datadir.Dir) error) (err error) {
+	doIn := func(path string) error {
+		d, err := datadir.Open(path, hclog.NewNullLogger())
+		if err != nil {
+			return err
+		}
+		return errors.Join(do(d), d.Close())
+	}
+	if c.DryRun {
+		err = datacopy.With(context.Background(), c.DataDir, doIn)
+	} else {
+		err = datadir.KeepOwner(c.DataDir, func() error { return doIn(c.DataDir) })
 	}
 	if err != nil {
-		return datadir.Explain(path, err)
+		return datadir.Explain(c.DataDir, err)
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gavel/gavel/internal/testcluster"
 )
 
 // failOnB is a task whose error has a line that looks like an event, and a terminal's escape sequence.
@@ -50,8 +52,10 @@ func TestHistoryOfARunWithNoServers(t *testing.T) {
 	t.Parallel()
 	dir := workspace(t)
 	gavel(t, dir, exitFailure, append([]string{"run", "--out", "out", "--attempts", "1"}, failOnB...)...)
+	before := testcluster.Inventory(t, dir+"/out")
 	require.Contains(t, gavel(t, dir, 0, "job", "history", "--of-run", "out"), "The run failed: the task for b failed")
 	require.Contains(t, gavel(t, dir, 0, "job", "show", "--of-run", "out"), "| bad row")
+	require.Equal(t, before, testcluster.Inventory(t, dir+"/out"))
 	require.Contains(t, gavel(t, dir, exitFailure, "job", "history", "--of-run", "other"), "has no record")
 	require.NoDirExists(t, dir+"/other")
 	gavel(t, dir, exitUsage, "job", "history")

@@ -3,42 +3,37 @@ package leftovers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/cluster"
 	"github.com/gavel/gavel/driver"
+	"github.com/gavel/gavel/internal/datacopy"
 	"github.com/gavel/gavel/internal/paths"
 )
 
-const (
-	nodeDatabase = "gavel.db"
-	// nodePatience allows for a long log to be replayed.
-	nodePatience = 5 * time.Minute
-)
+// nodePatience allows for a long log to be replayed.
+const nodePatience = 5 * time.Minute
 
 var errNotItsNode = errors.New("the writer belongs to no embedded node here")
 
 // embeddedNode is the real path of the data directory in which "gavel run" keeps its commits without servers.
 type embeddedNode string
 
-// judge asks a copy of the node. Opening the node itself would write to it, upgrade its format, and lock out a "gavel run".
-func (n embeddedNode) judge(ctx context.Context, g *group) (verdict, error) {
-	copied, err := os.MkdirTemp("", "gavel-clean-")
-	if err != nil {
+// judge asks a copy of the node.
+func (n embeddedNode) judge(ctx context.Context, g *group) (v verdict, err error) {
+	if err := n.checkDatabase(); err != nil {
 		return verdict{}, err
 	}
-	defer func() { _ = os.RemoveAll(copied) }()
-	if err := n.copyTo(copied); err != nil {
-		return verdict{}, err
-	}
-	return embeddedNode(copied).ask(ctx, g, false)
+	err = datacopy.With(ctx, string(n), func(copied string) error {
+		v, err = embeddedNode(copied).ask(ctx, g, false)
+		return err
+	})
+	return v, err
 }
 
 // giveUp deletes the writer's job from the node itself, unless the job has meanwhile begun to publish or stopped.
@@ -46,27 +41,16 @@ func (n embeddedNode) giveUp(ctx context.Context, g *group) (verdict, error) {
 	return n.ask(ctx, g, true)
 }
 
-// copyTo takes a shared lock on the database, which a run locks exclusively, so no run can change the node during the copy.
-func (n embeddedNode) copyTo(dir string) error {
-	name := filepath.Join(string(n), nodeDatabase)
-	if target, err := paths.Real(name); err != nil {
+// checkDatabase refuses a link to another node's database, to which giveUp would write.
+func (n embeddedNode) checkDatabase() error {
+	name := filepath.Join(string(n), datacopy.DatabaseFile)
+	target, err := paths.Real(name)
+	if err != nil {
 		return err
-	} else if target != name {
+	} else if _, err = os.Stat(name); target != name || errors.Is(err, fs.ErrNotExist) {
 		return errNotItsNode
 	}
-	database, err := os.Open(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return errNotItsNode
-	} else if err != nil {
-		return err
-	}
-	defer database.Close()
-	if err := syscall.Flock(int(database.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return cluster.ErrLocked
-	} else if err != nil {
-		return fmt.Errorf("cannot lock %q: %w", name, err)
-	}
-	return os.CopyFS(dir, os.DirFS(string(n)))
+	return err
 }
 
 func (n embeddedNode) ask(ctx context.Context, g *group, giveUp bool) (_ verdict, err error) {

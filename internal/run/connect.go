@@ -11,6 +11,7 @@ import (
 	gavelv1 "github.com/gavel/gavel/api/gavel/v1"
 	"github.com/gavel/gavel/client"
 	"github.com/gavel/gavel/cluster"
+	"github.com/gavel/gavel/internal/datacopy"
 	"github.com/gavel/gavel/internal/durable"
 	"github.com/gavel/gavel/internal/protocol"
 )
@@ -57,7 +58,7 @@ func (r *runner) openNode() (closeNode func() error, err error) {
 
 // dropLargeNode removes a large embedded node, whose Raft log is never compacted. The output itself shows that the job is done.
 func (r *runner) dropLargeNode() error {
-	if info, err := os.Stat(filepath.Join(r.nodeDir(), "gavel.db")); err != nil || info.Size() <= maxNodeBytes {
+	if info, err := os.Stat(filepath.Join(r.nodeDir(), datacopy.DatabaseFile)); err != nil || info.Size() <= maxNodeBytes {
 		return nil
 	}
 	dropped := r.nodeDir() + "-dropped" // So that a kill leaves all of the node, or none.

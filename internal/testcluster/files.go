@@ -1,6 +1,8 @@
 package testcluster
 
 import (
+	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,4 +41,24 @@ func ReadFiles(t testing.TB, dir string) map[string]string {
 		t.Fatal(err)
 	}
 	return files
+}
+
+// Inventory describes every file and directory under dir, so that any write changes the result.
+func Inventory(t testing.TB, dir string) map[string]string {
+	t.Helper()
+	inventory := map[string]string{}
+	err := filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		var content []byte
+		if err == nil && info.Mode().IsRegular() {
+			content, err = os.ReadFile(path)
+		}
+		if err == nil {
+			inventory[path] = fmt.Sprint(info.Mode(), info.ModTime(), crc32.ChecksumIEEE(content))
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return inventory
 }

@@ -9,16 +9,12 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 )
-
-// lockTimeout lets a process that was just killed finish dying.
-const lockTimeout = time.Second
 
 // checkedBolt is raft-boltdb with a checksum on each entry and value. Bolt has no such checksums, and a leader would replicate a
 // damaged entry.

@@ -15,16 +15,15 @@ import (
 
 	"github.com/gavel/gavel/cluster/internal/consensus"
 	"github.com/gavel/gavel/fsm"
+	"github.com/gavel/gavel/internal/datacopy"
 	"github.com/gavel/gavel/internal/durable"
 )
 
 const (
-	databaseFile = "gavel.db"
-	snapshotsDir = "snapshots"
+	databaseFile = datacopy.DatabaseFile
+	snapshotsDir = datacopy.SnapshotsDir
+	lockTimeout  = datacopy.LockTimeout
 )
-
-// ErrLocked means that another node has the data directory open.
-var ErrLocked = errors.New("another process is using it")
 
 // Explain names the directory in an error. For damage, it names the file and the way out too.
 func Explain(path string, err error) error {
@@ -74,7 +73,7 @@ func Open(path string, logger hclog.Logger) (*Dir, error) {
 	}
 	bolt, err := openDatabase(filepath.Join(path, databaseFile))
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, ErrLocked
+		return nil, datacopy.ErrLocked
 	} else if _, ofSystem := errors.AsType[syscall.Errno](err); ofSystem {
 		return nil, fmt.Errorf("opening %s: %w", databaseFile, err)
 	} else if err != nil {
