@@ -45,6 +45,7 @@ nfpms:
     dependencies: [passwd]
     scripts:
       postinstall: deploy/package/postinstall.sh
+      preremove: deploy/package/preremove.sh
     contents:
       - {src: out/package/gavel.service, dst: /usr/lib/systemd/system/gavel.service}
       - {src: out/package/completions/gavel.bash, dst: /usr/share/bash-completion/completions/gavel}
