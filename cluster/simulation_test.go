@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -25,6 +27,11 @@ var (
 	simulatedFaults = flag.Int("faults", 2000, "how many faults the simulation injects, or a tenth as many with -short")
 	firstSeed       = flag.Uint64("seed", 1, "the seed of the simulation's first run")
 )
+
+// comparedStates is counted from the verdicts. One run may by chance compare states only at its end, but all runs may not.
+const comparedStates = "indexes at which states were compared before a run's end"
+
+var comparedIndexes = regexp.MustCompile(`servers compared at (\d+) indexes`)
 
 var simulationHooks = simulation.Hooks{
 	Open: cluster.OpenSimulated, OpenAgent: cluster.OpenSimulatedAgent, Compact: (*cluster.Node).Compact, CrashAgent: (*cluster.Agent).Crash,
@@ -71,7 +78,7 @@ func TestSimulation(t *testing.T) {
 	// A cluster that is always down shows nothing. These are about a quarter of the usual counts.
 	for name, per1000Faults := range map[string]int{
 		simulation.Elections: 20, simulation.Commits: 1500, simulation.Installs: 10, simulation.Changes: 20, simulation.Comparisons: 10_000,
-		simulation.Moves: 10, simulation.Graces: 3,
+		simulation.Moves: 10, simulation.Graces: 3, comparedStates: 20,
 	} {
 		require.GreaterOrEqual(t, 1000*total[name], per1000Faults*total[simulation.Faults], name)
 	}
@@ -95,4 +102,7 @@ func simulate(t *testing.T, seed uint64, counts *simulation.Counts) {
 	passed, err := suite.CheckSimulated(t.Context(), dir, 10*time.Minute, &verdicts)
 	require.NoError(t, err)
 	require.True(t, passed, "%s", &verdicts)
+	compared, err := strconv.Atoi(comparedIndexes.FindStringSubmatch(verdicts.String())[1])
+	require.NoError(t, err)
+	(*counts)[comparedStates] = compared - 1
 }

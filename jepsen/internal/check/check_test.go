@@ -73,6 +73,16 @@ func TestASlowedRunNeedsLessTraffic(t *testing.T) {
 	require.Len(t, enoughTraffic(h).Violations, 1)
 }
 
+func TestASlowedRunNeedsFewerComparisonsButAlwaysOne(t *testing.T) {
+	h := soundHistory(t)
+	h.Run.Faulty = time.Minute
+	require.Equal(t, []string{"servers were compared at 1 indexes, and the run needs 2"}, equalHashes(h).Violations)
+	h.Run.Slowdown = 12
+	require.Empty(t, equalHashes(h).Violations)
+	h.Hashes = nil
+	require.Len(t, equalHashes(h).Violations, 1)
+}
+
 func TestOnlyAWrongClockExcusesAnEarlyDeadline(t *testing.T) {
 	ops := historytest.Ops(t, `
 		decommission_host host:"h" timeout{seconds:30} -> host{host:"h" state:HOST_STATE_DECOMMISSIONING generation:1 notices{source:"operator"}}
